@@ -1,0 +1,131 @@
+package chunkpool
+
+import "sync/atomic"
+
+// chunk is the counted thing behind a Buf.
+type chunk struct {
+	// state holds the generation above the reference count. The generation
+	// rises when the chunk is freed, which exposes a stale Buf even after
+	// someone else has been given the chunk.
+	state  atomic.Uint64
+	mem    []byte
+	region *Region
+	cache  *Cache // where it returns to; nil for lent memory
+	done   func() // lent memory's callback
+	class  class
+}
+
+const generationShift = 32
+
+// A Buf is one counted reference to a range of a chunk. The zero Buf is empty
+// and needs no release. References to one chunk may be shared and released from
+// any goroutine.
+type Buf struct {
+	chunk      *chunk
+	off, n     uint32
+	generation uint32
+	bulk       bool
+}
+
+// Lend wraps the caller's own memory in a Buf. The memory must not change until
+// done, which may be nil, is called by whichever goroutine releases the last
+// reference. It panics if b is longer than [MaxSize].
+func Lend(b []byte, done func()) Buf { return lend(nil, b, done) }
+
+func lend(r *Region, b []byte, done func()) Buf {
+	if len(b) > MaxSize {
+		panic("chunkpool: lent memory is longer than MaxSize")
+	}
+	return (&chunk{mem: b, region: r, done: done}).first(len(b))
+}
+
+// first makes the first reference to a free chunk.
+func (c *chunk) first(n int) Buf {
+	return Buf{chunk: c, n: uint32(n), generation: uint32(c.state.Add(1) >> generationShift)}
+}
+
+// Len returns the number of bytes in b.
+func (b Buf) Len() int { return int(b.n) }
+
+// Bytes returns b's memory, which is valid until the reference is released.
+func (b Buf) Bytes() []byte {
+	if b.chunk == nil {
+		return nil
+	}
+	return b.chunk.mem[b.off : b.off+b.n : b.off+b.n]
+}
+
+// Region returns the region that holds b, or nil if b came from [Lend].
+func (b Buf) Region() *Region {
+	if b.chunk == nil {
+		return nil
+	}
+	return b.chunk.region
+}
+
+// Slice narrows b to the bytes [from, to). The result is the same reference,
+// not a new one: release either of them, once.
+func (b Buf) Slice(from, to int) Buf {
+	if from < 0 || from > to || to > int(b.n) {
+		panic("chunkpool: slice bounds out of range")
+	}
+	b.off += uint32(from)
+	b.n = uint32(to - from)
+	return b
+}
+
+// AsBulk returns the same reference, marked as bulk: a run of bytes that the
+// far end will read into one buffer. Slices and lists keep the mark.
+func (b Buf) AsBulk() Buf {
+	b.bulk = true
+	return b
+}
+
+// IsBulk reports whether b carries the mark of [Buf.AsBulk].
+func (b Buf) IsBulk() bool { return b.bulk }
+
+// Share returns a new reference to the same bytes.
+func (b Buf) Share() Buf {
+	if b.chunk != nil {
+		state := b.chunk.state.Add(1)
+		if uint32(state>>generationShift) != b.generation || uint32(state) == 1 {
+			panic("chunkpool: Share of a released Buf")
+		}
+	}
+	return b
+}
+
+// Release gives up the reference. It panics if the chunk is already free.
+func (b Buf) Release() {
+	c := b.chunk
+	if c == nil {
+		return
+	}
+	for {
+		state := c.state.Load()
+		if uint32(state>>generationShift) != b.generation {
+			panic("chunkpool: double release")
+		}
+		if uint32(state) > 1 {
+			if c.state.CompareAndSwap(state, state-1) {
+				return
+			}
+		} else if c.state.CompareAndSwap(state, uint64(b.generation+1)<<generationShift) {
+			break
+		}
+	}
+	if c.cache != nil {
+		c.cache.put(c)
+	} else if c.done != nil {
+		c.done()
+	}
+}
+
+// Unshared reports whether b is the only reference to its chunk, so that its
+// holder may write to it again.
+func (b Buf) Unshared() bool { return b.chunk != nil && uint32(b.chunk.state.Load()) == 1 }
+
+// precedes reports whether next continues b in the same chunk.
+func (b Buf) precedes(next Buf) bool {
+	return b.chunk == next.chunk && b.off+b.n == next.off && b.bulk == next.bulk
+}

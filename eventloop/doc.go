@@ -1,0 +1,28 @@
+// Package eventloop runs callbacks for descriptors, timers, pollers and posted
+// work, one at a time, on Linux's epoll.
+//
+// # The model
+//
+// Code is "on the loop" while the loop is calling it. Such code needs no locks
+// for the state that the loop owns, and must not block. Each method says
+// whether it is for code on the loop or for any goroutine.
+//
+// A turn of the loop takes descriptor events, polls the pollers, fires due
+// timers, and then runs posted and deferred tasks, so that output made by a
+// batch of input can be flushed once.
+//
+// # Spinning and sleeping
+//
+// Waking a thread costs more than most of the work that it wakes for. While
+// events follow each other closely the loop spins between them; when they stop,
+// or when spinning only keeps another thread from the core, it sleeps. An idle
+// loop uses no CPU.
+//
+// # Guests
+//
+// For the same reason a goroutine that waits for a loop with nothing else to do
+// runs the loop itself ([Loop.Await]), and one with a little work for a
+// sleeping loop does that work itself ([Task.RunOrPost]). So callbacks never
+// overlap, but do not always run on the same goroutine, unless the loop is
+// pinned. A panic in a callback ends the program, whichever goroutine ran it.
+package eventloop

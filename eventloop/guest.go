@@ -1,0 +1,219 @@
+package eventloop
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxVisit bounds a guest's visit, and so how late it sees a cancelled
+	// context. A wait that long can afford a wake-up.
+	maxVisit = time.Millisecond
+
+	// inlineGap is the least time between two tasks that run on their
+	// posters' goroutines. Closer than that they are a burst, and the loop
+	// does better by batching them.
+	inlineGap = 20 * time.Microsecond
+)
+
+type signalState = uint32
+
+const (
+	signalClear signalState = iota
+	signalParked
+	signalFired
+)
+
+// A Signal carries one piece of news from a loop to one waiting goroutine. The
+// zero Signal is clear, and [Loop.Await] clears it again.
+type Signal struct {
+	state atomic.Uint32
+	wake  chan struct{}
+}
+
+// Fire ends the wait for s, or the next one if none is in progress. Any
+// goroutine may call it; on the loop, [Loop.Fire] is faster for the waiter.
+func (s *Signal) Fire() { s.fire() }
+
+func (s *Signal) fire() (parked bool) {
+	if s.state.Swap(signalFired) != signalParked {
+		return false
+	}
+	s.wake <- struct{}{}
+	return true
+}
+
+func (s *Signal) fired() bool { return s.state.Load() == signalFired }
+
+func (s *Signal) park(ctx context.Context) error {
+	if s.wake == nil {
+		s.wake = make(chan struct{}, 1)
+	}
+	if !s.state.CompareAndSwap(signalClear, signalParked) {
+		return nil
+	}
+	if done := ctx.Done(); done != nil {
+		select {
+		case <-s.wake:
+			return nil
+		case <-done:
+			if s.state.CompareAndSwap(signalParked, signalClear) {
+				return context.Cause(ctx)
+			}
+		}
+	}
+	<-s.wake
+	return nil
+}
+
+// Fire is [Signal.Fire] for code on the loop.
+func (l *Loop) Fire(s *Signal) {
+	if s.fire() {
+		l.Readied()
+	}
+}
+
+// Readied tells the loop that a callback has started or woken a goroutine. The
+// loop yields to it after this turn. Call it on the loop.
+func (l *Loop) Readied() { l.readied = true }
+
+// Await posts first, if it is not nil, and waits until s fires or ctx ends. If
+// no one else needs the loop, the caller runs it meanwhile, and so sees s fire
+// with no wake-up at all. Call it from off the loop, holding no lock that a
+// callback takes. Closing the loop does not fire s.
+func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
+	// With several waiters the loop's own goroutine serves them in batches.
+	alone := l.waiters.Add(1) == 1
+	if (!alone || !l.visit(s, first, true)) && first != nil {
+		first.Post()
+	}
+	if s.fired() {
+		l.waiters.Add(-1)
+		s.state.Store(signalClear)
+		return nil
+	}
+	err := l.parkWaiter(ctx, s)
+	if err == nil {
+		s.state.Store(signalClear)
+	}
+	return err
+}
+
+func (l *Loop) parkWaiter(ctx context.Context, s *Signal) error {
+	defer l.waiters.Add(-1)
+	return s.park(ctx)
+}
+
+// Linger is a brief [Loop.Await], for a worker that has run out of work and
+// would otherwise exit: it runs the loop only for as long as the loop would
+// have spun, and never sleeps. It reports whether s fired.
+func (l *Loop) Linger(s *Signal, first *Task) bool {
+	if (l.waiters.Load() > 0 || !l.visit(s, first, false)) && first != nil {
+		first.Post()
+	}
+	return s.state.CompareAndSwap(signalFired, signalClear)
+}
+
+// visit runs the loop on the caller's goroutine until s fires or the loop is
+// better left to its own. It reports false if the loop was not free.
+func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
+	if !l.borrow() {
+		return false
+	}
+	defer crashOnPanic()
+	l.guest.Store(true)
+	l.epoll.mute(true)
+	l.attend()
+	l.counts.Visits++
+	l.readClock()
+	if first != nil {
+		first.fn()
+	}
+	for end := l.now + maxVisit; !s.fired() && !l.readied && l.now < end && !l.closing.Load(); {
+		if l.turn() || l.spin.again(l.now) {
+			continue
+		}
+		if !maySleep || l.spin.procs == 1 && l.waiters.Load() > 1 {
+			break
+		}
+		l.doze()
+	}
+	l.readied = false
+	if !l.leave() {
+		l.epoll.wake()
+	}
+	l.published.store(&l.counts)
+	l.guest.Store(false)
+	l.epoll.mute(false)
+	l.baton.Unlock()
+	return true
+}
+
+// doze is a guest's sleep.
+func (l *Loop) doze() {
+	if l.spin.procs == 1 {
+		runtime.Gosched() // The answer may be another goroutine's to give.
+	}
+	if !l.leave() {
+		return
+	}
+	l.counts.Sleeps++
+	events := l.epoll.wait()
+	l.attend()
+	l.readClock()
+	if l.takeEvents(events) {
+		l.spin.worked(l.now)
+	}
+}
+
+// borrow takes the baton for a goroutine other than the loop's, if it is free.
+func (l *Loop) borrow() bool {
+	if l.cpu >= 0 || !l.baton.TryLock() {
+		return false
+	}
+	if l.stopped {
+		l.baton.Unlock()
+		return false
+	}
+	return true
+}
+
+// RunOrPost runs the task at once, on the caller's goroutine, if the loop is
+// asleep, which saves waking it. Otherwise it posts it. No other callback runs
+// on the caller's goroutine, except pollers' Arm methods. Any goroutine may
+// call it.
+func (t *Task) RunOrPost() {
+	l := t.loop
+	if t.posted.Load() || !l.unattended.Load() || !l.borrow() {
+		t.Post()
+		return
+	}
+	l.readClock()
+	if !l.unattended.Load() || l.now-l.lastInline < inlineGap {
+		l.baton.Unlock()
+		t.Post()
+		return
+	}
+	defer crashOnPanic()
+	t.fn()
+	l.counts.Tasks++
+	l.lastInline = time.Since(l.epoch)
+	if len(l.deferred) > 0 || !l.armPollers() {
+		l.rouse()
+	}
+	l.armTimer()
+	l.baton.Unlock()
+}
+
+// crashOnPanic keeps a guest from recovering a callback's panic, which is not
+// its own and has left the loop in the middle of a turn.
+func crashOnPanic() {
+	if cause := recover(); cause != nil {
+		go panic(fmt.Sprintf("%v\n\n%s", cause, debug.Stack()))
+		select {}
+	}
+}

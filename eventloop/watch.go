@@ -1,0 +1,89 @@
+package eventloop
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// Events is a set of conditions on a descriptor.
+type Events uint32
+
+const (
+	// Readable means that a read would not block.
+	Readable Events = unix.EPOLLIN
+	// Writable means that a write would not block.
+	Writable Events = unix.EPOLLOUT
+	// PeerClosed means that the peer has shut down its writing half.
+	PeerClosed Events = unix.EPOLLRDHUP
+	// Failed means an error or a hang-up. It is reported without being asked for.
+	Failed Events = unix.EPOLLERR | unix.EPOLLHUP
+	// EdgeTriggered asks for a call when a condition arises, not on every turn
+	// for which it holds.
+	EdgeTriggered Events = unix.EPOLLET
+)
+
+// watchID tells apart the watches that have had one descriptor number. Zero is
+// for the loop's own descriptors.
+type watchID uint32
+
+// A Watch is a descriptor's place in a loop. Use it on the loop.
+type Watch struct {
+	loop *Loop
+	fd   int32
+	id   watchID
+	fn   func(Events)
+}
+
+type watchTable struct {
+	byFD   map[int32]*Watch
+	lastID watchID
+}
+
+// Watch calls fn when any of the events holds for fd. Call it on the loop, and
+// stop the watch before closing fd.
+func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watch, error) {
+	table := &l.watches
+	table.lastID = max(table.lastID+1, 1)
+	w := &Watch{loop: l, fd: int32(fd), id: table.lastID, fn: fn}
+	if err := l.epoll.control(unix.EPOLL_CTL_ADD, fd, uint32(events), w.id); err != nil {
+		return nil, fmt.Errorf("eventloop: watch descriptor %d: %w", fd, err)
+	}
+	if table.byFD == nil {
+		table.byFD = map[int32]*Watch{}
+	}
+	table.byFD[w.fd] = w
+	return w, nil
+}
+
+// Change replaces the events that w waits for.
+func (w *Watch) Change(events Events) error {
+	if !w.active() {
+		return fmt.Errorf("eventloop: the watch of descriptor %d has been stopped", w.fd)
+	}
+	return w.loop.epoll.control(unix.EPOLL_CTL_MOD, int(w.fd), uint32(events), w.id)
+}
+
+// Stop ends the watch. Its callback is not called again, even for an event that
+// this turn has already taken. Stopping a nil or stopped Watch does nothing.
+func (w *Watch) Stop() {
+	if w != nil && w.active() {
+		delete(w.loop.watches.byFD, w.fd)
+		// This fails only if the descriptor is closed, which removes it too.
+		_ = w.loop.epoll.control(unix.EPOLL_CTL_DEL, int(w.fd), 0, w.id)
+	}
+}
+
+func (w *Watch) active() bool { return w.loop.watches.byFD[w.fd] == w }
+
+func (l *Loop) takeEvents(events []unix.EpollEvent) bool {
+	l.lastEpoll = l.now
+	for _, event := range events {
+		if w := l.watches.byFD[event.Fd]; w != nil && w.id == watchID(event.Pad) {
+			l.lastEvent = l.now
+			l.counts.Events++
+			w.fn(Events(event.Events))
+		}
+	}
+	return len(events) > 0
+}

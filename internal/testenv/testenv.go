@@ -1,0 +1,103 @@
+// Package testenv has what tests share about their surroundings: missing
+// daemons and devices, seeds, and leaks.
+package testenv
+
+import (
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Patience is how long a test waits for something that should happen at once.
+// It is long because the machine may be emulated and busy.
+const Patience = 60 * time.Second
+
+// Missing ends a test that lacks a daemon or a device. The test is skipped,
+// unless ASYNCMSGR_REQUIRE lists the suite ("ceph", "verbs"), as it does in the
+// CI step that provides for that suite.
+func Missing(tb testing.TB, suite, what string) {
+	tb.Helper()
+	if slices.Contains(strings.Split(os.Getenv("ASYNCMSGR_REQUIRE"), ","), suite) {
+		tb.Fatalf("the %s suite is required, but %s", suite, what)
+	}
+	tb.Skipf("skipped: %s", what)
+}
+
+// Rand returns a generator seeded from ASYNCMSGR_SEED, or else at random. A
+// test that fails prints the seed.
+func Rand(tb testing.TB) *rand.Rand {
+	tb.Helper()
+	seed := rand.Uint64()
+	if text := os.Getenv("ASYNCMSGR_SEED"); text != "" {
+		var err error
+		seed, err = strconv.ParseUint(text, 10, 64)
+		require.NoError(tb, err, "ASYNCMSGR_SEED")
+	}
+	tb.Cleanup(func() {
+		if tb.Failed() {
+			tb.Logf("repeat with ASYNCMSGR_SEED=%d", seed)
+		}
+	})
+	return rand.New(rand.NewPCG(seed, 0))
+}
+
+// Race reports whether the race detector is on. It makes sync.Pool drop items,
+// so allocation counts mean nothing under it.
+func Race() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// NoLeaks fails the test if it ends with more goroutines or descriptors than it
+// has now. Call it first, and not in a parallel test.
+func NoLeaks(tb testing.TB) {
+	tb.Helper()
+	descriptors(tb) // Go's own poller opens its descriptors on first use.
+	goroutinesBefore, descriptorsBefore := runtime.NumGoroutine(), descriptors(tb)
+	tb.Cleanup(func() {
+		// A goroutine that has signalled its end may not quite have exited.
+		for deadline := time.Now().Add(Patience / 4); !tb.Failed(); time.Sleep(time.Millisecond) {
+			open := descriptors(tb)
+			if runtime.NumGoroutine() <= goroutinesBefore && len(open) <= len(descriptorsBefore) {
+				return
+			}
+			if time.Now().After(deadline) {
+				stacks := make([]byte, 1<<20)
+				tb.Errorf("leak: descriptors %v, were %v; %d goroutines, were %d:\n%s", open, descriptorsBefore,
+					runtime.NumGoroutine(), goroutinesBefore, stacks[:runtime.Stack(stacks, true)])
+			}
+		}
+	})
+}
+
+func descriptors(tb testing.TB) []string {
+	entries, err := os.ReadDir("/proc/self/fd")
+	require.NoError(tb, err)
+	var targets []string
+	for _, entry := range entries {
+		if target, err := os.Readlink("/proc/self/fd/" + entry.Name()); err == nil {
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
+// Receive returns the next value from ch, and fails the test if none comes.
+func Receive[T any](tb testing.TB, ch <-chan T) T {
+	tb.Helper()
+	select {
+	case v := <-ch:
+		return v
+	case <-time.After(Patience):
+		require.FailNow(tb, "nothing arrived", "waited %v", Patience)
+		panic("unreachable")
+	}
+}

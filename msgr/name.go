@@ -1,0 +1,65 @@
+package msgr
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// An EntityType says what kind of daemon a messenger belongs to. The values are
+// Ceph's; a system of your own may give them any meaning, and use others.
+type EntityType uint8
+
+// Ceph's entity types.
+const (
+	EntityMon    EntityType = 1
+	EntityMDS    EntityType = 2
+	EntityOSD    EntityType = 4
+	EntityClient EntityType = 8
+	EntityMgr    EntityType = 16
+)
+
+// String returns Ceph's word for the type, such as "osd".
+func (t EntityType) String() string {
+	switch t {
+	case EntityMon:
+		return "mon"
+	case EntityMDS:
+		return "mds"
+	case EntityOSD:
+		return "osd"
+	case EntityClient:
+		return "client"
+	case EntityMgr:
+		return "mgr"
+	default:
+		return "type" + strconv.Itoa(int(t))
+	}
+}
+
+// A Name is what a messenger calls itself, such as osd.3. It is a claim; the
+// name that authentication has verified is [Peer.Identity].
+type Name struct {
+	Type EntityType
+	ID   int64
+}
+
+// Mon returns the name mon.id.
+func Mon(id int64) Name { return Name{EntityMon, id} }
+
+// OSD returns the name osd.id.
+func OSD(id int64) Name { return Name{EntityOSD, id} }
+
+// Client returns the name client.id.
+func Client(id int64) Name { return Name{EntityClient, id} }
+
+// String returns the name as Ceph writes it. A negative ID, which Ceph uses for
+// one not yet assigned, is a question mark.
+func (n Name) String() string {
+	if n.ID < 0 {
+		return n.Type.String() + ".?"
+	}
+	return fmt.Sprintf("%s.%d", n.Type, n.ID)
+}
+
+// MarshalText returns the same as String.
+func (n Name) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
