@@ -13,6 +13,9 @@ type chunk struct {
 	cache  *Cache // where it returns to; nil for lent memory
 	done   func() // lent memory's callback
 	class  class
+	// reserved is set while the chunk is in use on the strength of the urgent
+	// reserve. No cache keeps it, or an ordinary Get would find it there.
+	reserved bool
 }
 
 const generationShift = 32

@@ -73,7 +73,7 @@ func (c *Cache) put(ch *chunk) {
 	free := &c.free[ch.class]
 	// Reading wanted under the lock orders this against a waiter's drain:
 	// either the waiter finds the chunk here, or we see the waiter.
-	keep := !c.closed && !p.wanted.Load() &&
+	keep := !c.closed && !ch.reserved && !p.wanted.Load() &&
 		len(*free) < cacheChunks && (len(*free)+1)*len(ch.mem) <= cacheBytes
 	if keep {
 		*free = append(*free, ch)

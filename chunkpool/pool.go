@@ -22,13 +22,14 @@ var (
 const (
 	defaultMaxBytes = 2 << 30
 	leastMaxBytes   = 4 << 20
+	mostMaxBytes    = 16 << 40
 	reserveShare    = 8
 )
 
 // Config configures a Pool. The zero Config works.
 type Config struct {
 	// MaxBytes caps the pool's memory, which is taken from the system only as
-	// it is needed. Zero means 2 GiB; the least is 4 MiB.
+	// it is needed. Zero means 2 GiB; the least is 4 MiB, the most 16 TiB.
 	MaxBytes int
 	// HugePages grows the pool in steps of 2 MiB and asks the kernel for huge
 	// pages. Stats.HugeBytes says how much it granted.
@@ -64,7 +65,8 @@ type Pool struct {
 	free    [numClasses][]*chunk
 	caches  map[*Cache]struct{}
 	waiters []func()
-	stats   Stats // InUse counts cached chunks too
+	woken   chan struct{} // closed along with the waiters; all calls of Wait share it
+	stats   Stats         // InUse counts cached chunks too
 	closed  bool
 }
 
@@ -73,8 +75,8 @@ func New(config Config) (*Pool, error) {
 	if config.MaxBytes == 0 {
 		config.MaxBytes = defaultMaxBytes
 	}
-	if config.MaxBytes < leastMaxBytes {
-		return nil, fmt.Errorf("chunkpool: MaxBytes is %d, and the least is %d", config.MaxBytes, leastMaxBytes)
+	if config.MaxBytes < leastMaxBytes || config.MaxBytes > mostMaxBytes {
+		return nil, fmt.Errorf("chunkpool: MaxBytes is %d, and must be from %d to %d", config.MaxBytes, leastMaxBytes, mostMaxBytes)
 	}
 	// Addresses are free, so take twice the cap: gaps between regions then
 	// rarely refuse what the cap allows.
@@ -157,6 +159,7 @@ func (p *Pool) take(class class, limit int) (*chunk, error) {
 	ch.region.used = true
 	p.stats.InUseChunks++
 	p.stats.InUseBytes += len(ch.mem)
+	ch.reserved = p.stats.InUseBytes > p.ordinaryLimit
 	return ch, nil
 }
 

@@ -11,8 +11,25 @@ import (
 // call: do not ask again before fn has run.
 func (p *Pool) WhenAvailable(n int, fn func()) {
 	p.mu.Lock()
-	p.wanted.Store(true)
 	p.waiters = append(p.waiters, fn)
+	p.unlockWanting(n)
+}
+
+// available is WhenAvailable for callers that may give up. They share one entry,
+// so those that do leave nothing behind.
+func (p *Pool) available(n int) <-chan struct{} {
+	p.mu.Lock()
+	defer p.unlockWanting(n)
+	if p.woken == nil {
+		woken := make(chan struct{})
+		p.woken, p.waiters = woken, append(p.waiters, func() { close(woken) })
+	}
+	return p.woken
+}
+
+// unlockWanting leaves the waiters waiting, unless n bytes are to be had now.
+func (p *Pool) unlockWanting(n int) {
+	p.wanted.Store(true)
 	if n > 0 && n <= MaxSize && errors.Is(p.stock(classOf(n), p.ordinaryLimit), ErrExhausted) {
 		p.mu.Unlock()
 		return
@@ -28,10 +45,8 @@ func (p *Pool) Wait(ctx context.Context, n int) (Buf, error) {
 		if !errors.Is(err, ErrExhausted) {
 			return b, err
 		}
-		available := make(chan struct{})
-		p.WhenAvailable(n, func() { close(available) })
 		select {
-		case <-available:
+		case <-p.available(n):
 		case <-ctx.Done():
 			return Buf{}, errors.Join(err, context.Cause(ctx))
 		}
@@ -41,7 +56,7 @@ func (p *Pool) Wait(ctx context.Context, n int) (Buf, error) {
 func (p *Pool) unlockAndWake() {
 	waiters := p.waiters
 	if waiters != nil {
-		p.waiters = nil
+		p.waiters, p.woken = nil, nil
 		p.wanted.Store(p.closed)
 	}
 	p.mu.Unlock()

@@ -130,7 +130,12 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	l.attend()
 	l.counts.Visits++
 	l.readClock()
-	if first != nil {
+	switch {
+	case first == nil:
+	case l.inbox.pending.Load():
+		first.Post() // It must not overtake what was posted before it.
+	default:
+		l.counts.Tasks++
 		first.fn()
 	}
 	for end := l.now + maxVisit; !s.fired() && !l.readied && l.now < end && !l.closing.Load(); {
@@ -201,7 +206,8 @@ func (t *Task) RunOrPost() {
 	defer crashOnPanic()
 	t.fn()
 	l.counts.Tasks++
-	l.lastInline = time.Since(l.epoch)
+	l.published.tasks.Store(l.counts.Tasks)
+	l.lastInline, l.readied = time.Since(l.epoch), false
 	if len(l.deferred) > 0 || !l.armPollers() {
 		l.rouse()
 	}

@@ -149,12 +149,7 @@ func (l *Loop) turn() bool {
 	}
 	busy = l.poll() || busy
 	busy = l.fireTimers() || busy
-	for range taskRounds {
-		if !l.runTasks() {
-			break
-		}
-		busy = true
-	}
+	busy = l.runTaskRounds() || busy
 	if busy {
 		l.counts.Turns++
 		l.spin.worked(l.now)
@@ -226,9 +221,11 @@ func (l *Loop) attend() {
 }
 
 func (l *Loop) stop() {
-	for l.runTasks(); !l.inbox.closeIfEmpty(); {
-		l.runTasks()
-	}
+	// The rounds are bounded, so a task that keeps asking for itself cannot hold
+	// the loop open. The second call runs whatever the inbox took before closing.
+	l.runTaskRounds()
+	l.inbox.close()
+	l.runTaskRounds()
 	l.stopped = true
 	l.published.store(&l.counts)
 	l.epoll.close()

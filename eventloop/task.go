@@ -95,11 +95,19 @@ func (in *inbox) swap(empty []*Task) []*Task {
 	return tasks
 }
 
-func (in *inbox) closeIfEmpty() bool {
+func (in *inbox) close() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.closed = len(in.tasks) == 0
-	return in.closed
+	in.closed = true
+}
+
+// runTaskRounds runs tasks, and those that they beget, for one turn.
+func (l *Loop) runTaskRounds() bool {
+	rounds := 0
+	for rounds < taskRounds && l.runTasks() {
+		rounds++
+	}
+	return rounds > 0
 }
 
 // runTasks runs one round of deferred and then posted tasks.

@@ -83,6 +83,10 @@ func (l *Loop) takeEvents(events []unix.EpollEvent) bool {
 			l.lastEvent = l.now
 			l.counts.Events++
 			w.fn(Events(event.Events))
+		} else if int(event.Fd) == l.epoll.timerFD {
+			// The clock may have been read just before the alarm went off, so
+			// it cannot tell armTimer that the alarm is spent.
+			l.timers.alarm = 0
 		}
 	}
 	return len(events) > 0
