@@ -1,0 +1,148 @@
+// Package verbs is what the RDMA stack asks of a device. It has two
+// implementations: libibverbs, and shared memory.
+//
+// A [Provider] finds and opens devices. A [Device] registers memory and makes
+// completion queues. A [CQ] makes the queue pairs and the shared receive queue
+// that complete on it.
+//
+// Providers and devices are safe for concurrent use. A CQ and all that was made
+// from it are used by one goroutine at a time. No call waits for a peer. Posting
+// and polling take batches and allocate nothing, and keep none of the slices
+// that describe a request.
+package verbs
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+)
+
+var (
+	// ErrNoDevice means that no usable port matches a Selector.
+	ErrNoDevice = errors.New("no RDMA device")
+	// ErrUnsupported means that a device cannot do this at all, as opposed to
+	// not now.
+	ErrUnsupported = errors.New("not supported by the device")
+)
+
+// A Provider is a kind of device.
+type Provider interface {
+	// Find picks an active port and a GID. It sees devices that have come or
+	// gone since the last call. An error wraps ErrNoDevice and says, for an
+	// operator, what is missing.
+	Find(Selector) (Port, error)
+	// Open opens a device, with a protection domain of its own.
+	Open(name string) (Device, error)
+}
+
+// A Selector says which port is wanted. Zero fields match anything.
+type Selector struct {
+	Device string
+	Port   uint8
+	// GIDIndex, if not nil, overrides the choice by Local.
+	GIDIndex *int
+	// Local is the address of our end of the connection.
+	Local netip.Addr
+}
+
+// A Port is one source address on a device.
+type Port struct {
+	Device   string
+	Number   uint8
+	GIDIndex int
+	GID      GID
+	LID      uint16
+	MTU      int // active, in bytes
+}
+
+// A GID is a port's global address.
+type GID [16]byte
+
+// A Device is an open device.
+type Device interface {
+	Limits() Limits
+
+	// Register makes memory usable in a Segment until Deregister. Being over
+	// the memlock limit wraps syscall.ENOMEM.
+	Register(mem Memory, access Access) (Registration, error)
+	Deregister(Registration) error
+
+	CreateCQ(CQConfig) (CQ, error)
+
+	// EventFD is readable while TakeEvents has something to return.
+	EventFD() int
+	// TakeEvents appends the pending events to dst, already acknowledged.
+	TakeEvents(dst []Event) []Event
+
+	// Clock reads the clock that stamps completions, if there is one.
+	Clock() (now time.Duration, ok bool)
+
+	// Close is called after all that was made from the device is closed.
+	Close() error
+}
+
+// Limits says what a device can do.
+type Limits struct {
+	MaxSegments  int // in one send
+	MaxDepth     int // of a queue pair's send or receive queue
+	MaxCQDepth   int
+	MaxSRQDepth  int // zero if there are no shared receive queues
+	MaxReads     int // in progress on a queue pair, in either role; zero forbids READ
+	Vectors      int // completion vectors
+	PinsMemory   bool
+	ExposedSinks bool // the target of a READ needs RemoteWrite, as on iWARP
+}
+
+// Memory is a range to register. It lies outside the Go heap.
+type Memory struct {
+	Bytes []byte
+	// If InFile is set, Bytes maps the sealed memory file FD from Offset. The
+	// descriptor stays the caller's.
+	InFile bool
+	FD     int
+	Offset int64
+}
+
+// Access is what a registration allows besides local reading.
+type Access uint8
+
+// The kinds of access. Remote reading is granted by [QP.Expose].
+const (
+	LocalWrite Access = 1 << iota
+	RemoteWrite
+)
+
+// A Key names a registration, locally or to a peer.
+type Key uint32
+
+// A Registration is registered memory.
+type Registration struct {
+	Key    Key
+	Handle uintptr // the provider's own
+}
+
+// An Event is something that happened to a device, outside any completion.
+type Event struct {
+	Kind  EventKind
+	Port  uint8    // for PortDown
+	Queue QueueID  // for QueueFailed
+	QP    QPNumber // for QPFailed and QPDrained
+	Cause string   // the device's own name for it
+}
+
+// EventKind says what an Event is about. Providers drop the kinds not listed.
+type EventKind uint8
+
+const (
+	// DeviceFailed means that the device is broken or has been removed.
+	DeviceFailed EventKind = iota + 1
+	// PortDown leaves the port's queue pairs as they are, but useless.
+	PortDown
+	// QueueFailed means that a CQ has overrun, or that it or its SRQ is broken.
+	QueueFailed
+	// QPFailed means that a queue pair has entered the error state.
+	QPFailed
+	// QPDrained means that a failed queue pair will take no more receives from
+	// its SRQ: "last WQE reached".
+	QPDrained
+)
