@@ -71,12 +71,13 @@ func (s *socket) ReadBulk(dst chunkpool.Buf) (filled int, err error) {
 	if s.filled < len(buf) {
 		err = s.receiveBulk(buf[s.filled:])
 	}
-	if s.filled < len(buf) {
-		return s.filled, err
+	if filled = s.filled; filled == len(buf) {
+		s.filled = 0
+		s.notifyIfMore()
+	} else if s.readErr != nil {
+		s.filled = 0
 	}
-	s.filled = 0
-	s.notifyIfMore()
-	return len(buf), nil
+	return filled, err
 }
 
 // receiveBulk reads into rest, and says why if it does not fill it.
