@@ -11,7 +11,7 @@ import (
 // makes another, so that no call already queued can follow it. Use it on the
 // loop.
 type Notifier struct {
-	task               *eventloop.Task
+	task, wake         *eventloop.Task
 	handler            msgr.SocketHandler
 	readable, writable bool
 }
@@ -20,8 +20,16 @@ type Notifier struct {
 func New(loop *eventloop.Loop) *Notifier {
 	n := &Notifier{}
 	n.task = loop.NewTask(n.deliver)
+	n.wake = loop.NewTask(func() {
+		n.readable, n.writable = true, true
+		n.deliver()
+	})
 	return n
 }
+
+// Wake has both Readable and Writable called. Unlike the other methods, any
+// goroutine may call it.
+func (n *Notifier) Wake() { n.wake.Post() }
 
 // SetHandler sets whom to tell, and tells it to try reading.
 func (n *Notifier) SetHandler(handler msgr.SocketHandler) {

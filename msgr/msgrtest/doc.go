@@ -1,0 +1,7 @@
+// Package msgrtest has stacks for testing programs that use the messenger.
+//
+// [Memory] connects the messengers of one process with no descriptors or ports.
+// [Faulty] wraps any stack, and cuts, delays, stalls and corrupts its streams,
+// on demand or by a seeded [Plan]. Both are ordinary stacks, so the code under
+// test needs no hooks. Neither is meant to be fast.
+package msgrtest
