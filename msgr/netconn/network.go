@@ -1,0 +1,138 @@
+// Package netconn gives a [net.Listener] and a [net.Conn] over any [msgr.Stack],
+// so that unchanged programs can use RDMA, shared memory or multipath.
+//
+// A conn is the stack's bare byte stream, with no messenger on it: it has no
+// checksums, authentication or replay. Both ends must use the same kind of
+// stack. Each Read and Write runs on an event loop, which the caller drives
+// itself when the loop has nothing else to do.
+package netconn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// Config configures a Network. The zero Config works.
+type Config struct {
+	// Loops is the number of event loops. Zero means one for every four
+	// processors, and at least one.
+	Loops int
+	// Loop configures each of them.
+	Loop eventloop.Config
+	// Pool configures the memory for bytes in flight.
+	Pool chunkpool.Config
+	// Logger hears from the stack. The zero Logger is silent.
+	Logger zerolog.Logger
+}
+
+// A Network makes listeners and conns on one stack. It is safe for concurrent
+// use.
+type Network struct {
+	host    msgr.Host
+	network msgr.Network
+	close   func() error
+
+	mu      sync.Mutex
+	members map[io.Closer]struct{} // listeners and conns; nil once closed
+	busy    sync.WaitGroup         // members, until their Close has ended
+}
+
+// Open starts the loops, and the stack on them.
+func Open(stack msgr.Stack, config Config) (*Network, error) {
+	pool, err := chunkpool.New(config.Pool)
+	if err != nil {
+		return nil, fmt.Errorf("netconn: %w", err)
+	}
+	loops, err := eventloop.NewGroup(cmp.Or(config.Loops, max(runtime.GOMAXPROCS(0)/4, 1)), config.Loop)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("netconn: %w", err), pool.Close())
+	}
+	n := &Network{host: msgr.Host{Loops: loops, Pool: pool, Logger: config.Logger}, members: map[io.Closer]struct{}{}}
+	if n.network, err = stack.Open(n.host); err != nil {
+		loops.Close()
+		return nil, errors.Join(fmt.Errorf("netconn: %w", err), pool.Close())
+	}
+	n.close = sync.OnceValue(n.closeAll)
+	return n, nil
+}
+
+// Unwrap returns the open stack, for its own counters and controls.
+func (n *Network) Unwrap() msgr.Network { return n.network }
+
+// Close closes every listener and conn, gives what they have written up to a
+// second to be delivered, and stops the loops. Call it before the program exits:
+// on stacks other than TCP, no kernel delivers for a process that has gone.
+func (n *Network) Close() error { return n.close() }
+
+func (n *Network) closeAll() error {
+	n.mu.Lock()
+	members := slices.Collect(maps.Keys(n.members))
+	n.members = nil
+	n.mu.Unlock()
+	for _, member := range members {
+		_ = member.Close() // Its owner may have been quicker.
+	}
+	n.busy.Wait()
+	err := n.network.Close()
+	n.host.Loops.Close()
+	return errors.Join(err, n.host.Pool.Close())
+}
+
+// join makes Close responsible for a member, unless it is too late for that.
+func (n *Network) join(member io.Closer) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.members == nil {
+		return false
+	}
+	n.members[member] = struct{}{}
+	n.busy.Add(1)
+	return true
+}
+
+func (n *Network) leave(member io.Closer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.members, member)
+	n.busy.Done()
+}
+
+// Dial connects to addr, and returns a [*Conn]. It gives up when ctx ends, or
+// after 10 s if ctx has no deadline. It fits grpc.WithContextDialer.
+func (n *Network) Dial(ctx context.Context, addr string) (net.Conn, error) {
+	target := msgr.DialTarget{Addr: addr}
+	if deadline, ok := ctx.Deadline(); ok {
+		target.Timeout = time.Until(deadline) + time.Second // The context ends first.
+	}
+	c := n.newConn(n.host.Loops.Pick())
+	c.dialled = make(chan error, 1)
+	err := cmp.Or(ctx.Err(), net.ErrClosed)
+	if ctx.Err() == nil && n.join(c) {
+		if err = c.connect(ctx, target); err == nil {
+			return c, nil
+		}
+		_ = c.Close()
+	}
+	return nil, &net.OpError{Op: "dial", Net: networkName, Err: err}
+}
+
+// DialContext is [Network.Dial] in the shape that [net/http.Transport] takes.
+// The name of the network is ignored.
+func (n *Network) DialContext(ctx context.Context, _, addr string) (net.Conn, error) {
+	return n.Dial(ctx, addr)
+}
