@@ -1,0 +1,121 @@
+package cephx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// Method is cephx's number on the wire.
+const Method msgr.AuthMethod = 2
+
+var (
+	// ErrUnknownName means that the keyring has no entry for a name. A server's
+	// client is told ENOENT.
+	ErrUnknownName = errors.New("cephx: unknown name")
+	// ErrWrongKey means that the peer does not hold the key that we do. A
+	// server's client is told EACCES.
+	ErrWrongKey = errors.New("cephx: wrong key")
+	// ErrReplayed means that the peer repeated part of another handshake. A
+	// server's client is told EALREADY.
+	ErrReplayed = errors.New("cephx: replayed handshake")
+	// ErrNoTicket means that a Ceph daemon other than a monitor was dialled
+	// with no valid ticket. See [Auth.KeepTickets].
+	ErrNoTicket = errors.New("cephx: no ticket")
+	// ErrMalformed means that the peer's bytes are not cephx.
+	ErrMalformed = errors.New("cephx: malformed payload")
+)
+
+// An Auth authenticates as one name, and verifies clients against the same keys.
+// It is safe for concurrent use, and several messengers may share it. It holds the
+// tickets of one Ceph cluster: use another for each further cluster.
+type Auth struct {
+	name    entityName
+	keys    Keys
+	tickets ticketStore
+	seen    recentValues
+}
+
+// New returns an Auth for a name such as "client.admin". A messenger that only
+// accepts needs its clients' keys, and none of its own.
+func New(name string, keys Keys) (*Auth, error) {
+	parsed, err := parseName(name)
+	if err != nil {
+		return nil, fmt.Errorf("cephx: name %q: %w", name, err)
+	}
+	if keys == nil {
+		return nil, errors.New("cephx: keys are required")
+	}
+	return &Auth{name: parsed, keys: keys}, nil
+}
+
+// Method implements [msgr.Auth].
+func (*Auth) Method() msgr.AuthMethod { return Method }
+
+// Client implements [msgr.Auth].
+func (a *Auth) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
+	if peer.Ceph && peer.Type != msgr.EntityMon {
+		return a.newTicketClient(ctx, peer.Type)
+	}
+	return a.newKeyClient(peer.Ceph)
+}
+
+// Server implements [msgr.Auth].
+func (a *Auth) Server(_ context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, error) {
+	return &server{auth: a, peer: peer}, nil
+}
+
+func (a *Auth) lookup(name entityName) (Entry, error) {
+	entry, ok := a.keys.Lookup(name.String())
+	if !ok || entry.Key.IsZero() {
+		return Entry{}, fmt.Errorf("%w: the keyring has no %s", ErrUnknownName, name)
+	}
+	return entry, nil
+}
+
+// badPayload describes a parser's error.
+func badPayload(what string, err error) error {
+	kind := ErrMalformed
+	if errors.Is(err, errSeal) {
+		kind = ErrWrongKey
+	}
+	return fmt.Errorf("%w: %s: %w", kind, what, err)
+}
+
+// recentValues remembers a random value from each of the last few thousand
+// successful handshakes, in order to recognise a recording of one.
+type recentValues struct {
+	mu         sync.Mutex
+	young, old map[uint64]struct{}
+}
+
+const recentGeneration = 4096
+
+func (r *recentValues) has(v uint64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.holds(v)
+}
+
+// add reports whether v is new.
+func (r *recentValues) add(v uint64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.holds(v) {
+		return false
+	}
+	if r.young == nil || len(r.young) == recentGeneration {
+		r.young, r.old = map[uint64]struct{}{}, r.young
+	}
+	r.young[v] = struct{}{}
+	return true
+}
+
+func (r *recentValues) holds(v uint64) bool {
+	_, young := r.young[v]
+	_, old := r.old[v]
+	return young || old
+}

@@ -1,0 +1,228 @@
+package cephx
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/authtest"
+)
+
+var (
+	ourOwn      = msgr.AuthPeer{Type: msgr.EntityOSD}
+	cephMonitor = msgr.AuthPeer{Type: msgr.EntityMon, Ceph: true}
+	cephOSD     = msgr.AuthPeer{Type: msgr.EntityOSD, Ceph: true}
+)
+
+func newAuth(tb testing.TB, name string, keys Keys) *Auth {
+	tb.Helper()
+	auth, err := New(name, keys)
+	require.NoError(tb, err)
+	return auth
+}
+
+func newPair(tb testing.TB) (client, server *Auth) {
+	keys := Keyring{"client.a": {Key: GenerateKey()}}
+	return newAuth(tb, "client.a", keys), newAuth(tb, "osd.3", keys)
+}
+
+func TestSealOpensOnlyWithItsKey(t *testing.T) {
+	key := GenerateKey()
+	for n := range 50 {
+		plain := randomBytes(n)
+		sealed := key.seal(plain)
+		opened, err := key.open(sealed)
+		require.NoError(t, err)
+		require.Equal(t, plain, opened)
+		_, err = GenerateKey().open(sealed)
+		require.ErrorIs(t, err, errSeal)
+		_, err = key.open(sealed[1:])
+		require.ErrorIs(t, err, errSeal)
+	}
+}
+
+func TestBothEndsLearnNamesAndShareFreshKeys(t *testing.T) {
+	client, server := newPair(t)
+	for peer, serverName := range map[msgr.AuthPeer]string{ourOwn: "osd.3", cephMonitor: "mon."} {
+		o := authtest.Exchange(t.Context(), client, server, peer)
+		require.NoError(t, errors.Join(o.ClientErr, o.ServerErr))
+		require.Equal(t, serverName, o.Client.Identity)
+		require.Equal(t, "client.a", o.Server.Identity)
+		require.Len(t, o.Client.Secret, secretSize)
+		require.Equal(t, o.Server.Secret, o.Client.Secret)
+		require.Equal(t, o.Server.SessionKey, o.Client.SessionKey)
+		require.NotEqual(t, o.Client.Secret, authtest.Exchange(t.Context(), client, server, peer).Client.Secret)
+	}
+}
+
+func TestEachRefusalHasItsOwnError(t *testing.T) {
+	client, server := newPair(t)
+	recorded := authtest.Exchange(t.Context(), client, server, ourOwn).Requests
+	with := func(name string) *Auth { return newAuth(t, name, Keyring{name: {Key: GenerateKey()}}) }
+	hostileName := writer{}.u8(exchangeKey).name(entityName{serviceClient, "a\n\x1b[2J"}).u64(0)
+	for _, test := range []struct {
+		client msgr.Auth
+		want   error
+		told   syscall.Errno
+	}{
+		{with("client.a"), ErrWrongKey, syscall.EACCES},
+		{with("client.b"), ErrUnknownName, syscall.ENOENT},
+		{authtest.Recording{Payloads: recorded}, ErrReplayed, syscall.EALREADY},
+		{authtest.Recording{Payloads: [][]byte{recorded[0], recorded[1][:15]}}, ErrMalformed, syscall.EINVAL},
+		{authtest.Recording{Payloads: [][]byte{hostileName}}, ErrMalformed, syscall.EINVAL},
+		{authtest.Recording{Payloads: [][]byte{{exchangeTicket}}}, syscall.EOPNOTSUPP, syscall.EOPNOTSUPP},
+	} {
+		err := authtest.Exchange(t.Context(), test.client, server, ourOwn).ServerErr
+		require.ErrorIs(t, err, test.want)
+		require.ErrorIs(t, err, test.told)
+	}
+	require.ErrorIs(t, authtest.Exchange(t.Context(), server, server, ourOwn).ClientErr, ErrUnknownName, "it has no key of its own")
+}
+
+func TestClientRefusesAServerThatLacksItsKey(t *testing.T) {
+	client, server := newPair(t)
+	stranger, _ := newPair(t)
+	for _, peer := range []msgr.AuthPeer{ourOwn, cephMonitor} {
+		fake := authtest.Recording{Payloads: authtest.Exchange(t.Context(), client, server, peer).Replies}
+		require.ErrorIs(t, authtest.Exchange(t.Context(), client, fake, peer).ClientErr, ErrReplayed)
+		require.ErrorIs(t, authtest.Exchange(t.Context(), stranger, fake, peer).ClientErr, ErrWrongKey)
+	}
+}
+
+func TestServersNameCannotBeAltered(t *testing.T) {
+	client, server := newPair(t)
+	c, err := client.Client(t.Context(), ourOwn)
+	require.NoError(t, err)
+	s, err := server.Server(t.Context(), ourOwn)
+	require.NoError(t, err)
+	var reply []byte
+	for range 2 {
+		request, err := c.Step(t.Context(), reply)
+		require.NoError(t, err)
+		reply, _, err = s.Step(t.Context(), request)
+		require.NoError(t, err)
+	}
+	named := func(id string) []byte { return writer{}.name(entityName{serviceOSD, id}) }
+	_, err = c.Finish(t.Context(), bytes.Replace(reply, named("3"), named("4"), 1), 0, true)
+	require.ErrorIs(t, err, ErrReplayed)
+}
+
+func TestServerAcceptsThePendingKeyToo(t *testing.T) {
+	entry := Entry{Key: GenerateKey(), PendingKey: GenerateKey()}
+	server := newAuth(t, "osd.3", Keyring{"client.a": entry})
+	for _, key := range []Key{entry.Key, entry.PendingKey} {
+		o := authtest.Exchange(t.Context(), newAuth(t, "client.a", Keyring{"client.a": {Key: key}}), server, ourOwn)
+		require.NoError(t, errors.Join(o.ClientErr, o.ServerErr))
+	}
+}
+
+func TestGlobalIDIsKeptUntilTheMonitorRefusesIt(t *testing.T) {
+	client, server := newPair(t)
+	authtest.Exchange(t.Context(), client, server, ourOwn)
+	require.Zero(t, client.GlobalID(), "only a monitor gives one")
+	id := authtest.Exchange(t.Context(), client, server, cephMonitor).Server.GlobalID
+	require.NotZero(t, id)
+	require.Equal(t, id, client.GlobalID())
+
+	_, rebuilt := newPair(t)
+	o := authtest.Exchange(t.Context(), client, rebuilt, cephMonitor)
+	require.True(t, bytes.HasSuffix(o.Requests[0], writer{}.u64(id)))
+	require.Zero(t, client.GlobalID())
+}
+
+// ticketsFor returns what a monitor would have given just now.
+func ticketsFor(validity time.Duration) *ticketSet {
+	return &ticketSet{globalID: 7, issued: time.Now(), tickets: map[service]ticket{
+		serviceAuth: {GenerateKey(), 24 * time.Hour, noTicket},
+		serviceOSD:  {GenerateKey(), validity, noTicket},
+	}}
+}
+
+func TestTicketIsNeededAndAnOldAnswerIsRefused(t *testing.T) {
+	client, _ := newPair(t)
+	for _, set := range []*ticketSet{nil, ticketsFor(time.Nanosecond)} {
+		client.tickets.set = set
+		_, err := client.Client(t.Context(), cephOSD)
+		require.ErrorIs(t, err, ErrNoTicket)
+	}
+
+	client.tickets.set = ticketsFor(time.Hour)
+	answer := writer{}.sealed(client.tickets.set.tickets[serviceOSD].session, writer{}.u8(2).u64(1234).blob(randomBytes(secretSize)))
+	require.ErrorIs(t, authtest.Exchange(t.Context(), client, authtest.Recording{Payloads: [][]byte{answer}}, cephOSD).ClientErr, ErrReplayed)
+}
+
+func TestMemoryOfHandshakesIsBounded(t *testing.T) {
+	var seen recentValues
+	for v := range uint64(3 * recentGeneration) {
+		require.True(t, seen.add(v))
+	}
+	require.False(t, seen.add(2*recentGeneration-1))
+	require.False(t, seen.has(0))
+}
+
+func TestDamagedAnswerNeverYieldsOtherKeys(t *testing.T) {
+	client, server := newPair(t)
+	rng := testenv.Rand(t)
+	for range 300 {
+		o := authtest.Exchange(t.Context(), client, damaging{server, rng.IntN}, ourOwn)
+		if o.ClientErr == nil { // Some bytes, such as the ticket's, mean nothing to the client.
+			require.Equal(t, o.Server.Secret, o.Client.Secret)
+			require.Equal(t, "osd.3", o.Client.Identity)
+		}
+	}
+}
+
+// damaging flips one bit of a server's last payload.
+type damaging struct {
+	*Auth
+	intN func(int) int
+}
+
+type damagingServer struct {
+	msgr.ServerAuth
+	intN func(int) int
+}
+
+func (d damaging) Server(ctx context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, error) {
+	s, err := d.Auth.Server(ctx, peer)
+	return damagingServer{s, d.intN}, err
+}
+
+func (d damagingServer) Step(ctx context.Context, request []byte) ([]byte, *msgr.AuthResult, error) {
+	reply, result, err := d.ServerAuth.Step(ctx, request)
+	if result != nil {
+		reply[d.intN(len(reply))] ^= 1 << d.intN(8)
+	}
+	return reply, result, err
+}
+
+// The key is fixed, so that saved inputs go on reaching the sealed parts.
+func FuzzExchange(f *testing.F) {
+	keys, err := ParseKeyring([]byte(cephKeyring(f)))
+	require.NoError(f, err)
+	key := keys["client.admin"].Key
+	auth := newAuth(f, "client.admin", keys)
+	o := authtest.Exchange(context.Background(), auth, auth, ourOwn)
+	f.Add(o.Requests[0], o.Requests[1])
+	f.Add(o.Replies[0], o.Replies[1])
+	f.Add(key.seal(writer{}.u8(1).u64(5)), []byte(writer{}.sealed(key, writer{}.u8(2).u64(6).blob(nil))))
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		auth := newAuth(t, "client.admin", keys)
+		auth.tickets.set = ticketsFor(time.Hour)
+		auth.tickets.set.tickets[serviceOSD] = ticket{key, time.Hour, noTicket}
+		fake := authtest.Recording{Payloads: [][]byte{first, second}}
+		require.Zero(t, authtest.Exchange(t.Context(), fake, auth, ourOwn).Server)
+		require.Zero(t, authtest.Exchange(t.Context(), auth, fake, ourOwn).Client)
+		require.Zero(t, authtest.Exchange(t.Context(), auth, fake, cephOSD).Client)
+		if o := authtest.Exchange(t.Context(), auth, fake, cephMonitor); o.ClientErr == nil {
+			require.GreaterOrEqual(t, len(o.Client.Secret), leastSecretSize)
+		}
+	})
+}

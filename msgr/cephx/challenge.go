@@ -1,0 +1,48 @@
+package cephx
+
+import (
+	"crypto/hkdf"
+	"crypto/sha256"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+const (
+	// The first byte of a client's first payload picks the exchange.
+	exchangeTicket = 1
+	exchangeKey    = 10
+
+	requestSessionKey = 0x100
+
+	secretSize      = 64 // as Ceph makes it
+	leastSecretSize = 40 // an AES key and two nonces
+)
+
+// challenges are the two random numbers of an exchange by key.
+type challenges struct{ server, client uint64 }
+
+// proof shows that the client holds key. Ceph folds the sealed challenges into one
+// word, counting their length and leaving out the last four bytes.
+func (c challenges) proof(key Key) uint64 {
+	var proof uint64
+	for b := (writer{}).sealed(key, writer{}.u64(c.server).u64(c.client)); len(b) >= 8; b = b[8:] {
+		proof ^= le.Uint64(b)
+	}
+	return proof
+}
+
+// bind is our addition to the exchange, used between two asyncmsgr messengers.
+//
+// Nothing in a monitor's answer depends on the client's challenge, so a recording
+// of one would give a client the same frame key and nonces twice. Here the keys
+// derive from both challenges and both names, and the server sends a confirmation
+// that it derived the same.
+func (c challenges) bind(session Key, client, server entityName) (confirmation []byte, keys msgr.AuthResult) {
+	const size = sha256.Size
+	context := writer("asyncmsgr cephx 1").u64(c.server).u64(c.client).name(client).name(server)
+	derived, err := hkdf.Key(sha256.New, session.bytes(), nil, string(context), 2*size+secretSize)
+	if err != nil {
+		panic("cephx: " + err.Error()) // Only sizes can be wrong, and they are constant.
+	}
+	return derived[:size], msgr.AuthResult{SessionKey: derived[size : 2*size], Secret: derived[2*size:]}
+}

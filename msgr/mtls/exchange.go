@@ -1,0 +1,165 @@
+package mtls
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+const (
+	exporterLabel  = "EXPORTER-asyncmsgr"
+	sessionKeySize = 32
+	secretSize     = 40
+)
+
+// An exchange runs a TLS handshake one flight at a time. crypto/tls wants a conn
+// that blocks, so it runs as a coroutine, which yields when it lacks input.
+type exchange struct {
+	tls    *tls.Conn
+	pipe   pipe
+	resume func() (struct{}, bool)
+	stop   func()
+	done   bool
+	err    error
+}
+
+func newExchange(ctx context.Context, peer msgr.AuthPeer, config *tls.Config, side func(net.Conn, *tls.Config) *tls.Conn) *exchange {
+	e := &exchange{pipe: pipe{remote: net.TCPAddrFromAddrPort(peer.Addr)}}
+	e.tls = side(&e.pipe, config)
+	e.resume, e.stop = iter.Pull(func(yield func(struct{}) bool) {
+		e.pipe.yield = yield
+		e.err = e.tls.HandshakeContext(ctx)
+		e.done = true
+	})
+	return e
+}
+
+// step gives TLS the peer's flight, and returns ours.
+func (e *exchange) step(flight []byte) ([]byte, error) {
+	if e.done {
+		return nil, fmt.Errorf("%w: the peer goes on after its end", ErrHandshake)
+	}
+	e.pipe.in, e.pipe.out = flight, nil
+	e.resume()
+	return e.pipe.out, classify(e.err)
+}
+
+func (e *exchange) result() (msgr.AuthResult, error) {
+	if !e.done {
+		return msgr.AuthResult{}, fmt.Errorf("%w: the peer ended it early", ErrHandshake)
+	}
+	state := e.tls.ConnectionState()
+	if state.NegotiatedProtocol != protocol {
+		return msgr.AuthResult{}, fmt.Errorf("%w: the peer's TLS is not for %s", ErrHandshake, protocol)
+	}
+	identity := identityOf(state.PeerCertificates[0])
+	if identity == "" {
+		return msgr.AuthResult{}, fmt.Errorf("%w: it has no URI, common or DNS name", ErrUntrusted)
+	}
+	keys, err := state.ExportKeyingMaterial(exporterLabel, nil, sessionKeySize+secretSize)
+	if err != nil {
+		return msgr.AuthResult{}, classify(err)
+	}
+	return msgr.AuthResult{Identity: identity, SessionKey: keys[:sessionKeySize], Secret: keys[sessionKeySize:]}, nil
+}
+
+// Close ends the coroutine.
+func (e *exchange) Close(error) { e.stop() }
+
+func identityOf(cert *x509.Certificate) string {
+	switch {
+	case len(cert.URIs) > 0:
+		return cert.URIs[0].String()
+	case cert.Subject.CommonName == "" && len(cert.DNSNames) > 0:
+		return cert.DNSNames[0]
+	default:
+		return cert.Subject.CommonName
+	}
+}
+
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	kind := ErrHandshake
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		kind = ErrExpired
+	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		kind = ErrUntrusted
+	}
+	return fmt.Errorf("%w: %w", kind, err)
+}
+
+type client struct{ *exchange }
+
+func (c client) Step(_ context.Context, reply []byte) ([]byte, error) { return c.step(reply) }
+
+// Finish has nothing left to read: in TLS 1.3 the client speaks last.
+func (c client) Finish(context.Context, []byte, uint64, bool) (msgr.AuthResult, error) {
+	return c.result()
+}
+
+type server struct{ *exchange }
+
+func (s server) Step(_ context.Context, request []byte) ([]byte, *msgr.AuthResult, error) {
+	reply, err := s.step(request)
+	if err != nil || !s.done {
+		return reply, nil, withErrno(err)
+	}
+	result, err := s.result()
+	if err != nil {
+		return nil, nil, withErrno(err)
+	}
+	return reply, &result, nil
+}
+
+// withErrno adds what the client is to be told, in place of a TLS alert.
+func withErrno(err error) error {
+	switch {
+	case errors.Is(err, ErrExpired):
+		return fmt.Errorf("%w: %w", err, syscall.EKEYEXPIRED)
+	case errors.Is(err, ErrUntrusted):
+		return fmt.Errorf("%w: %w", err, syscall.EKEYREJECTED)
+	default:
+		return err
+	}
+}
+
+// A pipe is the net.Conn under the coroutine.
+type pipe struct {
+	in, out []byte
+	yield   func(struct{}) bool
+	remote  net.Addr
+}
+
+func (p *pipe) Read(b []byte) (int, error) {
+	for len(p.in) == 0 {
+		if !p.yield(struct{}{}) {
+			return 0, io.ErrUnexpectedEOF
+		}
+	}
+	n := copy(b, p.in)
+	p.in = p.in[n:]
+	return n, nil
+}
+
+func (p *pipe) Write(b []byte) (int, error) {
+	p.out = append(p.out, b...)
+	return len(b), nil
+}
+
+func (p *pipe) RemoteAddr() net.Addr           { return p.remote }
+func (*pipe) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (*pipe) Close() error                     { return nil }
+func (*pipe) SetDeadline(time.Time) error      { return nil }
+func (*pipe) SetReadDeadline(time.Time) error  { return nil }
+func (*pipe) SetWriteDeadline(time.Time) error { return nil }

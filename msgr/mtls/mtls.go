@@ -1,0 +1,123 @@
+// Package mtls is mutual TLS 1.3, as a [msgr.Auth].
+//
+// The TLS handshake travels inside the messenger's authentication frames, and the
+// keys of secure mode come from its exporter. No TLS record is sent afterwards, so
+// it works on every stack and costs nothing for each message.
+//
+// Prefer it to cephx in a new system. Each end proves its own name, neither holds
+// a secret that could impersonate the other, recorded traffic stays safe if a key
+// leaks later, and certificates expire. Ceph does not speak it.
+//
+// A peer's identity is its certificate's first URI name, or else its common name,
+// or else its first DNS name. A renewed certificate with the same identity can
+// resume a session. To rotate certificates without a restart, use the
+// configuration's GetCertificate and GetClientCertificate.
+package mtls
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// Method is this method's number on the wire, far from Ceph's. It spells "TLS3".
+const Method msgr.AuthMethod = 0x33534c54
+
+// protocol keeps a handshake that was meant for another service from being ours.
+const protocol = "asyncmsgr/1"
+
+var (
+	// ErrExpired means that the peer's certificate has expired or is not valid
+	// yet. A server's client is told EKEYEXPIRED.
+	ErrExpired = errors.New("mtls: certificate out of date")
+	// ErrUntrusted means that the peer's certificate is from an unknown
+	// authority, or for another name or use. A server's client is told
+	// EKEYREJECTED.
+	ErrUntrusted = errors.New("mtls: certificate not trusted")
+	// ErrHandshake is any other failure of TLS, such as a client with no
+	// certificate or a replayed handshake. A server's client is told EACCES.
+	ErrHandshake = errors.New("mtls: handshake failed")
+)
+
+// An Auth authenticates both ends by certificate. It is safe for concurrent use.
+type Auth struct{ config *tls.Config }
+
+// New returns an Auth that uses a copy of config, which needs a certificate and
+// the authorities to trust. If only one of RootCAs and ClientCAs is set, it serves
+// for both; the system's authorities are never assumed. A server's certificate
+// must be for ServerName, or else for the host that was dialled.
+//
+// The copy always uses TLS 1.3, demands the client's certificate, and resumes no
+// TLS sessions. To verify certificates yourself, set VerifyConnection or
+// VerifyPeerCertificate, with InsecureSkipVerify and tls.RequireAnyClientCert.
+func New(config *tls.Config) (*Auth, error) {
+	if config == nil || len(config.Certificates) == 0 &&
+		config.GetCertificate == nil && config.GetClientCertificate == nil && config.GetConfigForClient == nil {
+		return nil, errors.New("mtls: the configuration has no certificate")
+	}
+	config, err := harden(config)
+	if err != nil {
+		return nil, err
+	}
+	if pick := config.GetConfigForClient; pick != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			picked, err := pick(hello)
+			if picked == nil || err != nil {
+				return nil, err
+			}
+			return harden(picked)
+		}
+	}
+	return &Auth{config}, nil
+}
+
+func harden(given *tls.Config) (*tls.Config, error) {
+	config := given.Clone()
+	verifies := config.VerifyConnection != nil || config.VerifyPeerCertificate != nil
+	switch {
+	case config.MaxVersion != 0 && config.MaxVersion < tls.VersionTLS13:
+		return nil, errors.New("mtls: MaxVersion rules out TLS 1.3")
+	case config.InsecureSkipVerify && !verifies:
+		return nil, errors.New("mtls: InsecureSkipVerify needs VerifyConnection or VerifyPeerCertificate in its place")
+	case config.RootCAs == nil && config.ClientCAs == nil && !verifies:
+		return nil, errors.New("mtls: the configuration trusts no authority: set RootCAs")
+	}
+	// An empty pool trusts nobody, whereas a nil one trusts the system's list.
+	trusted := cmp.Or(config.RootCAs, config.ClientCAs, x509.NewCertPool())
+	config.RootCAs, config.ClientCAs = trusted, cmp.Or(config.ClientCAs, trusted)
+	if config.ClientAuth != tls.RequireAnyClientCert || !verifies {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+	}
+	config.MinVersion = tls.VersionTLS13
+	config.NextProtos = []string{protocol}
+	config.SessionTicketsDisabled = true
+	return config, nil
+}
+
+// Method implements [msgr.Auth].
+func (*Auth) Method() msgr.AuthMethod { return Method }
+
+// Client implements [msgr.Auth].
+func (a *Auth) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
+	config := a.config
+	if config.ServerName == "" {
+		host, _, err := net.SplitHostPort(peer.Dialled)
+		if err != nil {
+			return nil, fmt.Errorf("mtls: no ServerName, and no host to use for one: %w", err)
+		}
+		config = config.Clone()
+		config.ServerName = host
+	}
+	return client{newExchange(ctx, peer, config, tls.Client)}, nil
+}
+
+// Server implements [msgr.Auth].
+func (a *Auth) Server(ctx context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, error) {
+	return server{newExchange(ctx, peer, a.config, tls.Server)}, nil
+}

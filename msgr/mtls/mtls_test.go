@@ -1,0 +1,166 @@
+package mtls_test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/url"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/authtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
+)
+
+var peer = msgr.AuthPeer{Dialled: "127.0.0.1:6800"}
+
+func newAuth(tb testing.TB, config *tls.Config) *mtls.Auth {
+	tb.Helper()
+	auth, err := mtls.New(config)
+	require.NoError(tb, err)
+	return auth
+}
+
+func exchange(t *testing.T, client, server *tls.Config) authtest.Outcome {
+	t.Helper()
+	return authtest.Exchange(t.Context(), newAuth(t, client), newAuth(t, server), peer)
+}
+
+func TestBothEndsAreVerifiedAndShareFreshKeys(t *testing.T) {
+	testenv.NoLeaks(t)
+	ca := authtest.NewAuthority(t)
+	client, server := ca.Config("client.a"), ca.Config("osd.3")
+	o := exchange(t, client, server)
+	require.NoError(t, errors.Join(o.ClientErr, o.ServerErr))
+	require.Equal(t, "osd.3", o.Client.Identity)
+	require.Equal(t, "client.a", o.Server.Identity)
+	require.Len(t, o.Client.Secret, 40)
+	require.Equal(t, o.Client.Secret, o.Server.Secret)
+	require.Equal(t, o.Client.SessionKey, o.Server.SessionKey)
+	require.NotEqual(t, o.Client.Secret, exchange(t, client, server).Client.Secret)
+}
+
+func TestServerMayAskForAnotherKeyShare(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	server := ca.Config("osd.3")
+	server.CurvePreferences = []tls.CurveID{tls.CurveP384}
+	o := exchange(t, ca.Config("client.a"), server)
+	require.NoError(t, errors.Join(o.ClientErr, o.ServerErr))
+	require.Len(t, o.Requests, 3)
+}
+
+func TestIdentityIsURIThenCommonNameThenDNSName(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	dns := func(c *x509.Certificate) { c.DNSNames = []string{"a.example"} }
+	uri := func(c *x509.Certificate) { c.URIs = []*url.URL{{Scheme: "spiffe", Host: "example", Path: "/a"}} }
+	for want, config := range map[string]*tls.Config{
+		"spiffe://example/a": ca.Config("common", dns, uri),
+		"common":             ca.Config("common", dns),
+		"a.example":          ca.Config("", dns),
+	} {
+		require.Equal(t, want, exchange(t, config, ca.Config("osd.3")).Server.Identity)
+	}
+}
+
+func TestEachBadCertificateHasItsOwnError(t *testing.T) {
+	testenv.NoLeaks(t)
+	ca := authtest.NewAuthority(t)
+	stranger := authtest.NewAuthority(t).Config("stranger", func(c *x509.Certificate) { c.Subject.Country = []string{"ZZ"} })
+	stranger.RootCAs = ca.Pool
+	forOtherUse := func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageCodeSigning} }
+	for name, test := range map[string]struct {
+		config *tls.Config
+		want   error
+		told   syscall.Errno
+	}{
+		"expired":           {ca.Config("a", authtest.Expired), mtls.ErrExpired, syscall.EKEYEXPIRED},
+		"unknown authority": {stranger, mtls.ErrUntrusted, syscall.EKEYREJECTED},
+		"other use":         {ca.Config("a", forOtherUse), mtls.ErrUntrusted, syscall.EKEYREJECTED},
+		"nameless":          {ca.Config(""), mtls.ErrUntrusted, syscall.EKEYREJECTED},
+	} {
+		err := exchange(t, test.config, ca.Config("good")).ServerErr
+		require.ErrorIs(t, err, test.want, name)
+		require.ErrorIs(t, err, test.told, name)
+		require.ErrorIs(t, exchange(t, ca.Config("good"), test.config).ClientErr, test.want, name)
+	}
+
+	otherHost := ca.Config("a", func(c *x509.Certificate) { c.IPAddresses = nil })
+	require.ErrorIs(t, exchange(t, ca.Config("good"), otherHost).ClientErr, mtls.ErrUntrusted)
+}
+
+func TestNoConfigurationAdmitsAClientWithoutACertificate(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	bare := &tls.Config{RootCAs: ca.Pool, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return &tls.Certificate{}, nil
+	}}
+	lax := ca.Config("osd.3")
+	lax.ClientAuth = tls.VerifyClientCertIfGiven
+	picking := &tls.Config{RootCAs: ca.Pool, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return lax, nil }}
+	for _, server := range []*tls.Config{ca.Config("osd.3"), lax, picking} {
+		require.ErrorIs(t, exchange(t, bare, server).ServerErr, mtls.ErrHandshake)
+		require.Equal(t, "client.a", exchange(t, ca.Config("client.a"), server).Server.Identity)
+	}
+}
+
+func TestOwnVerifierReplacesTheAuthorities(t *testing.T) {
+	errNotPinned := errors.New("not the pinned certificate")
+	a, b := authtest.NewAuthority(t).Issue("a"), authtest.NewAuthority(t).Issue("b")
+	pinning := func(own, pinned tls.Certificate) *tls.Config {
+		return &tls.Config{
+			Certificates: []tls.Certificate{own}, InsecureSkipVerify: true, ClientAuth: tls.RequireAnyClientCert,
+			VerifyConnection: func(s tls.ConnectionState) error {
+				if !s.PeerCertificates[0].Equal(pinned.Leaf) {
+					return errNotPinned
+				}
+				return nil
+			},
+		}
+	}
+	require.Equal(t, "b", exchange(t, pinning(a, b), pinning(b, a)).Client.Identity)
+	require.ErrorIs(t, exchange(t, pinning(a, b), pinning(b, b)).ServerErr, errNotPinned)
+}
+
+func TestUnsafeConfigurationsAreRefused(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	for cause, change := range map[string]func(*tls.Config){
+		"no certificate":     func(c *tls.Config) { c.Certificates = nil },
+		"no authority":       func(c *tls.Config) { c.RootCAs = nil },
+		"InsecureSkipVerify": func(c *tls.Config) { c.InsecureSkipVerify = true },
+		"TLS 1.3":            func(c *tls.Config) { c.MaxVersion = tls.VersionTLS12 },
+	} {
+		config := ca.Config("a")
+		change(config)
+		_, err := mtls.New(config)
+		require.ErrorContains(t, err, cause)
+	}
+}
+
+func TestRecordedHandshakeIsRefused(t *testing.T) {
+	testenv.NoLeaks(t)
+	ca := authtest.NewAuthority(t)
+	client, server := newAuth(t, ca.Config("client.a")), newAuth(t, ca.Config("osd.3"))
+	o := authtest.Exchange(t.Context(), client, server, peer)
+	require.ErrorIs(t, authtest.Exchange(t.Context(), authtest.Recording{Payloads: o.Requests}, server, peer).ServerErr, mtls.ErrHandshake)
+	require.ErrorIs(t, authtest.Exchange(t.Context(), client, authtest.Recording{Payloads: o.Replies}, peer).ClientErr, mtls.ErrHandshake)
+
+	early := authtest.Recording{Payloads: [][]byte{nil}}
+	require.ErrorContains(t, authtest.Exchange(t.Context(), client, early, peer).ClientErr, "ended it early")
+}
+
+func FuzzExchange(f *testing.F) {
+	ca := authtest.NewAuthority(f)
+	auth := newAuth(f, ca.Config("a"))
+	o := authtest.Exchange(context.Background(), auth, auth, peer)
+	f.Add(o.Requests[0], o.Requests[1])
+	f.Add(o.Replies[0], o.Replies[1])
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		fake := authtest.Recording{Payloads: [][]byte{first, second}}
+		require.Zero(t, authtest.Exchange(t.Context(), fake, auth, peer).Server)
+		require.Zero(t, authtest.Exchange(t.Context(), auth, fake, peer).Client)
+	})
+}
