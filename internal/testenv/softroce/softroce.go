@@ -42,6 +42,7 @@ func (d Device) AnyPort() string { return netip.AddrPortFrom(d.Addr, 0).String()
 
 // Remove deletes the device, as if the card had been pulled, and returns a
 // function that adds it again. That happens anyway when the test ends.
+// Soft-RoCE makes Remove wait until every process has closed the device.
 func (d Device) Remove(tb testing.TB) (restore func()) {
 	tb.Helper()
 	run(tb, "rdma", "link", "delete", d.Name)

@@ -1,0 +1,122 @@
+package ibverbs
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+)
+
+const realHeaders = "#include <infiniband/verbs.h>\n#include <rdma/rdma_cma.h>\n"
+
+// TestABI has the C compiler compare abi.h with rdma-core's headers.
+func TestABI(t *testing.T) {
+	header, err := os.ReadFile("abi.h")
+	require.NoError(t, err)
+
+	for _, compiler := range []string{"cc", "aarch64-linux-gnu-gcc"} {
+		t.Run(compiler, func(t *testing.T) {
+			if _, err := compile(compiler, realHeaders); err != nil {
+				testenv.Missing(t, "headers", compiler+" or rdma-core's headers are not installed")
+			}
+			output, err := compile(compiler, comparison(t, string(header)))
+			require.NoError(t, err, output)
+		})
+	}
+
+	t.Run("mistakes are caught", func(t *testing.T) {
+		if _, err := compile("cc", realHeaders); err != nil {
+			testenv.Missing(t, "headers", "cc or rdma-core's headers are not installed")
+		}
+		wrong := strings.NewReplacer(
+			"IBV_QPS_ERR = 6", "IBV_QPS_ERR = 5",
+			"uint32_t unused[19]", "uint32_t unused[17]",
+			"void *unused2[7]", "void *unused2[6]",
+			"uint8_t port_num;\n};\n\nstruct rdma_conn_param", "uint16_t port_num;\n};\n\nstruct rdma_conn_param",
+			"(*req_notify_cq)(struct ibv_cq *, int)", "(*req_notify_cq)(struct ibv_cq *)",
+			"int backlog)", "long backlog)",
+		).Replace(string(header))
+		output, err := compile("cc", comparison(t, wrong))
+		require.Error(t, err)
+		for _, name := range []string{
+			"value of IBV_QPS_ERR", "size of ibv_send_wr", "offset of ibv_context.post_srq_recv",
+			"size of rdma_cm_id.port_num", "type of ibv_context.req_notify_cq", "type of rdma_listen",
+		} {
+			require.Contains(t, output, `"`+name+`"`)
+		}
+	})
+}
+
+func compile(compiler, source string) (string, error) {
+	// A cross compiler does not look in /usr/include, where rdma-core's headers
+	// are the same for every processor.
+	cmd := exec.Command(compiler, "-fsyntax-only", "-fno-diagnostics-show-caret", "-idirafter", "/usr/include", "-x", "c", "-")
+	cmd.Stdin = strings.NewReader(source)
+	output, err := cmd.CombinedOutput()
+	return string(output), err
+}
+
+var (
+	declaredName = regexp.MustCompile(`\b(struct |IBV_|RDMA_)(ibv_|rdma_|verbs_|[A-Z])`)
+	constantLine = regexp.MustCompile(`^\t([A-Z0-9_]+) = .*,$`)
+	structLine   = regexp.MustCompile(`^struct (\w+) \{(?: // (prefix|suffix))?$`)
+	memberLine   = regexp.MustCompile(`^\t[^()]*?(\w+)(?:\[\d+\])?;(?: // is (\S+))?$`)
+	methodLine   = regexp.MustCompile(`^\t(.*)\(\*(\w+)\)(\(.*\));(?: // is (\S+))?$`)
+	exportLine   = regexp.MustCompile(`^\tF\((.*?), (\w+), (\(.*?\)), `)
+)
+
+// comparison returns C source that compiles only if every declaration in our
+// header agrees with the real ones. Ours are renamed, so that both can be there.
+func comparison(t *testing.T, header string) string {
+	var source strings.Builder
+	source.WriteString(realHeaders + declaredName.ReplaceAllString(strings.Replace(header, "#pragma once", "", 1), "${1}our_$2"))
+	check := func(what, format string, args ...any) {
+		fmt.Fprintf(&source, "_Static_assert(%s, %q);\n", fmt.Sprintf(format, args...), what)
+	}
+
+	var current, extent string // the struct that we are in, and its mark
+	checkMember := func(ours, theirs string) (real string) {
+		if theirs == "" {
+			theirs = ours
+		}
+		real = fmt.Sprintf("((struct %s *)0)->%s", current, theirs)
+		shift := "0"
+		if extent == "suffix" {
+			shift = fmt.Sprintf("sizeof(struct %s) - sizeof(struct our_%[1]s)", current)
+		}
+		check("offset of "+current+"."+ours, "offsetof(struct our_%s, %s) + %s == offsetof(struct %[1]s, %[4]s)", current, ours, shift, theirs)
+		check("size of "+current+"."+ours, "sizeof(((struct our_%s *)0)->%s) == sizeof(%s)", current, ours, real)
+		return real
+	}
+
+	for line := range strings.SplitSeq(header, "\n") {
+		if m := structLine.FindStringSubmatch(line); m != nil {
+			current, extent = m[1], m[2]
+			relation := "=="
+			if extent != "" {
+				relation = "<="
+			}
+			check("size of "+current, "sizeof(struct our_%s) %s sizeof(struct %[1]s)", current, relation)
+		} else if m := constantLine.FindStringSubmatch(line); m != nil {
+			check("value of "+m[1], "(long)%s == (long)%s", declaredName.ReplaceAllString(m[1], "${1}our_$2"), m[1])
+		} else if m := exportLine.FindStringSubmatch(line); m != nil {
+			check("type of "+m[2], "__builtin_types_compatible_p(typeof(&%s), %s (*)%s)", m[2], m[1], m[3])
+		} else if m := methodLine.FindStringSubmatch(line); m != nil {
+			check("type of "+current+"."+m[2], "__builtin_types_compatible_p(typeof(%s), %s (*)%s)", checkMember(m[2], m[4]), m[1], m[3])
+		} else if m := memberLine.FindStringSubmatch(line); m != nil {
+			if !strings.HasPrefix(m[1], "unused") {
+				checkMember(m[1], m[2])
+			}
+		} else {
+			require.False(t, strings.HasPrefix(line, "\t") || strings.HasPrefix(line, "struct") && !strings.HasSuffix(line, ";"),
+				"this line of abi.h would go unchecked: %s", line)
+		}
+	}
+	return source.String()
+}

@@ -1,0 +1,188 @@
+package ibverbs
+
+/*
+#cgo noescape take_event
+#cgo nocallback take_event
+#cgo nocallback read_clock
+#include "shim.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"math/bits"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+type device struct {
+	provider *provider
+	context  *C.struct_ibv_context
+	pd       *C.struct_ibv_pd
+	limits   verbs.Limits
+	clock    clock
+	removal  *removalWatch
+	failed   atomic.Bool
+}
+
+func openDevice(p *provider, listed *C.struct_ibv_device) (*device, error) {
+	context, err := openContext(listed)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{provider: p, context: context}
+	if err := d.prepare(); err != nil {
+		C.ibv_close_device(context)
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *device) prepare() error {
+	attr, err := queryDevice(d.context)
+	if err != nil {
+		return err
+	}
+	d.limits, d.clock = limitsOf(d.context, &attr.orig_attr), clockOf(d.context, attr)
+	if err := syscall.SetNonblock(int(d.context.async_fd), true); err != nil {
+		return failure("fcntl", err)
+	}
+	if d.removal, err = watchRemoval(C.GoString(&d.context.device.dev_path[0]), int(d.context.async_fd)); err != nil {
+		return err
+	}
+	pd, errno := C.ibv_alloc_pd(d.context)
+	if pd == nil {
+		d.removal.close()
+		return failure("ibv_alloc_pd", errno)
+	}
+	d.pd = pd
+	return nil
+}
+
+func (d *device) Limits() verbs.Limits { return d.limits }
+
+func (d *device) Close() error {
+	d.provider.forget(d)
+	d.removal.close()
+	result, errno := C.ibv_dealloc_pd(d.pd)
+	err := checkDestroy("ibv_dealloc_pd", result, errno)
+	result, errno = C.ibv_close_device(d.context)
+	return errors.Join(err, checkDestroy("ibv_close_device", result, errno))
+}
+
+func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registration, error) {
+	var flags C.int
+	if access&verbs.LocalWrite != 0 {
+		flags |= C.IBV_ACCESS_LOCAL_WRITE
+	}
+	if access&verbs.RemoteWrite != 0 {
+		flags |= C.IBV_ACCESS_REMOTE_WRITE | C.IBV_ACCESS_LOCAL_WRITE
+	}
+	mr, err := d.register(mem.Bytes, flags)
+	if err != nil {
+		return verbs.Registration{}, err
+	}
+	return verbs.Registration{Key: verbs.Key(mr.lkey), Handle: uintptr(unsafe.Pointer(mr))}, nil
+}
+
+func (d *device) register(mem []byte, flags C.int) (*C.struct_ibv_mr, error) {
+	mr, errno := C.register_memory(d.pd, C.uintptr_t(addressOf(mem)), C.size_t(len(mem)), flags)
+	if mr == nil {
+		return nil, failure("ibv_reg_mr", errno)
+	}
+	return mr, nil
+}
+
+func (d *device) Deregister(r verbs.Registration) error { return deregister(r.Handle) }
+
+func deregister(handle uintptr) error {
+	result, errno := C.deregister(C.uintptr_t(handle))
+	return checkDestroy("ibv_dereg_mr", result, errno)
+}
+
+// addressOf is for memory that the collector neither moves nor frees.
+func addressOf(mem []byte) C.uint64_t {
+	return C.uint64_t(uintptr(unsafe.Pointer(unsafe.SliceData(mem))))
+}
+
+func (d *device) EventFD() int { return d.removal.fd }
+
+var events = map[C.uint]verbs.Event{
+	C.IBV_EVENT_DEVICE_FATAL:        {Kind: verbs.DeviceFailed, Cause: "the device has failed or been removed"},
+	C.IBV_EVENT_PORT_ERR:            {Kind: verbs.PortDown, Cause: "the port is down"},
+	C.IBV_EVENT_CQ_ERR:              {Kind: verbs.QueueFailed, Cause: "the completion queue has overrun"},
+	C.IBV_EVENT_SRQ_ERR:             {Kind: verbs.QueueFailed, Cause: "the shared receive queue has failed"},
+	C.IBV_EVENT_QP_FATAL:            {Kind: verbs.QPFailed, Cause: "the queue pair has failed"},
+	C.IBV_EVENT_QP_REQ_ERR:          {Kind: verbs.QPFailed, Cause: "the peer made an invalid request"},
+	C.IBV_EVENT_QP_ACCESS_ERR:       {Kind: verbs.QPFailed, Cause: "the peer tried to reach memory that is not exposed"},
+	C.IBV_EVENT_QP_LAST_WQE_REACHED: {Kind: verbs.QPDrained, Cause: "the queue pair is drained"},
+}
+
+func (d *device) TakeEvents(dst []verbs.Event) []verbs.Event {
+	if d.removal.removed() {
+		return d.fail(dst)
+	}
+	for {
+		var kind C.uint
+		var subject C.uint32_t
+		if result, errno := C.take_event(d.context, &kind, &subject); result != 0 {
+			if errors.Is(errno, syscall.EAGAIN) || errors.Is(errno, syscall.EINTR) {
+				return dst
+			}
+			return d.fail(dst) // Once the device is gone, every read fails.
+		}
+		event, wanted := events[kind]
+		if !wanted {
+			continue
+		}
+		switch event.Kind {
+		case verbs.DeviceFailed:
+			return d.fail(dst)
+		case verbs.PortDown:
+			event.Port = uint8(subject)
+		case verbs.QueueFailed:
+			event.Queue = verbs.QueueID(subject)
+		case verbs.QPFailed, verbs.QPDrained:
+			event.QP = verbs.QPNumber(subject)
+		}
+		dst = append(dst, event)
+	}
+}
+
+func (d *device) fail(dst []verbs.Event) []verbs.Event {
+	if !d.failed.Swap(true) {
+		releaseRemovedDevices()
+	}
+	return append(dst, events[C.IBV_EVENT_DEVICE_FATAL])
+}
+
+// A clock is a card's tick counter. The zero clock means that there is none.
+type clock struct{ kHz, mask uint64 }
+
+func clockOf(context *C.struct_ibv_context, attr *C.struct_ibv_device_attr_ex) clock {
+	// irdma claims a clock, but stamps completions with something else. It is
+	// told apart by having no way to read the clock.
+	if attr.hca_core_clock == 0 || attr.completion_timestamp_mask == 0 || C.read_clock(context) == 0 {
+		return clock{}
+	}
+	return clock{kHz: uint64(attr.hca_core_clock), mask: uint64(attr.completion_timestamp_mask)}
+}
+
+// time converts ticks. The result wraps round when the counter does.
+func (c clock) time(ticks C.uint64_t) time.Duration {
+	high, low := bits.Mul64(uint64(ticks)&c.mask, uint64(time.Millisecond))
+	nanoseconds, _ := bits.Div64(high%c.kHz, low, c.kHz)
+	return time.Duration(nanoseconds)
+}
+
+func (d *device) Clock() (now time.Duration, ok bool) {
+	if d.clock.kHz == 0 {
+		return 0, false
+	}
+	now = d.clock.time(C.read_clock(d.context))
+	return now, now != 0
+}

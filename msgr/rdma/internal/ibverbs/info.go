@@ -1,0 +1,60 @@
+package ibverbs
+
+import (
+	"net/netip"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+// A Fabric is the kind of network that a port is on.
+type Fabric string
+
+// The fabrics.
+const (
+	InfiniBand Fabric = "InfiniBand"
+	RoCE       Fabric = "RoCE"
+	IWARP      Fabric = "iWARP"
+)
+
+// PortState is a port's logical state.
+type PortState string
+
+// The states of a port. On InfiniBand, a subnet manager takes a port from
+// PortInitializing to PortActive.
+const (
+	PortDown         PortState = "down"
+	PortInitializing PortState = "initializing"
+	PortActive       PortState = "active"
+)
+
+// DeviceInfo describes a device.
+type DeviceInfo struct {
+	Name string
+	// Err says why the device could not be examined. The rest is then zero.
+	Err      error
+	Firmware string
+	Limits   verbs.Limits
+	ClockKHz uint64 // zero if it does not time its completions
+	Ports    []PortInfo
+}
+
+// PortInfo describes a port.
+type PortInfo struct {
+	Number      uint8
+	Fabric      Fabric
+	State       PortState
+	LID         uint16
+	MTU, MaxMTU int
+	GIDs        []GIDInfo
+}
+
+// GIDInfo is an entry of a port's GID table.
+type GIDInfo struct {
+	Index       int
+	GID         verbs.GID
+	RoCEVersion int // 1 or 2, or zero on other fabrics
+	Interface   int // the index of its network interface, or zero
+}
+
+// Addr returns the GID as an IP address, which on RoCE it is.
+func (g GIDInfo) Addr() netip.Addr { return netip.AddrFrom16(g.GID).Unmap() }
