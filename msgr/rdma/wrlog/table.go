@@ -3,7 +3,6 @@ package wrlog
 import (
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -15,7 +14,7 @@ const unknown = "-"
 // WriteTable writes the entries as a table, oldest first.
 func (d Dump) WriteTable(w io.Writer) error {
 	table := d.newTable(w)
-	fmt.Fprintln(table, "SEQ\tQP\tOPCODE\tID\tBYTES\tPOSTED µs\tPOLLED µs\tDEVICE POSTED\tCOMPLETED\tPOLLED\tPOST-TO-POLL µs\tCQ WAIT µs\t")
+	fmt.Fprintln(table, "SEQ\tQP\tOPCODE\tID\tBYTES\tPOSTED µs\tPOLLED µs\tDEVICE POSTED µs\tCOMPLETED\tPOLLED\tPOST-TO-POLL µs\tCQ WAIT µs\t")
 	for _, e := range d.Entries {
 		wait := unknown
 		if e.CQWait != nil {
@@ -30,7 +29,7 @@ func (d Dump) WriteTable(w io.Writer) error {
 		}
 		fmt.Fprintf(table, "%d\t%d\t%s\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
 			e.Seq, e.QueuePair, e.Opcode, e.ID, e.Bytes, micros(e.Posted), micros(e.Polled),
-			ticks(e.DevicePosted), ticks(e.DeviceCompleted), ticks(e.DevicePolled), micros(e.PostToPoll), wait, remark)
+			deviceTime(e.DevicePosted), deviceTime(e.DeviceCompleted), deviceTime(e.DevicePolled), micros(e.PostToPoll), wait, remark)
 	}
 	return table.Flush()
 }
@@ -52,12 +51,8 @@ func (d Dump) WriteSummary(w io.Writer) error {
 // newTable starts a table with a line that says whose log it is.
 func (d Dump) newTable(w io.Writer) *tabwriter.Writer {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
-	clock := string(d.Clock)
-	if d.ClockKHz != 0 {
-		clock += fmt.Sprintf(" at %d kHz", d.ClockKHz)
-	}
 	fmt.Fprintf(table, "work requests on %s (provider %s): %d of at most %d entries; device clock: %s\n",
-		d.Device, d.Provider, len(d.Entries), d.Capacity, clock)
+		d.Device, d.Provider, len(d.Entries), d.Capacity, d.Clock)
 	return table
 }
 
@@ -69,12 +64,12 @@ func (p Percentiles) cells() string {
 }
 
 func micros(d time.Duration) string {
-	return strconv.FormatFloat(float64(d)/float64(time.Microsecond), 'f', 3, 64)
+	return fmt.Sprintf("%d.%03d", d/time.Microsecond, d%time.Microsecond)
 }
 
-func ticks(t Ticks) string {
+func deviceTime(t time.Duration) string {
 	if t == 0 {
 		return unknown
 	}
-	return strconv.FormatUint(uint64(t), 10)
+	return micros(t)
 }

@@ -41,9 +41,6 @@ const (
 	ClockSoftware Clock = "software"
 )
 
-// Ticks is a reading of a device's clock. Zero means unknown.
-type Ticks uint64
-
 // An Entry is one completed work request.
 type Entry struct {
 	// Seq counts the device's completions from 0. Clearing does not reset it.
@@ -64,9 +61,11 @@ type Entry struct {
 	Posted time.Duration `json:"posted_ns"`
 	Polled time.Duration `json:"polled_ns"`
 
-	DevicePosted    Ticks `json:"device_posted,omitempty"`
-	DeviceCompleted Ticks `json:"device_completed,omitempty"`
-	DevicePolled    Ticks `json:"device_polled,omitempty"`
+	// These are on the device's clock, whose origin is its own. Zero means
+	// unknown.
+	DevicePosted    time.Duration `json:"device_posted_ns,omitempty"`
+	DeviceCompleted time.Duration `json:"device_completed_ns,omitempty"`
+	DevicePolled    time.Duration `json:"device_polled_ns,omitempty"`
 
 	// PostToPoll is Polled less Posted. For a receive that is mostly the wait
 	// for the peer to send.
@@ -81,7 +80,6 @@ type Dump struct {
 	Device   string    `json:"device"`
 	Start    time.Time `json:"start"`
 	Clock    Clock     `json:"clock"`
-	ClockKHz uint64    `json:"clock_khz,omitempty"` // ticks in a millisecond
 	Capacity int       `json:"capacity"`
 	// Entries are consecutive, oldest first, and end with the newest that
 	// there was when the dump began.

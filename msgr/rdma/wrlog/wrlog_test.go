@@ -14,31 +14,31 @@ import (
 )
 
 var sample = wrlog.Dump{
-	Provider: "verbs", Device: "mlx5_0", Clock: wrlog.ClockCard, ClockKHz: 100_000, Capacity: 4096,
+	Provider: "verbs", Device: "mlx5_0", Clock: wrlog.ClockCard, Capacity: 4096,
 	Entries: []wrlog.Entry{
 		{Seq: 7, QueuePair: 17, Opcode: wrlog.OpSend, ID: 4, Bytes: 64, Unsignalled: true,
-			Posted: 1000, Polled: 6000, DevicePosted: 100, DevicePolled: 600, PostToPoll: 5000},
+			Posted: 1000, Polled: 6000, DevicePosted: 71000, DevicePolled: 76000, PostToPoll: 5000},
 		{Seq: 8, QueuePair: 17, Opcode: wrlog.OpSend, ID: 5, Bytes: 64,
-			Posted: 2000, Polled: 6000, DevicePosted: 200, DeviceCompleted: 450, DevicePolled: 600, PostToPoll: 4000, CQWait: new(1500 * time.Nanosecond)},
+			Posted: 2000, Polled: 6000, DevicePosted: 72000, DeviceCompleted: 74500, DevicePolled: 76000, PostToPoll: 4000, CQWait: new(1500 * time.Nanosecond)},
 		{Seq: 9, QueuePair: 17, Opcode: wrlog.OpRecv, ID: 1, Error: "flushed",
-			Posted: 500, Polled: 9000, DevicePosted: 50, DevicePolled: 900, PostToPoll: 8500},
+			Posted: 500, Polled: 9000, DevicePosted: 70500, DevicePolled: 79000, PostToPoll: 8500},
 	},
 }
 
 func ExampleDump_WriteTable() {
 	_ = sample.WriteTable(os.Stdout)
 	// Output:
-	// work requests on mlx5_0 (provider verbs): 3 of at most 4096 entries; device clock: card at 100000 kHz
-	//   SEQ  QP  OPCODE  ID  BYTES  POSTED µs  POLLED µs  DEVICE POSTED  COMPLETED  POLLED  POST-TO-POLL µs  CQ WAIT µs
-	//     7  17    send   4     64      1.000      6.000            100          -     600            5.000           -  unsignalled
-	//     8  17    send   5     64      2.000      6.000            200        450     600            4.000       1.500
-	//     9  17    recv   1      0      0.500      9.000             50          -     900            8.500           -  flushed
+	// work requests on mlx5_0 (provider verbs): 3 of at most 4096 entries; device clock: card
+	//   SEQ  QP  OPCODE  ID  BYTES  POSTED µs  POLLED µs  DEVICE POSTED µs  COMPLETED  POLLED  POST-TO-POLL µs  CQ WAIT µs
+	//     7  17    send   4     64      1.000      6.000            71.000          -  76.000            5.000           -  unsignalled
+	//     8  17    send   5     64      2.000      6.000            72.000     74.500  76.000            4.000       1.500
+	//     9  17    recv   1      0      0.500      9.000            70.500          -  79.000            8.500           -  flushed
 }
 
 func ExampleDump_WriteSummary() {
 	_ = sample.WriteSummary(os.Stdout)
 	// Output:
-	// work requests on mlx5_0 (provider verbs): 3 of at most 4096 entries; device clock: card at 100000 kHz
+	// work requests on mlx5_0 (provider verbs): 3 of at most 4096 entries; device clock: card
 	//             OPCODE  COUNT  POST-TO-POLL µs P50    P90    P99    MAX  CQ WAIT µs P50    P90    P99    MAX
 	//               send      1                4.000  4.000  4.000  4.000           1.500  1.500  1.500  1.500
 	//   unsignalled send      1                5.000  5.000  5.000  5.000               -      -      -      -
@@ -48,7 +48,7 @@ func TestJSONLeavesOutWhatIsUnknown(t *testing.T) {
 	text, err := json.Marshal(sample.Entries[0])
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"seq": 7, "queue_pair": 17, "opcode": "send", "id": 4, "bytes": 64, "unsignalled": true,
-		"posted_ns": 1000, "polled_ns": 6000, "device_posted": 100, "device_polled": 600, "post_to_poll_ns": 5000}`, string(text))
+		"posted_ns": 1000, "polled_ns": 6000, "device_posted_ns": 71000, "device_polled_ns": 76000, "post_to_poll_ns": 5000}`, string(text))
 
 	text, err = json.Marshal(sample)
 	require.NoError(t, err)
