@@ -1,0 +1,142 @@
+package multipath
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
+)
+
+const (
+	defaultDialTimeout = 10 * time.Second
+
+	// headStart is how long each path has to open the socket before the next
+	// is tried too. If they raced, one that led to the wrong peer could win.
+	headStart = 250 * time.Millisecond
+)
+
+var (
+	errDisconnected = errors.New("disconnected on request")
+	errRemoved      = errors.New("removed on request")
+	errRestarted    = errors.New("reconnected on request")
+)
+
+// dialler is what only the dialling side of a socket has.
+type dialler struct {
+	source   netip.Addr
+	attempts uint64 // hellos sent
+	opened   bool   // a path has been welcomed
+	failure  error  // or else why none was
+	reported bool   // the handler has heard which
+}
+
+// Dial implements [msgr.Network].
+func (n *Network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.SocketHandler) msgr.ConnectedSocket {
+	if n.options.Ordinary != nil && n.options.Ordinary(to.Addr) {
+		return n.inner[n.options.Default].Dial(loop, to, handler)
+	}
+	peer, err := parsePeer(to.Addr)
+	s := n.newSocket(loop)
+	s.peer, s.handler, s.dialler = peer, handler, &dialler{source: to.Source}
+	_, _ = rand.Read(s.token[:]) // It never fails.
+	n.mu.Lock()
+	n.register(s)
+	n.mu.Unlock()
+	s.sit()
+	if err != nil {
+		s.end(err)
+		return s
+	}
+	s.expireIn(cmp.Or(to.Timeout, defaultDialTimeout))
+	s.followRoute()
+	return s
+}
+
+func (s *socket) opening() bool { return s.dialler != nil && !s.dialler.opened }
+
+// opened follows the first welcome. From here on a path may only join, so those
+// that are asking to open begin again.
+func (s *socket) opened(by *lane, link msgr.SocketInfo) {
+	s.dialler.opened = true
+	s.name(link)
+	for _, l := range s.lanes {
+		if l != by && l.state != Disconnected {
+			l.dial()
+		}
+	}
+}
+
+// reportDial tells the handler the outcome once there is one, and reports
+// whether it has been told.
+func (s *socket) reportDial() bool {
+	d := s.dialler
+	if !d.reported && (d.opened || d.failure != nil) && s.handler != nil {
+		d.reported = true
+		s.handler.Connected(d.failure)
+		return true
+	}
+	return d.reported
+}
+
+// hopeless reports whether waiting can bring no path back. Paths that have all
+// been disconnected on request may yet be reconnected.
+func (s *socket) hopeless() bool {
+	if slices.ContainsFunc(s.lanes, (*lane).hopeful) {
+		return false
+	}
+	return s.opening() || slices.ContainsFunc(s.lanes, func(l *lane) bool { return l.state != Disconnected })
+}
+
+// followRoute makes the socket's paths and policy those of its peer.
+func (s *socket) followRoute() {
+	s.network.mu.Lock()
+	r := s.network.route(s.peer)
+	s.network.mu.Unlock()
+
+	var slots frame.Slots
+	for _, l := range s.lanes {
+		if r.index(l.path) >= 0 {
+			slots |= l.slot.Set()
+			continue
+		}
+		l.disconnect(errRemoved)
+		s.removeLane(l)
+	}
+	var wait time.Duration
+	for _, want := range r.paths {
+		l := s.laneFor(want.Path, &slots)
+		switch {
+		case want.disconnected:
+			l.disconnect(errDisconnected)
+		case l.state == "" && s.opening():
+			l.state = Connecting
+			l.dialIn(wait)
+			wait += headStart
+		case l.state == "" || l.state == Disconnected || l.restarts != want.restarts:
+			l.restart()
+		}
+		l.restarts = want.restarts
+	}
+	s.stream.Announce(frame.Policy(r.policy), slots)
+	s.seat.flush.Defer()
+}
+
+// laneFor returns a path's lane, which if it is new takes a slot not in use.
+func (s *socket) laneFor(path Path, inUse *frame.Slots) *lane {
+	if i := slices.IndexFunc(s.lanes, func(l *lane) bool { return l.path == path }); i >= 0 {
+		return s.lanes[i]
+	}
+	l := &lane{socket: s, path: path}
+	for *inUse&l.slot.Set() != 0 {
+		l.slot++
+	}
+	*inUse |= l.slot.Set()
+	s.lanes = append(s.lanes, l)
+	return l
+}

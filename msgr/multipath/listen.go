@@ -1,0 +1,228 @@
+package multipath
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/replay"
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
+)
+
+// maxStrangers bounds a listener's links that have yet to say what they are.
+// One more turns away a stranger that is already waiting.
+const maxStrangers = 4096
+
+var errReplaced = errors.New("replaced by a later attempt")
+
+// Listen implements [msgr.Network]. The address is "[stack://]host:port".
+func (n *Network) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.ServerSocket, error) {
+	name, rest, ok := strings.Cut(addr, schemeMark)
+	if !ok {
+		name, rest = "", addr
+	}
+	name, err := n.options.stackNamed(name)
+	if err != nil {
+		return nil, fmt.Errorf("multipath: listen on %q: %w", addr, err)
+	}
+	l := &listener{network: n, stack: name, accept: accept, strangers: map[*stranger]struct{}{}}
+	if l.ServerSocket, err = n.inner[name].Listen(rest, l.greet); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+type listener struct {
+	msgr.ServerSocket
+	network *Network
+	stack   string
+	accept  func(msgr.ConnectedSocket)
+
+	mu        sync.Mutex
+	strangers map[*stranger]struct{}
+	greeting  sync.WaitGroup // counts strangers, until accept has returned
+}
+
+func (l *listener) Close() error {
+	err := l.ServerSocket.Close()
+	l.mu.Lock()
+	for g := range l.strangers {
+		l.dismiss(g)
+	}
+	l.mu.Unlock()
+	l.greeting.Wait()
+	return err
+}
+
+// dismiss turns a stranger away, from any goroutine. The caller holds l.mu.
+func (l *listener) dismiss(g *stranger) {
+	delete(l.strangers, g)
+	g.loop.Post(func() { g.decide(g.link.Abort) })
+}
+
+func (l *listener) greet(link msgr.ConnectedSocket) {
+	g := &stranger{listener: l, link: link, loop: link.Loop()}
+	l.greeting.Add(1)
+	l.mu.Lock()
+	for other := range l.strangers {
+		if len(l.strangers) < maxStrangers {
+			break
+		}
+		l.dismiss(other)
+	}
+	l.strangers[g] = struct{}{}
+	l.mu.Unlock()
+	g.timer = g.loop.NewTimer(g.giveUp)
+	g.timer.Reset(l.network.options.ConnectTimeout)
+	link.SetHandler(g)
+}
+
+// A stranger is the handler of an accepted link until its first bytes show
+// whether it is a path or an ordinary client.
+type stranger struct {
+	listener *listener
+	link     msgr.ConnectedSocket
+	loop     *eventloop.Loop
+	timer    *eventloop.Timer
+	hello    [frame.HelloSize]byte
+	read     int
+	decided  bool
+}
+
+func (g *stranger) Connected(error) {}
+func (g *stranger) Writable()       {}
+
+func (g *stranger) Readable() {
+	if g.decided {
+		return
+	}
+	n, err := g.link.Read(g.hello[g.read:])
+	g.read += n
+	switch {
+	case errors.Is(err, msgr.ErrWouldBlock):
+	case err != nil:
+		g.giveUp()
+	case !frame.HasMagic(g.hello[:g.read]):
+		g.decide(g.acceptOrdinary)
+	case g.read == len(g.hello):
+		g.decide(g.acceptPath)
+	}
+}
+
+// giveUp stops waiting for a hello. A client that has not begun one may be
+// waiting for the server to speak, or may have said all that it has to.
+func (g *stranger) giveUp() {
+	if g.read < len(frame.Magic) {
+		g.decide(g.acceptOrdinary)
+	} else {
+		g.decide(g.link.Abort)
+	}
+}
+
+// decide settles the stranger's fate, unless that has been done.
+func (g *stranger) decide(fate func()) {
+	if g.decided {
+		return
+	}
+	g.decided = true
+	g.timer.Stop()
+	l := g.listener
+	l.mu.Lock()
+	delete(l.strangers, g)
+	l.mu.Unlock()
+	fate()
+	l.greeting.Done()
+}
+
+func (g *stranger) acceptOrdinary() { g.listener.accept(replay.Unread(g.link, g.hello[:g.read])) }
+
+func (g *stranger) acceptPath() {
+	hello, verdict := frame.ParseHello(&g.hello)
+	if verdict != frame.Welcome {
+		refuse(g.link, verdict)
+		return
+	}
+	n := g.listener.network
+	n.mu.Lock()
+	s := n.accepted[hello.Token]
+	opens := s == nil && hello.Open
+	if opens {
+		s = n.newSocket(g.loop)
+		s.token, n.accepted[hello.Token] = hello.Token, s
+		n.register(s)
+	}
+	n.mu.Unlock()
+	switch {
+	case s == nil:
+		refuse(g.link, frame.UnknownSocket)
+	case opens:
+		s.name(g.link.Info())
+		s.sit()
+		s.admit(g.link, g.listener.stack, hello)
+		g.listener.accept(s)
+	default:
+		n.busy.Add(1)
+		s.bring(g.link, func() {
+			s.admit(g.link, g.listener.stack, hello)
+			n.busy.Done()
+		})
+	}
+}
+
+// refuse says why, if the link takes it at once, and closes the link.
+func refuse(link msgr.ConnectedSocket, verdict frame.Verdict) {
+	var reply chunkpool.List
+	reply.Append(chunkpool.Lend(frame.AppendReply(nil, verdict), nil))
+	_ = link.Write(&reply)
+	reply.Reset()
+	link.Close()
+}
+
+// bring takes a link to the socket's loop, following the socket if it moves,
+// and calls arrived there.
+func (s *socket) bring(link msgr.ConnectedSocket, arrived func()) {
+	again := func() { s.bring(link, arrived) }
+	switch t := s.home.Load(); {
+	case t.loop != link.Loop():
+		link.MoveTo(t.loop, again)
+	case t.socket == nil:
+		t.loop.Post(again)
+	default:
+		arrived()
+	}
+}
+
+// admit answers a hello that has the socket's token.
+func (s *socket) admit(link msgr.ConnectedSocket, stack string, hello frame.Hello) {
+	switch {
+	case s.stream.Over() || s.stream.Parting():
+		refuse(link, frame.UnknownSocket)
+	case hello.Attempt <= s.joined[hello.Slot]:
+		refuse(link, frame.Stale)
+	default:
+		s.joined[hello.Slot] = hello.Attempt
+		s.stream.Drop(hello.Slot, errReplaced)
+		l := s.lane(hello.Slot)
+		if l == nil {
+			l = &lane{socket: s, slot: hello.Slot}
+			s.lanes = append(s.lanes, l)
+		}
+		info := link.Info()
+		l.path = Path{Stack: stack, Source: info.Remote.Addr(), Addr: info.Local.String()}
+		l.join(link, frame.AppendReply(nil, frame.Welcome))
+	}
+}
+
+// forgetRemoved drops the lanes that the dialler no longer has.
+func (s *socket) forgetRemoved() {
+	settings := s.stream.Settings()
+	for _, l := range s.lanes {
+		if !l.connected() && settings.Serial > 0 && settings.Slots&l.slot.Set() == 0 {
+			s.removeLane(l)
+		}
+	}
+}
