@@ -1,0 +1,53 @@
+// Package fairq has the messenger's queues: a FIFO, and a queue that shares its
+// output among priorities. Both link nodes that their items carry, so they never
+// allocate, and an empty one holds no memory.
+package fairq
+
+// A Node is an item's place in one queue at a time.
+type Node[T any] struct {
+	Item T
+
+	next   *Node[T]
+	finish virtualTime
+}
+
+// Next returns the node after n in its FIFO, or nil.
+func (n *Node[T]) Next() *Node[T] { return n.next }
+
+// A FIFO is a queue in arrival order. The zero FIFO is empty.
+type FIFO[T any] struct{ head, tail *Node[T] }
+
+// Empty reports whether q holds nothing.
+func (q *FIFO[T]) Empty() bool { return q.head == nil }
+
+// Peek returns the first node, or nil.
+func (q *FIFO[T]) Peek() *Node[T] { return q.head }
+
+// Push adds n at the end.
+func (q *FIFO[T]) Push(n *Node[T]) {
+	if q.head == nil {
+		q.head = n
+	} else {
+		q.tail.next = n
+	}
+	q.tail = n
+}
+
+// Pop removes and returns the first node, or nil.
+func (q *FIFO[T]) Pop() *Node[T] {
+	n := q.head
+	if n == nil {
+		return nil
+	}
+	if q.head, n.next = n.next, nil; q.head == nil {
+		q.tail = nil
+	}
+	return n
+}
+
+// Take empties q and returns what it held.
+func (q *FIFO[T]) Take() FIFO[T] {
+	all := *q
+	*q = FIFO[T]{}
+	return all
+}

@@ -1,0 +1,213 @@
+package proto
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// This file is the acceptor's half of opening a session.
+
+// A request is what an accepted link has asked for. One of the two is set.
+type request struct {
+	ident     *wire.ClientIdent
+	reconnect *wire.Reconnect
+	target    wire.Addr
+	// private says that the shared session with the peer's address is not
+	// this link's.
+	private bool
+}
+
+// A Key is what a messenger files a session under.
+type Key struct {
+	// Peer is the peer's address. Nonce is used only if that has no port: a
+	// listener that restarts with a new nonce should find its old session,
+	// and reset it.
+	Peer  netip.AddrPort
+	Nonce wire.Nonce
+	// The rest is zero for the shared session with a peer that listens.
+	Route    uint64
+	Inbound  bool
+	Target   netip.AddrPort
+	Identity string
+}
+
+func (l *Link) handleRequest(frame wire.Control) (err error) {
+	r := &request{target: l.ends.Own}
+	ours := l.peer.Has(wire.ExtSessions)
+	lossy := l.config.Policy(l.peer.Type).Lossy
+	switch f := frame.(type) {
+	case *wire.ClientIdent:
+		r.ident, r.target = f, f.Target
+		lossy = lossy || f.Flags&wire.FlagLossy != 0
+		if err = l.checkTarget(f.Target); err != nil {
+			return err
+		}
+		if missing := l.config.Required &^ f.Supported; missing != 0 {
+			l.send(&wire.MissingFeatures{Missing: missing})
+		}
+		err = l.learnIdent(&f.Ident)
+	case *wire.Reconnect:
+		if r.reconnect = f; ours {
+			r.target = l.peer.Offer.Target
+		}
+		l.peer.Addr, err = pickAddr(f.Addrs)
+	default:
+		return l.unexpected(wire.TagOf(frame))
+	}
+	// A session is shared with our own dials only if they would reach the
+	// same session at the other end, and it is worth racing for.
+	r.private = lossy || l.peer.Addr.Endpoint.Port() == 0 || l.peer.Offer.Route != 0 ||
+		r.target.Endpoint != l.ends.Own.Endpoint || ours && l.peer.Offer.Instance == l.config.Instance
+	l.shake.request = r
+	return err
+}
+
+// checkTarget refuses a client that wanted someone else. Our own clients may
+// have come through NAT or a port forward, and need not know our nonce.
+func (l *Link) checkTarget(target wire.Addr) error {
+	own := l.ends.Own
+	ok := target.Nonce == own.Nonce && target.Endpoint == own.Endpoint
+	if l.peer.Has(wire.ExtSessions) {
+		ok = target.Nonce == own.Nonce || target.Nonce == 0
+	}
+	if !ok {
+		return fmt.Errorf("%w: the peer dialled %v, and this is %v", ErrIncompatible, target, own)
+	}
+	return nil
+}
+
+// SessionKey returns the key of the session that the link is asking for, and
+// whether to make one if there is none. The driver passes in its table.
+func (l *Link) SessionKey(exists func(Key) bool) (key Key, create bool) {
+	r, peer := l.shake.request, &l.peer
+	key = Key{Peer: peer.Addr.Endpoint, Route: peer.Offer.Route, Inbound: true, Target: r.target.Endpoint, Identity: peer.Identity}
+	if key.Peer.Port() == 0 {
+		key.Nonce = peer.Addr.Nonce
+	}
+	if r.private = r.private || exists(key); !r.private {
+		key = Key{Peer: key.Peer}
+	}
+	return key, r.ident != nil
+}
+
+// NoSession answers a link that asked to resume a session that we do not have.
+func (l *Link) NoSession() { l.answer(&wire.Reset{Full: true}) }
+
+// answer turns a request down. The peer may make another on the same link.
+func (l *Link) answer(f wire.Control) {
+	l.shake.request = nil
+	l.send(f)
+}
+
+// Accept decides on a link that is asking for this session. The link may be
+// opened, answered or failed; if the session is not its own after all, or has
+// ended, the link goes on asking.
+func (s *Session) Accept(now Time, l *Link) {
+	if l.phase == phaseFailed || s.state == Closed {
+		return
+	}
+	r := l.shake.request
+	switch {
+	case !r.private && s.foreign(l):
+		r.private = true
+	case r.ident != nil:
+		s.acceptIdent(now, l, r)
+	default:
+		s.acceptReconnect(now, l, r.reconnect)
+	}
+}
+
+// foreign reports whether the link, for all that it claims the peer's address,
+// must not touch the shared session.
+func (s *Session) foreign(l *Link) bool {
+	return s.policy.Lossy && (s.opened || s.state != Standby) ||
+		s.opened && s.peer.Identity != l.peer.Identity ||
+		s.own.Endpoint.IsValid() && s.own.Endpoint != l.ends.Own.Endpoint
+}
+
+// winsRace reports whether our dial, and not the peer's, should stand.
+func (s *Session) winsRace(l *Link) bool {
+	return s.canDial() && l.peer.Addr.Compare(l.ends.Own) > 0
+}
+
+func (s *Session) acceptIdent(now Time, l *Link, r *request) {
+	f := r.ident
+	sameProcess := s.opened && s.peer.Offer.Instance == l.peer.Offer.Instance && s.peer.Addr.Nonce == l.peer.Addr.Nonce
+	switch {
+	case sameProcess && f.GlobalSeq < s.peerGlobalSeq:
+		l.Fail(now, fmt.Errorf("%w: the peer has dialled again since", ErrYielded))
+	case s.opened && s.policy.Lossy:
+		s.End(fmt.Errorf("%w: it has dialled again", ErrPeerRestart))
+	case s.serverCookie != 0 && f.Cookie != s.clientCookie:
+		s.forget()
+		s.grant(now, l, r)
+	case s.serverCookie == 0 && s.state == Dialling && s.winsRace(l):
+		l.send(&wire.Wait{})
+		l.Fail(now, ErrYielded)
+	default:
+		s.grant(now, l, r)
+	}
+}
+
+// grant opens l as a new session, or as the same one again if the peer never
+// had our answer.
+func (s *Session) grant(now Time, l *Link, r *request) {
+	f := r.ident
+	ours := l.peer.Has(wire.ExtSessions)
+	s.policy = s.config.Policy(l.peer.Type)
+	s.policy.Lossy = s.policy.Lossy || f.Flags&wire.FlagLossy != 0
+	s.own, s.target, s.inbound = l.ends.Own, l.peer.Addr, r.private
+	s.clientCookie, s.peerGlobalSeq, s.connectSeq = f.Cookie, f.GlobalSeq, 0
+	if ours {
+		s.target.Nonce = 0 // So that a dial finds the peer's successor, and learns of the restart.
+	}
+	if s.serverCookie == 0 && s.Lossless() {
+		s.serverCookie = s.newCookie()
+	}
+	s.confirmed = s.confirmed || !ours || s.policy.Lossy
+	s.peerRedials = true
+
+	answer := &wire.ServerIdent{Ident: s.ident(l, s.serverCookie)}
+	if ours && s.canDial() {
+		answer.Flags |= wire.FlagRedials
+	}
+	l.send(answer)
+	s.open(now, l)
+}
+
+func (s *Session) acceptReconnect(now Time, l *Link, f *wire.Reconnect) {
+	switch {
+	case f.ClientCookie != s.clientCookie || s.policy.Lossy:
+		l.NoSession()
+	case s.serverCookie == 0:
+		// The peer granted our dial, and its answer has not come. It is about
+		// to drop those cookies, so the answer must not be believed.
+		if s.link != nil {
+			s.dropLink(ErrYielded)
+			s.state, s.redialAt = Backoff, now+s.config.MinBackoff
+		}
+		l.answer(&wire.Reset{})
+	case f.ServerCookie != s.serverCookie:
+		l.NoSession()
+	case f.GlobalSeq < s.peerGlobalSeq:
+		l.answer(&wire.RetryGlobal{GlobalSeq: s.peerGlobalSeq})
+	case f.ConnectSeq < s.connectSeq:
+		l.answer(&wire.Retry{ConnectSeq: s.connectSeq})
+	case f.ConnectSeq == s.connectSeq && s.winsRace(l):
+		l.send(&wire.Wait{})
+		l.Fail(now, ErrYielded)
+		if s.link == nil {
+			s.dial(now)
+		}
+	default:
+		l.send(&wire.ReconnectOK{Received: s.inSeq})
+		if err := s.resume(now, l, f.Received); err != nil {
+			l.Out().Reset()
+			l.Fail(now, err)
+			return
+		}
+		s.peerGlobalSeq, s.connectSeq = f.GlobalSeq, f.ConnectSeq
+	}
+}

@@ -1,0 +1,197 @@
+package proto
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// An AuthStep is work that a link needs done, perhaps slowly, by the method.
+type AuthStep struct {
+	Method wire.AuthMethod
+	// Begin starts a new exchange, and abandons any before it.
+	Begin bool
+	// Finish gives a client the server's last payload, and its GlobalID.
+	Finish   bool
+	GlobalID uint64
+	// Secure is known to a server throughout, and to a client at the finish.
+	Secure  bool
+	Payload []byte
+}
+
+// An AuthAnswer is the outcome of an AuthStep.
+type AuthAnswer struct {
+	Payload []byte
+	// Done says that the exchange has succeeded, with the fields below.
+	Done               bool
+	Identity           string
+	GlobalID           uint64
+	SessionKey, Secret []byte
+	Err                error
+}
+
+// AuthStep returns the step that the link is waiting for.
+func (l *Link) AuthStep() AuthStep { return *l.shake.authStep }
+
+// Dialled reports whether we dialled the link's socket.
+func (l *Link) Dialled() bool { return l.dialled }
+
+// AnswerAuth answers the link's AuthStep.
+func (l *Link) AnswerAuth(now Time, a AuthAnswer) {
+	if l.phase == phaseFailed {
+		return
+	}
+	if err := l.answerAuth(a); err != nil {
+		l.Fail(now, err)
+	}
+}
+
+func (l *Link) answerAuth(a AuthAnswer) error {
+	h := l.shake
+	step := h.authStep
+	h.authStep = nil
+	switch {
+	case a.Err != nil:
+		if !l.dialled {
+			errno := syscall.EACCES
+			errors.As(a.Err, &errno)
+			l.refuse(step.Method, errno)
+		}
+		return fmt.Errorf("%w: %w", ErrAuth, a.Err)
+	case l.dialled && step.Finish:
+		l.peer.GlobalID = step.GlobalID
+		return l.finishAuth(a)
+	case l.dialled && step.Begin:
+		l.send(&wire.AuthRequest{Method: step.Method, Modes: h.method.Modes, Payload: a.Payload})
+	case l.dialled:
+		l.send(&wire.AuthRequestMore{Payload: a.Payload})
+	case a.Done:
+		l.peer.GlobalID = a.GlobalID
+		l.send(&wire.AuthDone{GlobalID: a.GlobalID, Mode: l.peer.Mode, Payload: a.Payload})
+		return l.finishAuth(a)
+	default:
+		l.send(&wire.AuthReplyMore{Payload: a.Payload})
+	}
+	return nil
+}
+
+func (l *Link) startAuth(index int) {
+	h := l.shake
+	h.tried, h.method = index, &l.config.Methods[index]
+	h.authStep = &AuthStep{Method: h.method.ID, Begin: true}
+}
+
+// handleAuthReply is the dialler's side.
+func (l *Link) handleAuthReply(frame wire.Control) error {
+	h := l.shake
+	switch f := frame.(type) {
+	case *wire.AuthReplyMore:
+		h.authStep = &AuthStep{Method: h.method.ID, Payload: f.Payload}
+	case *wire.AuthDone:
+		if !slices.Contains(h.method.Modes, f.Mode) {
+			return fmt.Errorf("%w: the peer chose %v mode, and this end allows only %v", ErrAuth, f.Mode, h.method.Modes)
+		}
+		l.peer.Mode = f.Mode
+		h.authStep = &AuthStep{Method: h.method.ID, Finish: true, GlobalID: f.GlobalID, Secure: f.Mode == wire.ModeSecure, Payload: f.Payload}
+	case *wire.AuthBadMethod:
+		errno := syscall.Errno(uint32(-f.Result))
+		if errno != syscall.EOPNOTSUPP {
+			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, errno)
+		}
+		for i := h.tried + 1; i < len(l.config.Methods); i++ {
+			if slices.Contains(f.Methods, l.config.Methods[i].ID) {
+				l.startAuth(i)
+				return nil
+			}
+		}
+		return fmt.Errorf("%w: we offered method %d in modes %v, and the peer takes methods %v in modes %v (1 is none, 2 is cephx): %w",
+			ErrAuth, h.method.ID, h.method.Modes, f.Methods, f.Modes, errno)
+	default:
+		return l.unexpected(wire.TagOf(frame))
+	}
+	return nil
+}
+
+// handleAuthRequest is the acceptor's side.
+func (l *Link) handleAuthRequest(frame wire.Control) error {
+	h := l.shake
+	if more, ok := frame.(*wire.AuthRequestMore); ok && h.method != nil {
+		h.authStep = &AuthStep{Method: h.method.ID, Secure: l.peer.Mode == wire.ModeSecure, Payload: more.Payload}
+		return nil
+	}
+	request, ok := frame.(*wire.AuthRequest)
+	if !ok || h.method != nil {
+		return l.unexpected(wire.TagOf(frame))
+	}
+	for i, method := range l.config.Methods {
+		for _, mode := range method.Modes {
+			if method.ID == request.Method && slices.Contains(request.Modes, mode) {
+				h.method, l.peer.Mode = &l.config.Methods[i], mode
+				h.authStep = &AuthStep{Method: method.ID, Begin: true, Secure: mode == wire.ModeSecure, Payload: request.Payload}
+				return nil
+			}
+		}
+	}
+	l.refuse(request.Method, syscall.EOPNOTSUPP) // The client may have another method.
+	return nil
+}
+
+func (l *Link) refuse(method wire.AuthMethod, errno syscall.Errno) {
+	refusal := &wire.AuthBadMethod{Method: method, Result: -int32(errno)}
+	for _, m := range l.config.Methods {
+		refusal.Methods = append(refusal.Methods, m.ID)
+		for _, mode := range m.Modes {
+			if !slices.Contains(refusal.Modes, mode) {
+				refusal.Modes = append(refusal.Modes, mode)
+			}
+		}
+	}
+	l.send(refusal)
+}
+
+// finishAuth switches to the agreed mode, and signs what we have received, so
+// that the peer can tell that nobody changed it: an offer of modes, for one.
+func (l *Link) finishAuth(a AuthAnswer) error {
+	h := l.shake
+	l.peer.Identity, l.peer.Method = a.Identity, h.method.ID
+	if l.peer.Mode == wire.ModeSecure {
+		toClient, toServer, err := newCiphers(a.Secret)
+		if err != nil {
+			return err
+		}
+		l.enc.cipher, l.dec.cipher = toClient, toServer
+		if l.dialled {
+			l.enc.cipher, l.dec.cipher = toServer, toClient
+		}
+		l.dec.preamble = wire.Preamble{} // Its sizes were worked out for crc mode.
+	}
+	h.signed, h.expected = true, sign(a.SessionKey, h.sent)
+	l.send(&wire.AuthSignature{Sum: sign(a.SessionKey, h.received)})
+	h.sent, h.received, l.phase = nil, nil, phaseSignature
+	return nil
+}
+
+func sign(key, transcript []byte) (sum [32]byte) {
+	if len(key) > 0 {
+		mac := hmac.New(sha256.New, key)
+		mac.Write(transcript)
+		mac.Sum(sum[:0])
+	}
+	return sum
+}
+
+func (l *Link) handleSignature(frame wire.Control) error {
+	signature, ok := frame.(*wire.AuthSignature)
+	if !ok {
+		return l.unexpected(wire.TagOf(frame))
+	}
+	if !hmac.Equal(signature.Sum[:], l.shake.expected[:]) {
+		return fmt.Errorf("%w: the handshake's signature is wrong, so it was altered or replayed", ErrAuth)
+	}
+	return l.afterSignature()
+}

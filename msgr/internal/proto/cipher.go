@@ -1,0 +1,61 @@
+package proto
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+const (
+	keySize    = 16
+	nonceSize  = 12
+	secretSize = keySize + 2*nonceSize
+)
+
+// A blockCipher protects one direction of one socket. Each socket has a secret
+// of its own and each block the next nonce, so no nonce is used twice with a
+// key, even when a message is replayed.
+type blockCipher struct {
+	aead  cipher.AEAD
+	nonce [nonceSize]byte
+}
+
+func newCiphers(secret []byte) (toClient, toServer *blockCipher, err error) {
+	if len(secret) < secretSize {
+		return nil, nil, fmt.Errorf("%w: secure mode needs a secret of %d bytes, and the method gave %d", ErrAuth, secretSize, len(secret))
+	}
+	block, err := aes.NewCipher(secret[:keySize])
+	if err != nil {
+		return nil, nil, err
+	}
+	aead, err := cipher.NewGCM(block)
+	if err != nil {
+		return nil, nil, err
+	}
+	nonces := secret[keySize:]
+	return &blockCipher{aead, [nonceSize]byte(nonces)}, &blockCipher{aead, [nonceSize]byte(nonces[nonceSize:])}, nil
+}
+
+// seal encrypts block in place. Its last wire.SealSize bytes are room for the tag.
+func (c *blockCipher) seal(block []byte) {
+	c.aead.Seal(block[:0], c.nonce[:], block[:len(block)-wire.SealSize], nil)
+	c.advance()
+}
+
+// open decrypts block and appends it to dst, which may be block[:0].
+func (c *blockCipher) open(dst, block []byte) ([]byte, error) {
+	plain, err := c.aead.Open(dst, c.nonce[:], block, nil)
+	if err != nil {
+		return nil, wire.Malformed("%w", ErrTampered)
+	}
+	c.advance()
+	return plain, nil
+}
+
+func (c *blockCipher) advance() {
+	counter := c.nonce[nonceSize-8:]
+	binary.LittleEndian.PutUint64(counter, binary.LittleEndian.Uint64(counter)+1)
+}

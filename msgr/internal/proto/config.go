@@ -1,0 +1,84 @@
+package proto
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// Time is the time since some start, which is the same for all of a messenger.
+type Time = time.Duration
+
+// Never is the deadline of something that has none.
+const Never Time = math.MaxInt64
+
+// The causes of failure that a caller can test for.
+var (
+	ErrAuth         = errors.New("authentication failed")
+	ErrIncompatible = errors.New("incompatible peer")
+	ErrTooLarge     = errors.New("message too large")
+	ErrUnresponsive = errors.New("peer is unresponsive")
+	ErrExpired      = errors.New("session expired")
+	ErrPeerClosed   = errors.New("closed by the peer")
+	ErrPeerRestart  = errors.New("the peer has restarted or dropped the session")
+	// ErrTampered is a sealed block that does not open.
+	ErrTampered = errors.New("an encrypted frame failed its integrity check")
+	// ErrYielded ends a link whose session has a better one, or will have.
+	ErrYielded = errors.New("socket gave way to another")
+)
+
+// Policy says what a session does at a fault.
+type Policy struct {
+	Lossy   bool // it ends
+	Server  bool // it never dials
+	Standby bool // it redials only when it has something to send
+}
+
+// Method is a way to authenticate, with the modes allowed after it, by preference.
+type Method struct {
+	ID    wire.AuthMethod
+	Modes []wire.Mode
+}
+
+// A Compressor is one compression format.
+type Compressor struct {
+	Method wire.CompressionMethod
+	Codec  interface {
+		Compress(dst, src []byte) []byte
+		ExpandedLen(src []byte) (int, error)
+		Expand(dst, src []byte) error
+	}
+}
+
+// Config is what all of a messenger's sessions share. Nothing has a default.
+type Config struct {
+	Type               wire.EntityType
+	ID                 int64
+	Instance           uint64
+	Features, Required wire.Features
+	// Extensions are offered to every peer. With none we act as Ceph does.
+	Extensions  wire.Extensions
+	Policy      func(peer wire.EntityType) Policy
+	Methods     []Method
+	Compressors []Compressor
+	CompressMin int
+	MaxMessage  int
+	// BulkSize is the size from which a message is read into its own buffer.
+	BulkSize int
+	Window   wire.Load
+
+	Liveness, HandshakeTimeout, Expiry time.Duration
+	MinBackoff, MaxBackoff             time.Duration
+
+	// Random returns random bits. Cookies come from it.
+	Random func() uint64
+	// NextGlobalSeq returns a number above all before it, and above floor.
+	NextGlobalSeq func(floor wire.GlobalSeq) wire.GlobalSeq
+}
+
+// permanent reports whether trying again at once would fail in the same way.
+func permanent(err error) bool {
+	return errors.Is(err, ErrAuth) || errors.Is(err, ErrIncompatible)
+}

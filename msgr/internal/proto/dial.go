@@ -1,0 +1,157 @@
+package proto
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// This file is the dialler's half of opening a session.
+
+// ask requests a session on a link that has authenticated.
+func (s *Session) ask(l *Link) error {
+	if s.opened && l.peer.Identity != s.peer.Identity {
+		return fmt.Errorf("%w: the session is with %q, and its address now answers as %q", ErrAuth, s.peer.Identity, l.peer.Identity)
+	}
+	if s.serverCookie != 0 {
+		s.askToResume(l, 0)
+		return nil
+	}
+	if s.clientCookie == 0 && s.Lossless() {
+		s.clientCookie = s.newCookie()
+	}
+	l.send(&wire.ClientIdent{Ident: s.ident(l, s.clientCookie), Target: s.target})
+	return nil
+}
+
+func (s *Session) askToResume(l *Link, above wire.GlobalSeq) {
+	s.connectSeq++
+	l.send(&wire.Reconnect{
+		Addrs: []wire.Addr{s.own}, ClientCookie: s.clientCookie, ServerCookie: s.serverCookie,
+		GlobalSeq: s.config.NextGlobalSeq(above), ConnectSeq: s.connectSeq, Received: s.inSeq,
+	})
+}
+
+func (s *Session) ident(l *Link, cookie wire.Cookie) wire.Ident {
+	c := s.config
+	ident := wire.Ident{
+		Addrs: []wire.Addr{s.own}, ID: c.ID, GlobalSeq: c.NextGlobalSeq(0),
+		Supported: c.Features, Required: c.Required, Cookie: cookie,
+	}
+	if c.ID < 0 && l.dialled && l.peer.GlobalID != 0 {
+		ident.ID = int64(l.peer.GlobalID) // Ceph's clients are named by their monitor.
+	}
+	if s.policy.Lossy {
+		ident.Flags |= wire.FlagLossy
+	}
+	return ident
+}
+
+func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
+	resuming := s.serverCookie != 0
+	switch f := frame.(type) {
+	case *wire.Wait:
+		// The peer's own dial should arrive before this backoff is over.
+		s.backoff = max(s.backoff, s.config.MinBackoff)
+		return ErrYielded
+	case *wire.MissingFeatures:
+		return missingFeatures("this end", f.Missing)
+	case *wire.ServerIdent:
+		if !resuming {
+			return s.handleServerIdent(now, l, f)
+		}
+	case *wire.ReconnectOK:
+		if resuming {
+			return s.resume(now, l, f.Received)
+		}
+	case *wire.Retry:
+		if resuming {
+			s.connectSeq = max(s.connectSeq, f.ConnectSeq)
+			s.askToResume(l, 0)
+			return nil
+		}
+	case *wire.RetryGlobal:
+		if resuming {
+			s.askToResume(l, f.GlobalSeq)
+			return nil
+		}
+	case *wire.Reset:
+		if resuming {
+			s.handleReset(l, f.Full)
+			return s.ask(l)
+		}
+	}
+	return l.unexpected(wire.TagOf(frame))
+}
+
+func (s *Session) handleReset(l *Link, full bool) {
+	// A Ceph peer that never saw the session open has had none of what we sent
+	// it, so that goes again. But Ceph also answers so after a restart, for
+	// some policies, which shows if anything has got through.
+	if !full && !l.peer.Has(wire.ExtSessions) && s.inSeq == 0 && s.acked == 0 {
+		s.confirmed = false
+	}
+	s.forget()
+}
+
+func (s *Session) handleServerIdent(now Time, l *Link, f *wire.ServerIdent) error {
+	ours := l.peer.Has(wire.ExtSessions)
+	isTarget := func(a wire.Addr) bool { return a.Endpoint == s.target.Endpoint && a.Nonce == s.target.Nonce }
+	if !ours && !slices.ContainsFunc(f.Addrs, isTarget) {
+		return fmt.Errorf("%w: we dialled %v, and the peer says that it is %v", ErrIncompatible, s.target, f.Addrs)
+	}
+	if err := l.learnIdent(&f.Ident); err != nil {
+		return err
+	}
+	// The server decides, though none can make a session last that we would drop.
+	if s.policy.Lossy = s.policy.Lossy || f.Flags&wire.FlagLossy != 0; s.Lossless() {
+		if f.Cookie == 0 {
+			return wire.Malformed("a lossless %v frame has no cookie", wire.TagServerIdent)
+		}
+		s.serverCookie = f.Cookie
+	}
+	s.peerGlobalSeq, s.confirmed = f.GlobalSeq, true
+	s.peerRedials = !ours || f.Flags&wire.FlagRedials != 0
+	s.open(now, l)
+	return nil
+}
+
+// resume opens l and replays what the peer lacks.
+func (s *Session) resume(now Time, l *Link, received wire.Seq) error {
+	if received < s.acked {
+		return wire.Malformed("the peer resumes after message %d, and has acknowledged %d", received, s.acked)
+	}
+	if err := s.acknowledged(received); err != nil {
+		return err
+	}
+	// A reconnect does not repeat the ident.
+	l.peer.ID, l.peer.Addr, l.peer.Features = s.peer.ID, s.peer.Addr, s.peer.Features
+	s.confirmed = true
+	s.open(now, l)
+	return nil
+}
+
+func (l *Link) learnIdent(ident *wire.Ident) (err error) {
+	if missing := l.config.Required &^ ident.Supported; missing != 0 {
+		return missingFeatures("the peer", missing)
+	}
+	if missing := ident.Required &^ l.config.Features; missing != 0 && l.dialled {
+		return missingFeatures("this end", missing)
+	}
+	l.peer.ID, l.peer.Features = ident.ID, ident.Supported&l.config.Features
+	l.peer.Addr, err = pickAddr(ident.Addrs)
+	return err
+}
+
+func missingFeatures(who string, missing wire.Features) error {
+	return fmt.Errorf("%w: %s lacks the required features %#x", ErrIncompatible, who, uint64(missing))
+}
+
+// pickAddr returns the address that names a peer.
+func pickAddr(addrs []wire.Addr) (wire.Addr, error) {
+	if len(addrs) == 0 {
+		return wire.Addr{}, wire.Malformed("the peer gave no address of its own")
+	}
+	return addrs[max(0, slices.IndexFunc(addrs, func(a wire.Addr) bool { return a.Type == wire.AddrMsgr2 }))], nil
+}

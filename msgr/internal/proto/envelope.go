@@ -1,0 +1,96 @@
+package proto
+
+import (
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// payloadSegments counts front, middle and data.
+const payloadSegments = wire.MaxSegments - 1
+
+// An Envelope is a message on its way out. The session only reads its payload,
+// so that a replay encodes the same bytes again.
+type Envelope struct {
+	Node   fairq.Node[*Envelope]
+	Header wire.Header
+	// Lens are those of front, middle and data, whose bytes are Head and then Tail.
+	Lens [payloadSegments]uint32
+	Head []byte
+	Tail chunkpool.List
+	// Account is the driver's.
+	Account uint8
+}
+
+// NewEnvelope returns an empty envelope.
+func NewEnvelope() *Envelope {
+	e := &Envelope{}
+	e.Node.Item = e
+	return e
+}
+
+// Size returns the size of the payload.
+func (e *Envelope) Size() int { return len(e.Head) + e.Tail.Len() }
+
+// Segments returns front, middle and data in a copy of the payload, which it
+// appends to buf.
+func (e *Envelope) Segments(buf []byte) (segments [payloadSegments][]byte) {
+	start := len(buf)
+	buf = append(buf, e.Head...)
+	for _, piece := range e.Tail.Pieces() {
+		buf = append(buf, piece.Bytes()...)
+	}
+	for i, n := range e.Lens {
+		segments[i] = buf[start : start+int(n) : start+int(n)]
+		start += int(n)
+	}
+	return segments
+}
+
+// A payloadReader yields an envelope's payload in contiguous runs.
+type payloadReader struct {
+	run  []byte
+	rest []chunkpool.Buf
+}
+
+func (e *Envelope) reader() payloadReader { return payloadReader{e.Head, e.Tail.Pieces()} }
+
+// next returns between one and limit bytes.
+func (r *payloadReader) next(limit int) []byte {
+	if len(r.run) == 0 {
+		r.run, r.rest = r.rest[0].Bytes(), r.rest[1:]
+	}
+	run := r.run[:min(limit, len(r.run))]
+	r.run = r.run[len(run):]
+	return run
+}
+
+// Incoming is a message that has arrived. Its slices are good until the link is
+// next called, unless they lie in Body and the driver takes that.
+type Incoming struct {
+	Header   wire.Header
+	Segments [payloadSegments][]byte
+	// Body is the buffer that the driver provided for it, if it did.
+	Body chunkpool.Buf
+}
+
+// Size returns the size of the payload.
+func (m *Incoming) Size() int { return len(m.Segments[0]) + len(m.Segments[1]) + len(m.Segments[2]) }
+
+// A Workspace is the memory that all the links of one loop share.
+type Workspace struct {
+	cache   *chunkpool.Cache
+	writer  *chunkpool.Writer
+	scratch []byte
+}
+
+// stagingSize is the chunk in which small frames are packed.
+const stagingSize = 64 << 10
+
+// NewWorkspace returns a workspace that draws on cache.
+func NewWorkspace(cache *chunkpool.Cache) *Workspace {
+	return &Workspace{cache: cache, writer: cache.NewWriter(stagingSize)}
+}
+
+// Release gives back the workspace's chunk.
+func (w *Workspace) Release() { w.writer.Release() }

@@ -1,0 +1,157 @@
+package proto
+
+import (
+	"fmt"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// outLimit bounds what is encoded ahead of the socket, give or take a frame.
+// It is also all that an urgent message can find in front of it.
+const outLimit = 256 << 10
+
+// Queue takes over a message. The session must not be closed.
+func (s *Session) Queue(now Time, e *Envelope) {
+	push(&s.queued, e)
+	if s.state == Standby {
+		s.wake(now)
+	}
+}
+
+func push(q *fairq.Fair[*Envelope], e *Envelope) {
+	q.Push(&e.Node, uint8(min(e.Header.Priority, 255)), e.Size())
+}
+
+func (s *Session) fill(now Time, l *Link) (more bool) {
+	out := l.Out()
+	before := out.Len()
+	if s.closing == saidGoodbye || before >= outLimit {
+		return before >= outLimit
+	}
+	for s.confirmed && !more {
+		if n := s.replay; n != nil {
+			s.replay = n.Next()
+			s.Replayed++
+			s.write(l, n.Item)
+		} else if n = s.nextMessage(); n == nil {
+			break
+		} else if err := s.writeNew(l, n.Item); err != nil {
+			l.Fail(now, err)
+			return false
+		}
+		more = out.Len() >= outLimit
+	}
+	s.writeControl(now, l)
+	if out.Len() > before {
+		l.lastSent = now
+	}
+	return more
+}
+
+// nextMessage takes the queued message to write next, or nil. What needs credit
+// stays in order behind what already waits for it, but answers pass: the
+// dispatcher that would release the credit may be waiting for one of them.
+func (s *Session) nextMessage() *fairq.Node[*Envelope] {
+	n := s.queued.Peek()
+	if s.stalled.Empty() && (n == nil || s.mayGo(n.Item)) {
+		return s.queued.Pop()
+	}
+	for ; n != nil && s.needsCredit(n.Item); n = s.queued.Peek() {
+		push(&s.stalled, s.queued.Pop().Item)
+	}
+	s.stalledTurn = !s.stalledTurn
+	if !s.mayGo(s.stalled.Peek().Item) {
+		s.wantCredit = true
+	} else if n == nil || s.stalledTurn {
+		return s.stalled.Pop()
+	}
+	return s.queued.Pop()
+}
+
+func (s *Session) needsCredit(e *Envelope) bool {
+	return s.peer.Has(wire.ExtCredits) && !e.Header.Kind.IsAnswer()
+}
+
+func (s *Session) mayGo(e *Envelope) bool {
+	return !s.needsCredit(e) || fits(s.peer.Offer.Window, minus(s.spent, s.refunded), e.Size())
+}
+
+// writeNew numbers a message and writes it for the first time.
+func (s *Session) writeNew(l *Link, e *Envelope) error {
+	if limit := l.peer.Offer.MaxMessage; limit != 0 && uint64(e.Size()) > limit {
+		s.unacked.Push(&e.Node)
+		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), limit)
+	}
+	if s.needsCredit(e) {
+		add(&s.spent, e.Size())
+	}
+	s.outSeq++
+	e.Header.Seq = s.outSeq
+	s.write(l, e)
+	if s.policy.Lossy {
+		s.finished.Push(&e.Node)
+	} else {
+		s.unacked.Push(&e.Node)
+	}
+	return nil
+}
+
+func (s *Session) write(l *Link, e *Envelope) {
+	if !l.peer.Has(wire.ExtCalls) {
+		e.Header.Kind = wire.KindPlain
+	}
+	e.Header.Ack = s.acknowledging()
+	l.enc.message(e)
+}
+
+// acknowledging returns the ack for a frame that is about to be written.
+func (f *flow) acknowledging() wire.Seq {
+	f.ackSent, f.unackedBytes, f.ackDue, f.ackAt = f.inSeq, 0, false, Never
+	return f.inSeq
+}
+
+// writeControl writes the frames that are due. Each is a flag until now, so a
+// peer that does not read cannot make them pile up.
+func (s *Session) writeControl(now Time, l *Link) {
+	if l.peer.Has(wire.ExtCredits) {
+		s.writeCredit(l)
+	} else if s.pingDue = s.pingDue || l.beatDue; s.ackDue {
+		l.send(&wire.Ack{Seq: s.acknowledging()})
+	}
+	if s.pongDue {
+		l.send(&wire.KeepaliveAck{Stamp: s.pongStamp})
+	}
+	if s.pingDue {
+		l.send(&wire.Keepalive{Stamp: wire.StampOf(now)})
+	}
+	s.pingDue, s.pongDue, l.beatDue = false, false, false
+	if s.closing == draining && s.idle() {
+		if s.closing = saidGoodbye; l.peer.Has(wire.ExtSessions) {
+			l.send(&wire.Goodbye{Ack: s.acknowledging()})
+		}
+	}
+}
+
+func (s *Session) writeCredit(l *Link) {
+	wantAck := (s.wantAck || s.closing == draining) && !s.unacked.Empty() && s.replay == nil && s.askedAck < s.outSeq
+	wantCredit := s.wantCredit && !s.askedCredit
+	s.wantAck, s.wantCredit = false, false
+
+	owed, window := minus(s.released, s.reported), s.config.Window
+	report := owed.Messages > 0 &&
+		(s.peerWantsCredit || owed.Messages >= window.Messages/creditSteps || owed.Bytes >= window.Bytes/creditSteps)
+	if !report && !wantAck && !wantCredit && !s.ackDue && !s.creditDue && !l.beatDue {
+		return
+	}
+	frame := wire.Credit{Ack: s.acknowledging(), Released: s.released, WantAck: wantAck, WantCredit: wantCredit}
+	frame.Put(&s.credit)
+	l.enc.control(wire.TagCredit, s.credit[:])
+
+	s.peerWantsCredit = s.peerWantsCredit && owed.Messages == 0
+	s.reported, s.creditDue = s.released, false
+	s.askedCredit = s.askedCredit || wantCredit
+	if wantAck {
+		s.askedAck = s.outSeq
+	}
+}
