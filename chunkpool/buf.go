@@ -1,6 +1,9 @@
 package chunkpool
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"unsafe"
+)
 
 // chunk is the counted thing behind a Buf.
 type chunk struct {
@@ -75,6 +78,15 @@ func (b Buf) Slice(from, to int) Buf {
 	b.off += uint32(from)
 	b.n = uint32(to - from)
 	return b
+}
+
+// Find narrows b to part, as Slice does, if part is a slice of b's own bytes.
+func (b Buf) Find(part []byte) (found Buf, ok bool) {
+	off := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(b.Bytes())))
+	if len(part) == 0 || off >= uintptr(b.n) || int(off)+len(part) > b.Len() {
+		return Buf{}, false
+	}
+	return b.Slice(int(off), int(off)+len(part)), true
 }
 
 // AsBulk returns the same reference, marked as bulk: a run of bytes that the

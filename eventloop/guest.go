@@ -147,7 +147,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		}
 		l.doze()
 	}
-	l.readied = false
+	l.readied, l.lastInline = false, -inlineGap // What the guest sends next is an answer, not part of a burst.
 	if !l.leave() {
 		l.epoll.wake()
 	}

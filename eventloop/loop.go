@@ -120,6 +120,13 @@ func (l *Loop) Close() {
 // Now returns the time at the start of this turn. Call it on the loop.
 func (l *Loop) Now() time.Time { return l.epoch.Add(l.now) }
 
+// Started returns when the loop started.
+func (l *Loop) Started() time.Time { return l.epoch }
+
+// Uptime is Now as the time since Started, which is cheaper to work with. Call
+// it on the loop.
+func (l *Loop) Uptime() time.Duration { return l.now }
+
 // CPU returns the processor that the loop is pinned to, if it is pinned.
 func (l *Loop) CPU() (cpu int, pinned bool) { return l.cpu, l.cpu >= 0 }
 

@@ -51,3 +51,12 @@ func (q *FIFO[T]) Take() FIFO[T] {
 	*q = FIFO[T]{}
 	return all
 }
+
+// Append moves all of other to the end of q.
+func (q *FIFO[T]) Append(other *FIFO[T]) {
+	if !other.Empty() {
+		q.Push(other.head)
+		q.tail = other.tail
+		*other = FIFO[T]{}
+	}
+}

@@ -58,8 +58,9 @@ func (l *Link) handleRequest(frame wire.Control) (err error) {
 	}
 	// A session is shared with our own dials only if they would reach the
 	// same session at the other end, and it is worth racing for.
+	// A reconnect may come by any of our addresses.
 	r.private = lossy || l.peer.Addr.Endpoint.Port() == 0 || l.peer.Offer.Route != 0 ||
-		r.target.Endpoint != l.ends.Own.Endpoint || ours && l.peer.Offer.Instance == l.config.Instance
+		r.ident != nil && r.target.Endpoint != l.ends.Own.Endpoint || ours && l.peer.Offer.Instance == l.config.Instance
 	l.shake.request = r
 	return err
 }
@@ -124,12 +125,16 @@ func (s *Session) Accept(now Time, l *Link) {
 func (s *Session) foreign(l *Link) bool {
 	return s.policy.Lossy && (s.opened || s.state != Standby) ||
 		s.opened && s.peer.Identity != l.peer.Identity ||
-		s.own.Endpoint.IsValid() && s.own.Endpoint != l.ends.Own.Endpoint
+		s.own.Endpoint.IsValid() && s.own.Endpoint != l.shake.request.target.Endpoint
 }
 
 // winsRace reports whether our dial, and not the peer's, should stand.
 func (s *Session) winsRace(l *Link) bool {
-	return s.canDial() && l.peer.Addr.Compare(l.ends.Own) > 0
+	own := s.own
+	if !own.Endpoint.IsValid() {
+		own = l.ends.Own
+	}
+	return s.canDial() && l.peer.Addr.Compare(own) > 0
 }
 
 func (s *Session) acceptIdent(now Time, l *Link, r *request) {

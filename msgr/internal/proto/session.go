@@ -125,9 +125,6 @@ func NewSession(config *Config, work *Workspace, now Time) *Session {
 // Dial starts a new session from our end.
 func (s *Session) Dial(now Time, to Route) {
 	s.route, s.target.Nonce, s.policy = to.Name, to.Nonce, to.Policy
-	if s.state != Standby || s.opened {
-		return // The peer was quicker.
-	}
 	s.state, s.redialAt = Backoff, now+to.Delay
 	s.Expire(now)
 }
@@ -219,8 +216,9 @@ func (s *Session) learnEnds(ends Ends) {
 	}
 }
 
-// canDial reports whether it is for us to bring the session back.
-func (s *Session) canDial() bool { return !s.inbound && !s.policy.Server }
+// canDial reports whether it is for us to bring the session back. A server
+// leaves that to the peer, unless it dialled a peer that will not.
+func (s *Session) canDial() bool { return !s.inbound && (!s.policy.Server || !s.peerRedials) }
 
 // open makes l the session's open link.
 func (s *Session) open(now Time, l *Link) {
@@ -356,3 +354,7 @@ func (s *Session) Drain() {
 // WroteAll reports whether the socket's writing half should be closed once
 // [Link.Out] is empty.
 func (s *Session) WroteAll() bool { return s.closing == saidGoodbye }
+
+// Delivered reports whether the peer is known to have every message that was
+// written to it. Over a lossy session that is known only if it has replied since.
+func (s *Session) Delivered() bool { return s.acked == s.outSeq }

@@ -1,0 +1,103 @@
+package msgr
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// An address is one that a user wrote.
+type address struct {
+	hostPort string
+	literal  netip.AddrPort // zero if the host is a name
+	nonce    wire.Nonce
+}
+
+// parseAddress reads "host:port", or one of Ceph's forms: "v2:host:port/nonce",
+// or a list of those in brackets, of which it takes the first for msgr2.
+func parseAddress(text string) (address, error) {
+	a, err := parseAddressList(strings.TrimSpace(text))
+	if err != nil {
+		return address{}, fmt.Errorf("msgr: address %q: %w", text, err)
+	}
+	return a, nil
+}
+
+func parseAddressList(text string) (address, error) {
+	// A lone IPv6 address starts with a bracket too, but ends with its port.
+	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") && strings.Count(text, ":") > 0 {
+		if _, err := netip.ParseAddr(text[1 : len(text)-1]); err != nil {
+			text = text[1 : len(text)-1]
+		}
+	} else if strings.Contains(text, ",") {
+		return address{}, errors.New("it lists several addresses, and a conn has one peer")
+	}
+	for entry := range strings.SplitSeq(text, ",") {
+		entry = strings.TrimSpace(entry)
+		prefix, rest, _ := strings.Cut(entry, ":")
+		if !strings.Contains(rest, ":") {
+			prefix = "" // It is a host's name.
+		}
+		switch prefix {
+		case "v1":
+		case "v2", "any":
+			return parseOneAddress(rest)
+		default:
+			return parseOneAddress(entry)
+		}
+	}
+	return address{}, fmt.Errorf("%w: %w", ErrIncompatible, wire.ErrMsgr1)
+}
+
+func parseOneAddress(text string) (a address, err error) {
+	text, nonce, hasNonce := strings.Cut(text, "/")
+	if hasNonce {
+		n, err := strconv.ParseUint(nonce, 10, 32)
+		if err != nil {
+			return a, fmt.Errorf("the nonce %q is not a 32-bit number", nonce)
+		}
+		a.nonce = wire.Nonce(n)
+	}
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		return a, errors.New("it is not host:port, [IPv6]:port or v2:host:port/nonce")
+	}
+	n, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || n == 0 {
+		return a, fmt.Errorf("the port %q is not a number from 1 to 65535", port)
+	}
+	if host == "" {
+		host = "localhost"
+	}
+	a.hostPort = net.JoinHostPort(host, port)
+	if ip, err := netip.ParseAddr(host); err == nil {
+		a.literal = unmap(netip.AddrPortFrom(ip, uint16(n)))
+	}
+	return a, nil
+}
+
+// key returns where the shared conn to the address is filed. A name may resolve
+// to anything, so its conn goes by a route of its own, which is the same after
+// a restart.
+func (a address) key() proto.Key {
+	if a.literal.IsValid() && a.literal.Addr().Zone() == "" {
+		return proto.Key{Peer: a.literal}
+	}
+	hash := fnv.New64a()
+	hash.Write([]byte(strings.ToLower(a.hostPort)))
+	return proto.Key{Route: hash.Sum64() | 1}
+}
+
+func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
+
+// onWire returns a socket's address as it reads after a trip through a frame.
+func onWire(a netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+}

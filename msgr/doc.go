@@ -1,0 +1,37 @@
+// Package msgr is a messenger for distributed storage systems. It speaks Ceph's
+// msgr2.1 over any [Stack]: TCP, RDMA, several paths at once, or one of your own.
+//
+// A [Messenger] listens and connects. A [Conn] carries [Message] values both
+// ways, and outlives the sockets under it. Messages arrive at a [Dispatcher],
+// and changes of state at [Config.OnEvent].
+//
+// # Delivery
+//
+// Within one priority, a conn delivers in order and at most once. A lossy conn
+// ends at its first fault, and says so. A lossless conn reconnects and replays,
+// and so delivers exactly once for as long as its session lives; if the peer
+// restarts or stays away too long, an [Event] says so and returns the messages
+// that it had not acknowledged. An acknowledgement means received, not
+// processed. [Policy] chooses between the two.
+//
+// # Ownership
+//
+// [Conn.Send] has finished with a message's slices when it returns. Pool buffers
+// in [Message.Bufs] are shared, not copied, and must not change afterwards. A
+// received message is valid until its dispatcher returns, unless it is retained.
+// The reply to a [Conn.Call] belongs to the caller, who releases it.
+//
+// # Goroutines
+//
+// Every method of Messenger and Conn is safe for concurrent use. A dispatcher
+// runs off the event loops and may block: each conn's messages and events come
+// one at a time, while different conns are dispatched concurrently. One marked
+// with [Fast] runs on the conn's loop, and must not block. A panic in either
+// ends the program.
+//
+// # Bounds
+//
+// Every queue has a [Throttle]. A slow dispatcher makes its peer's Send wait. A
+// dispatcher's own sends never wait for long: they use a reserve, and then fail
+// with [ErrQueueFull].
+package msgr

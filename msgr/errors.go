@@ -1,0 +1,72 @@
+package msgr
+
+import (
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// What became of a conn or a call.
+var (
+	// ErrClosed means that this end closed the conn or the messenger. It
+	// wraps net.ErrClosed.
+	ErrClosed = fmt.Errorf("msgr: %w", net.ErrClosed)
+	// ErrReset means that a session ended, or began again, through no wish of
+	// this end. It is wrapped together with the cause.
+	ErrReset = errors.New("msgr: conn reset")
+	// ErrQueueFull means that a dispatcher's send found the queue and its
+	// reserve full. The message was not queued.
+	ErrQueueFull = errors.New("msgr: send queue is full")
+	// ErrUnhandled means that nothing handles a message's type. A dispatcher
+	// returns it to say so, and the peer's Call then fails with it.
+	ErrUnhandled = errors.New("msgr: no handler for the message's type")
+)
+
+// Why a conn failed. A socket's own errors, such as syscall.ECONNREFUSED, are
+// wrapped in the same way.
+var (
+	// ErrRemoteReset means that the peer restarted or dropped the session.
+	ErrRemoteReset = proto.ErrPeerRestart
+	// ErrPeerClosed means that the peer closed the conn in good order.
+	ErrPeerClosed = proto.ErrPeerClosed
+	// ErrUnresponsive means that the peer missed a deadline: for liveness, the
+	// handshake, or the rest of a payload.
+	ErrUnresponsive = proto.ErrUnresponsive
+	// ErrExpired means that the peer stayed away past Config.SessionExpiry.
+	ErrExpired = proto.ErrExpired
+	// ErrAuth means that one end refused the other's credentials or modes.
+	ErrAuth = proto.ErrAuth
+	// ErrIncompatible means that the peer is not the one dialled, or lacks a
+	// protocol, stack or feature that is required.
+	ErrIncompatible = proto.ErrIncompatible
+	// ErrProtocol means that the peer's bytes were damaged or made no sense.
+	ErrProtocol = wire.ErrMalformed
+	// ErrTooLarge means that a message exceeds one end's Config.MaxMessageSize.
+	// When Send returns it, the conn is unharmed.
+	ErrTooLarge = proto.ErrTooLarge
+)
+
+// A RemoteError is the error of a call that the peer received and did not answer.
+type RemoteError struct {
+	// Text is that of the error that the peer's dispatcher returned, cut to 1 KiB.
+	Text string
+}
+
+// Error quotes the text, which comes from the peer.
+func (e *RemoteError) Error() string {
+	return fmt.Sprintf("msgr: the peer's handler failed: %q", e.Text)
+}
+
+const maxRemoteError = 1024
+
+var (
+	errMarkedDown      = fmt.Errorf("%w: the conn was marked down", ErrClosed)
+	errMessengerClosed = fmt.Errorf("%w: the messenger was closed", ErrClosed)
+	errWaitOnLoop      = errors.New("msgr: a fast dispatcher cannot wait")
+	errNoReply         = errors.New("the request was released without a reply")
+)
+
+func resetError(cause error) error { return fmt.Errorf("%w: %w", ErrReset, cause) }

@@ -1,0 +1,102 @@
+package msgr
+
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// An EventKind says what happened to a conn.
+type EventKind uint8
+
+const (
+	// EventConnected means that a socket that we dialled is open.
+	EventConnected EventKind = iota + 1
+	// EventAccepted means that a socket that the peer dialled is open.
+	EventAccepted
+	// EventInterrupted means that a lossless conn has lost its socket. Nothing
+	// is lost so far.
+	EventInterrupted
+	// EventRefused means that a dial was turned away, by the peer's host or in
+	// the handshake.
+	EventRefused
+	// EventRemoteReset means that the peer has restarted, or dropped the
+	// session. The conn goes on with a new session and empty queues.
+	EventRemoteReset
+	// EventReset means that the conn has ended, for whatever cause, a Close
+	// included. It is each conn's last event.
+	EventReset
+)
+
+// String returns the kind's name, such as "remote-reset".
+func (k EventKind) String() string {
+	return enumName(k, "", "connected", "accepted", "interrupted", "refused", "remote-reset", "reset")
+}
+
+// An Event is a change in a conn.
+type Event struct {
+	Kind EventKind
+	Conn *Conn
+	// Err is the cause, for every kind but connected and accepted.
+	Err error
+	// Resumed says that a socket carries on a session that was open before.
+	Resumed bool
+	// Unacked has, at a reset or remote reset, copies of the messages that were
+	// given up, in order. On a lossless conn these are all that the peer had
+	// not acknowledged, and it may have received some. On a lossy conn they are
+	// those that were never written; earlier ones may be lost too.
+	Unacked []*Message
+	// Undispatched counts, at a reset, the messages that were received and
+	// then dropped by MarkDown or Messenger.Close.
+	Undispatched int
+}
+
+// maxPendingEvents bounds the events that wait for a slow handler. Past it, only
+// those that tell of a loss are added.
+const maxPendingEvents = 256
+
+type queuedEvent struct {
+	Event
+	unacked []*proto.Envelope
+}
+
+// report logs an event and queues it for the application.
+func (c *Conn) report(event Event, unacked []*proto.Envelope) {
+	event.Conn = c
+	c.logEvent(event, len(unacked))
+	repeat := event.Kind == EventRemoteReset && c.lastReported == EventRemoteReset && len(unacked) == 0
+	minor := event.Kind < EventRemoteReset || repeat
+	unwanted := c.messenger.config.OnEvent == nil || minor && c.reported-c.handledEvents.Load() >= maxPendingEvents
+	if unwanted && event.Kind != EventReset {
+		for _, e := range unacked {
+			recycleEnvelope(e)
+		}
+		return
+	}
+	c.reported++
+	c.lastReported = event.Kind
+	in := &inbound{event: &queuedEvent{event, unacked}}
+	in.node.Item = in
+	c.enqueue(in)
+}
+
+func (c *Conn) handleEvent(queued *queuedEvent) {
+	handler, event := c.messenger.config.OnEvent, queued.Event
+	for _, e := range queued.unacked {
+		if h := &e.Header; handler != nil && h.Kind != wire.KindError && h.Kind != wire.KindUnhandled {
+			segments := e.Segments(make([]byte, 0, e.Size()))
+			event.Unacked = append(event.Unacked, &Message{
+				Type: MessageType(h.Type), Version: h.Version, CompatVersion: h.CompatVersion,
+				Priority: Priority(h.Priority), TID: TID(h.TID),
+				Front: segments[0], Middle: segments[1], Data: segments[2],
+			})
+		}
+		recycleEnvelope(e)
+	}
+	if event.Kind == EventReset {
+		event.Undispatched = int(c.undispatched.Load())
+	}
+	if handler != nil {
+		handler(event)
+	}
+	c.handledEvents.Add(1)
+}

@@ -1,0 +1,74 @@
+package msgr
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"sync/atomic"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// protocolConfig returns the state machine's view of a filled-in Config.
+func protocolConfig(c *Config) *proto.Config {
+	// Starting from the time keeps a restarted messenger above what a Ceph
+	// peer remembers of it.
+	var globalSeq atomic.Uint64
+	globalSeq.Store(uint64(time.Now().Unix()))
+
+	p := &proto.Config{
+		Type: wire.EntityType(c.Name.Type), ID: c.Name.ID, Instance: random(),
+		Features: wire.Features(c.Features), Required: wire.Features(c.RequiredFeatures),
+		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions,
+		Policy: func(peer wire.EntityType) proto.Policy {
+			return policies[c.policyFor(EntityType(peer))].Policy
+		},
+		CompressMin: c.CompressMin, MaxMessage: c.MaxMessageSize, BulkSize: c.BulkSize,
+		Window:   wire.Load{Bytes: uint64(c.ConnReceive.Bytes), Messages: uint64(c.ConnReceive.Messages)},
+		Liveness: c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
+		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff,
+		Random: random,
+		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {
+			// A peer may move the count, but not so far that it could wrap.
+			for seq := globalSeq.Load(); seq < uint64(floor) && floor < 1<<62; seq = globalSeq.Load() {
+				globalSeq.CompareAndSwap(seq, uint64(floor))
+			}
+			return wire.GlobalSeq(globalSeq.Add(1))
+		},
+	}
+	if c.NoChecksum {
+		p.Extensions |= wire.ExtNoChecksum
+	}
+	for _, auth := range c.authMethods() {
+		p.Methods = append(p.Methods, proto.Method{ID: wire.AuthMethod(auth.Method()), Modes: c.modesFor(auth)})
+	}
+	for _, compressor := range c.Compressors {
+		p.Compressors = append(p.Compressors, proto.Compressor{Method: wire.CompressionMethod(compressor.Method()), Codec: compressor})
+	}
+	return p
+}
+
+func (c *Config) authMethods() []Auth {
+	if len(c.Auth) == 0 {
+		return []Auth{AuthNone()}
+	}
+	return c.Auth
+}
+
+func (c *Config) modesFor(auth Auth) []wire.Mode {
+	switch {
+	case c.Mode == ModeCRC || auth.Method() == methodNone:
+		return []wire.Mode{wire.ModeCRC}
+	case c.Mode == ModePreferSecure:
+		return []wire.Mode{wire.ModeSecure, wire.ModeCRC}
+	default:
+		return []wire.Mode{wire.ModeSecure}
+	}
+}
+
+func random() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // It cannot fail.
+	return binary.LittleEndian.Uint64(b[:])
+}

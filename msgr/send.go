@@ -1,0 +1,147 @@
+package msgr
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// An order says what a message is being sent as.
+type order struct {
+	kind     wire.Kind
+	tid      TID
+	priority Priority // if the message has none
+	answers  *inbound // the message that this one replies to
+	call     *call    // the call that it starts
+}
+
+var envelopes = sync.Pool{New: func() any { return proto.NewEnvelope() }}
+
+func recycleEnvelope(e *proto.Envelope) {
+	e.Tail.Reset()
+	e.Head = e.Head[:0]
+	envelopes.Put(e)
+}
+
+// Send queues a message. It has finished with m and its slices when it returns;
+// nil means queued, not delivered, and an error means not queued.
+//
+// While the queue is full, Send waits until there is room or ctx ends. From a
+// dispatcher it first uses the queue's reserve, and then returns
+// [ErrQueueFull]: at once on the loop, and after a second at most off it.
+func (c *Conn) Send(ctx context.Context, m *Message) error {
+	return c.submit(ctx, m, &order{tid: m.TID})
+}
+
+func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	plain := len(m.Front) + len(m.Middle) + len(m.Data)
+	size := plain
+	for _, buf := range m.Bufs {
+		size += buf.Len()
+	}
+	if limit := c.messenger.config.MaxMessageSize; size > limit {
+		return fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size, limit)
+	}
+
+	e := envelopes.Get().(*proto.Envelope)
+	e.Header = wire.Header{
+		Type: uint16(m.Type), Version: m.Version, CompatVersion: m.CompatVersion,
+		Priority: uint16(cmp.Or(m.Priority, o.priority, PriorityDefault)), TID: uint64(o.tid), Kind: o.kind,
+	}
+	e.Lens = [...]uint32{uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size - len(m.Front) - len(m.Middle))}
+	if plain <= inlineSize {
+		e.Head = append(append(append(e.Head, m.Front...), m.Middle...), m.Data...)
+	}
+
+	c.mu.Lock()
+	err := c.admit(ctx, e, size, o)
+	if err == nil && plain > inlineSize {
+		err = c.copyPayload(ctx, e, m, size, o)
+	}
+	if err != nil {
+		c.mu.Unlock()
+		recycleEnvelope(e)
+		return err
+	}
+	for _, buf := range m.Bufs {
+		e.Tail.AppendShared(buf)
+	}
+	if o.call != nil {
+		e.Header.TID = uint64(c.register(o.call))
+	}
+	c.inbox.Push(&e.Node)
+	c.mu.Unlock()
+
+	if o.call == nil && !c.settling.Load() {
+		c.service.RunOrPost()
+	}
+	return nil
+}
+
+// copyPayload copies a large message's slices into the pool. That waits until
+// the message has its place in the queue, so that waiting senders hold no
+// memory, and happens outside the lock, which the caller holds.
+func (c *Conn) copyPayload(ctx context.Context, e *proto.Envelope, m *Message, size int, o *order) error {
+	c.copying++
+	c.mu.Unlock()
+	buf, err := c.allocate(ctx, len(m.Front)+len(m.Middle)+len(m.Data))
+	if err == nil {
+		b := buf.Bytes()
+		for _, segment := range [...][]byte{m.Front, m.Middle, m.Data} {
+			b = b[copy(b, segment):]
+		}
+		e.Tail.Append(buf)
+	}
+	c.mu.Lock()
+	if c.copying--; c.closing {
+		c.service.Post()
+	}
+	// A conn that has only begun to close still takes what it has admitted.
+	if err == nil && (c.sealed || c.down != nil || o.answers != nil) {
+		err = c.refusal(o)
+	}
+	if err != nil {
+		var freed accounts
+		freed[e.Account] = one(size)
+		c.refund(freed)
+		c.mu.Unlock()
+		c.refundBudgets(freed)
+		c.mu.Lock()
+	}
+	return err
+}
+
+func (c *Conn) allocate(ctx context.Context, n int) (chunkpool.Buf, error) {
+	buf, err := c.worker.cache.Get(n)
+	switch {
+	case errors.Is(err, chunkpool.ErrTooLarge):
+		return buf, fmt.Errorf("msgr: %w for the pool: %w", ErrTooLarge, err)
+	case errors.Is(err, chunkpool.ErrClosed):
+		return buf, errMessengerClosed
+	case !errors.Is(err, chunkpool.ErrExhausted):
+		return buf, err
+	}
+	// Waiting for memory ends with the conn, as waiting for room does.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.ctx, func() { cancel(c.Err()) })()
+	switch caller() {
+	case fastDispatcher:
+		return buf, fmt.Errorf("%w: %w", ErrQueueFull, err)
+	case queuedDispatcher:
+		var stop context.CancelFunc
+		ctx, stop = context.WithTimeoutCause(ctx, dispatcherPatience, ErrQueueFull)
+		defer stop()
+	case application:
+	}
+	return c.messenger.pool.Wait(ctx, n)
+}

@@ -1,0 +1,176 @@
+package msgr
+
+import (
+	"container/list"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+)
+
+// writeRounds bounds one flush, so that a conn with much to send shares its loop.
+const writeRounds = 4
+
+// A socket joins a link to the stream that carries it. It lives on one loop at a
+// time.
+type socket struct {
+	worker *worker
+	conn   *Conn // nil until an accepted socket has found its own
+	link   *proto.Link
+	stream ConnectedSocket
+
+	in chunkpool.List // read, and not yet taken by the link
+	// posted is the buffer that the stream is filling, and filled how far.
+	posted chunkpool.Buf
+	filled int
+	// reserved is the share of the receive budget that the link's payload has.
+	reserved load
+
+	paused   bool // reading waits for resume
+	blocked  bool // writing waits for Writable
+	shutDown bool
+	closed   bool
+
+	exchange *exchange
+	// An accepted socket has these until it has a conn.
+	place *list.Element
+	timer *eventloop.Timer
+}
+
+func acceptSocket(w *worker, stream ConnectedSocket) {
+	m := w.messenger
+	m.running.Add(1)
+	s := &socket{stream: stream, link: proto.NewAcceptedLink(m.protocol, w.workspace, w.now(), m.acceptedEnds(stream.Info()))}
+	w.adopt(s)
+	s.settle()
+}
+
+func newConnSocket(c *Conn, link *proto.Link) *socket {
+	c.messenger.running.Add(1)
+	return &socket{worker: c.worker, conn: c, link: link}
+}
+
+func dialSocket(c *Conn, link *proto.Link) *socket {
+	m, s := c.messenger, newConnSocket(c, link)
+	to := DialTarget{Addr: c.target, Source: m.config.Source, Timeout: m.config.HandshakeTimeout}
+	s.stream = m.network.Dial(c.worker.loop, to, s)
+	return s
+}
+
+// Connected starts the handshake.
+func (s *socket) Connected(err error) {
+	if err != nil {
+		s.fail(err)
+		return
+	}
+	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), s.conn.ownNonce))
+	s.pump()
+}
+
+// Readable takes in what has arrived.
+func (s *socket) Readable() { s.pump() }
+
+// Writable goes on with a write that would have blocked.
+func (s *socket) Writable() {
+	if s.blocked {
+		s.blocked = false
+		s.link.Unblocked(s.worker.now())
+		s.settle()
+	}
+}
+
+func (s *socket) fail(err error) {
+	s.link.Fail(s.worker.now(), err)
+	s.settle()
+}
+
+// settle does what follows from the link's state: it writes, or closes.
+func (s *socket) settle() {
+	switch {
+	case s.closed:
+	case s.conn != nil:
+		s.conn.settle()
+	default:
+		if s.flush(s.worker.now()); s.link.Err() != nil {
+			s.worker.reject(s.stream.Info(), s.link.Err())
+			s.close()
+		}
+	}
+}
+
+// flush writes what the link has to say, and reports whether it has more that
+// the stream would take.
+func (s *socket) flush(now proto.Time) (more bool) {
+	if s.blocked || !s.link.Started() {
+		return false
+	}
+	out := s.link.Out()
+	for range writeRounds {
+		more = s.link.Fill(now)
+		if s.link.Err() != nil || out.Len() == 0 {
+			break
+		}
+		if err := s.stream.Write(out); err != nil {
+			// After a real error, reading finds it too, once it has taken what
+			// the peer sent first: that may say why it hung up.
+			s.blocked = true
+			return false
+		}
+		if !more {
+			break
+		}
+	}
+	if !s.shutDown && s.conn != nil && s.conn.session.WroteAll() && s.link.Err() == nil {
+		s.shutDown = true
+		_ = s.stream.CloseWrite() // As above.
+	}
+	return more
+}
+
+// close frees a socket whose link has failed.
+func (s *socket) close() {
+	if s.closed {
+		return
+	}
+	s.closed = true
+	if out := s.link.Out(); s.link.Graceful() && s.link.Started() {
+		if out.Len() > 0 {
+			_ = s.stream.Write(out) // Last words, which the peer can do without.
+		}
+		s.stream.Close()
+	} else {
+		s.stream.Abort()
+	}
+	s.link.Out().Reset()
+	s.in.Reset()
+	s.unreserve()
+	if s.exchange != nil {
+		s.exchange.cancel(s.link.Err())
+	}
+	s.worker.disown(s)
+	s.worker.messenger.running.Done()
+}
+
+// findConn takes an accepted socket to the conn that it asks for. It reports
+// false if the socket has left for that conn's loop.
+func (s *socket) findConn(now proto.Time) (stillHere bool) {
+	m := s.worker.messenger
+	c, err := m.connFor(s.link, s.worker)
+	switch {
+	case err != nil:
+		s.link.Fail(now, err)
+	case c == nil:
+		s.link.NoSession()
+	case c.worker == s.worker:
+		c.accept(now, s)
+	default:
+		s.worker.disown(s)
+		s.stream.MoveTo(c.worker.loop, func() {
+			c.worker.adopt(s)
+			s.blocked = false
+			s.pump() // It asks again, since the conn may have ended meanwhile.
+		})
+		return false
+	}
+	return true
+}

@@ -1,0 +1,155 @@
+package msgr
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+)
+
+// A ConnState is what a conn is doing about its socket.
+type ConnState uint8
+
+const (
+	// StateStandby has no socket, and no reason to dial.
+	StateStandby = ConnState(proto.Standby)
+	// StateDialling is dialling, or in its handshake.
+	StateDialling = ConnState(proto.Dialling)
+	// StateBackoff is waiting to dial again.
+	StateBackoff = ConnState(proto.Backoff)
+	// StateOpen is carrying messages.
+	StateOpen = ConnState(proto.Open)
+	// StateClosed has ended.
+	StateClosed = ConnState(proto.Closed)
+)
+
+// String returns the state's name, such as "open".
+func (s ConnState) String() string {
+	return enumName(s, "standby", "dialling", "backoff", "open", "closed")
+}
+
+// MarshalText returns the same as String.
+func (s ConnState) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// Counters only ever rise. Bytes are those of payloads.
+type Counters struct {
+	// MessagesSent and BytesSent count what was queued to be sent, once each.
+	MessagesSent     uint64 `json:"messages_sent"`
+	BytesSent        uint64 `json:"bytes_sent"`
+	MessagesReceived uint64 `json:"messages_received"`
+	BytesReceived    uint64 `json:"bytes_received"`
+
+	Faults       uint64 `json:"faults"`        // sockets lost or refused
+	Reconnects   uint64 `json:"reconnects"`    // sessions resumed
+	RemoteResets uint64 `json:"remote_resets"` // sessions that the peer lost
+	Replayed     uint64 `json:"replayed"`      // messages written again
+	Duplicates   uint64 `json:"duplicates"`    // messages received again, and dropped
+	Unacked      uint64 `json:"unacked"`       // messages given up at a reset
+
+	Pauses         uint64 `json:"pauses"`          // times that a throttle stopped reading
+	Unhandled      uint64 `json:"unhandled"`       // messages that nothing handles
+	DispatchErrors uint64 `json:"dispatch_errors"` // other errors from dispatchers
+	LateReplies    uint64 `json:"late_replies"`    // answers to calls that had given up
+}
+
+func (c *Counters) add(more Counters) {
+	c.MessagesSent += more.MessagesSent
+	c.BytesSent += more.BytesSent
+	c.MessagesReceived += more.MessagesReceived
+	c.BytesReceived += more.BytesReceived
+	c.Faults += more.Faults
+	c.Reconnects += more.Reconnects
+	c.RemoteResets += more.RemoteResets
+	c.Replayed += more.Replayed
+	c.Duplicates += more.Duplicates
+	c.Unacked += more.Unacked
+	c.Pauses += more.Pauses
+	c.Unhandled += more.Unhandled
+	c.DispatchErrors += more.DispatchErrors
+	c.LateReplies += more.LateReplies
+}
+
+// ConnStats is a snapshot of a conn, as of its loop's last turn.
+type ConnStats struct {
+	ID ConnID `json:"id"`
+	// Target is the address that the conn dials, or that its peer gave.
+	Target string    `json:"target"`
+	State  ConnState `json:"state"`
+	Peer   Peer      `json:"peer"`
+	// Socket describes the last socket that was open.
+	Socket SocketInfo `json:"socket"`
+	// SendQueue is what is queued or unacknowledged, and AwaitingAck how many
+	// of those messages have been written.
+	SendQueue   Throttle `json:"send_queue"`
+	AwaitingAck int      `json:"awaiting_ack"`
+	// ReceiveQueue is what is waiting for dispatch, in dispatch or retained.
+	ReceiveQueue Throttle `json:"receive_queue"`
+	Calls        int      `json:"calls"` // ours, in progress
+	LastError    string   `json:"last_error,omitempty"`
+	Counters
+}
+
+// Stats returns a snapshot of the conn. It does not wait for the loop.
+func (c *Conn) Stats() ConnStats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var queued load
+	for _, account := range c.queued {
+		queued.add(account)
+	}
+	held := c.held
+	held.subtract(c.released)
+	stats := ConnStats{
+		ID: c.id, Target: c.target, State: c.state, Peer: c.peer, Socket: c.info,
+		SendQueue: Throttle(queued), AwaitingAck: c.unacked, Calls: len(c.calls), Counters: c.published,
+		ReceiveQueue: Throttle{max(held.Bytes, 0), max(held.Messages, 0)},
+	}
+	stats.Unhandled, stats.DispatchErrors = c.unhandled.Load(), c.failed.Load()
+	if c.lastErr != nil {
+		stats.LastError = c.lastErr.Error()
+	}
+	return stats
+}
+
+// Stats is a snapshot of a messenger. Its counters include conns that have ended.
+type Stats struct {
+	Name         Name   `json:"name"`
+	Conns        int    `json:"conns"`         // that have not ended
+	OpenConns    int    `json:"open_conns"`    // of those, with an open socket
+	CreatedConns uint64 `json:"created_conns"` // ever
+	// Rejected counts accepted sockets that failed before they had a conn.
+	Rejected uint64 `json:"rejected"`
+	// SendQueue and ReceiveQueue are what the messenger's throttles hold.
+	SendQueue    Throttle `json:"send_queue"`
+	ReceiveQueue Throttle `json:"receive_queue"`
+	Counters
+	Loops []eventloop.Stats `json:"loops"`
+	Pool  chunkpool.Stats   `json:"pool"`
+}
+
+// Stats returns a snapshot of the messenger. It does not wait for the loops.
+func (m *Messenger) Stats() Stats {
+	sending := m.sendBudget.held()
+	sending.add(m.reserveBudget.held())
+	stats := Stats{
+		Name: m.config.Name, Pool: m.pool.Stats(),
+		SendQueue: Throttle(sending), ReceiveQueue: Throttle(m.receiveBudget.held()),
+	}
+	for _, loop := range m.loops.Loops() {
+		stats.Loops = append(stats.Loops, loop.Stats())
+		stats.Rejected += m.workers[loop].rejected.Load()
+	}
+	m.mu.Lock()
+	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey), uint64(m.lastID)
+	conns := slices.Collect(maps.Keys(m.all))
+	m.mu.Unlock()
+	for _, c := range conns {
+		conn := c.Stats()
+		if stats.add(conn.Counters); conn.State == StateOpen {
+			stats.OpenConns++
+		}
+	}
+	return stats
+}

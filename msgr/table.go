@@ -1,0 +1,186 @@
+package msgr
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+const (
+	// refusalDelay is how long a new conn waits before it dials an address
+	// that has just refused our credentials.
+	refusalDelay = time.Second
+	maxRefusals  = 1024
+
+	// selfRoute files the conn to ourselves. Other routes are odd.
+	selfRoute = 2
+)
+
+// table is a messenger's conns. The messenger's lock guards it.
+type table struct {
+	byKey map[proto.Key]*Conn
+	// all also has the conns that have ended, until their dispatch is done.
+	all      map[*Conn]struct{}
+	lastID   ConnID
+	retired  Counters
+	draining bool
+	// refusals is when each address last refused our credentials.
+	refusals map[string]time.Time
+}
+
+func newTable() table {
+	return table{byKey: map[proto.Key]*Conn{}, all: map[*Conn]struct{}{}, refusals: map[string]time.Time{}}
+}
+
+// Connect returns the conn to addr, which all callers share, and starts to dial
+// if there is none. It does not wait: messages queue meanwhile. Once a conn has
+// ended, Connect makes a new one.
+//
+// The address is "host:port", or as Ceph writes it: "v2:10.0.0.2:6800/1234" or
+// "[v2:…,v1:…]". Lossless peers share one conn in both directions when each
+// dials the other by the IP address and port that it listens on.
+func (m *Messenger) Connect(addr string) (*Conn, error) {
+	a, err := parseAddress(addr)
+	if err != nil {
+		return nil, err
+	}
+	if a.literal.IsValid() && (a.literal == m.config.Advertise || slices.Contains(m.Addrs(), a.literal)) {
+		return m.Self()
+	}
+	for {
+		c, err := m.dial(a, a.key(), m.clientNonce)
+		if err != nil {
+			return nil, err
+		}
+		if nonce := c.peerNonce(); a.nonce == 0 || nonce == 0 || nonce == a.nonce {
+			return c, nil
+		}
+		c.markDown(fmt.Errorf("%w: the address now has nonce %d", resetError(ErrRemoteReset), a.nonce))
+	}
+}
+
+// ConnectNew is like Connect, but makes a conn that nobody else shares, and
+// that the peer sees as one more client. Its messages are not ordered with any
+// other conn's.
+func (m *Messenger) ConnectNew(addr string) (*Conn, error) {
+	a, err := parseAddress(addr)
+	if err != nil {
+		return nil, err
+	}
+	return m.dial(a, proto.Key{Route: random() | 1}, wire.Nonce(random())&^1)
+}
+
+// Self returns the conn whose messages come back to this messenger, through no
+// socket. Connect returns it for the messenger's own address.
+func (m *Messenger) Self() (*Conn, error) {
+	return m.conn(proto.Key{Route: selfRoute}, func(c *Conn) {
+		c.target = "self"
+		c.worker.loop.Post(c.mirror)
+	})
+}
+
+func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, error) {
+	return m.conn(key, func(c *Conn) {
+		c.target, c.ownNonce, c.peer.Nonce = a.hostPort, ownNonce, uint32(a.nonce)
+		c.peer.Addr = a.literal
+		route := proto.Route{Name: key.Route, Nonce: a.nonce, Policy: policies[m.config.Policy].Policy}
+		if refused, ok := m.refusals[a.hostPort]; ok {
+			route.Delay = max(0, refusalDelay-time.Since(refused))
+		}
+		c.session.Dial(time.Since(m.epoch), route)
+		c.state = ConnState(c.session.State())
+		c.service.Post()
+	})
+}
+
+// conn returns the conn filed under key, or makes one and calls start, under the
+// lock.
+func (m *Messenger) conn(key proto.Key, start func(*Conn)) (*Conn, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c := m.byKey[key]; c != nil {
+		return c, nil
+	}
+	if m.stopping.Load() || m.draining {
+		return nil, errMessengerClosed
+	}
+	c := m.add(key, m.workers[m.loops.Pick()])
+	start(c)
+	return c, nil
+}
+
+// connFor returns the conn that an accepted link asks for, or nil if it asks to
+// resume one that we do not have. A new conn stays on the link's loop.
+func (m *Messenger) connFor(link *proto.Link, w *worker) (*Conn, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	key, create := link.SessionKey(func(key proto.Key) bool { return m.byKey[key] != nil })
+	switch c := m.byKey[key]; {
+	case m.stopping.Load(), m.draining && c == nil:
+		return nil, errMessengerClosed
+	case c != nil || !create:
+		return c, nil
+	}
+	c := m.add(key, w)
+	c.target, c.ownNonce = key.Peer.String(), m.clientNonce
+	return c, nil
+}
+
+func (m *Messenger) add(key proto.Key, w *worker) *Conn {
+	m.lastID++
+	c := newConn(w, m.lastID, key)
+	m.byKey[key], m.all[c] = c, struct{}{}
+	m.running.Add(1)
+	w.loop.AddLoad(1)
+	return c
+}
+
+// unfile stops c from being found, because of the cause.
+func (m *Messenger) unfile(c *Conn, cause error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byKey[c.key] == c {
+		delete(m.byKey, c.key)
+	}
+	if errors.Is(cause, ErrAuth) {
+		if len(m.refusals) >= maxRefusals {
+			clear(m.refusals)
+		}
+		m.refusals[c.target] = time.Now()
+	}
+}
+
+// retire forgets a conn that has ended and has nothing left to dispatch.
+func (m *Messenger) retire(c *Conn) {
+	m.sendBudget.forget(c)
+	m.reserveBudget.forget(c)
+	m.receiveBudget.forget(c)
+	counters := c.Stats().Counters
+	m.mu.Lock()
+	delete(m.all, c)
+	m.retired.add(counters)
+	m.mu.Unlock()
+	c.worker.loop.AddLoad(-1)
+	c.cancel(ErrClosed)
+	close(c.done)
+	m.running.Done()
+}
+
+// Conns returns the conns that have not ended, oldest first.
+func (m *Messenger) Conns() []*Conn {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.byKey), func(a, b *Conn) int { return cmp.Compare(a.id, b.id) })
+}
+
+func (m *Messenger) undone() []*Conn {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.all))
+}

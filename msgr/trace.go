@@ -1,0 +1,64 @@
+package msgr
+
+import (
+	"net/netip"
+	"strconv"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// A TraceKind says what a Trace is about.
+type TraceKind uint8
+
+const (
+	// TraceQueued is a message that the loop has taken from its sender.
+	TraceQueued TraceKind = iota + 1
+	// TraceSent is a message that has left the send queue: written on a lossy
+	// conn, and acknowledged on a lossless one.
+	TraceSent
+	// TraceReceived is a message that has arrived, before it is dispatched.
+	TraceReceived
+	// TraceRejected is an accepted socket that failed before it had a conn.
+	TraceRejected
+)
+
+// String returns the kind's name, such as "received".
+func (k TraceKind) String() string { return enumName(k, "", "queued", "sent", "received", "rejected") }
+
+// A Trace is one step in the life of a message, or the end of a socket.
+type Trace struct {
+	Kind TraceKind
+
+	// These describe a message. Seq is its number in the session, and is zero
+	// until it has been written.
+	Conn     *Conn
+	Type     MessageType
+	Priority Priority
+	TID      TID
+	Seq      uint64
+	Size     int
+
+	// These describe a rejected socket.
+	Remote netip.AddrPort
+	Err    error
+}
+
+func (c *Conn) trace(kind TraceKind, h *wire.Header, size int) {
+	if c.messenger.config.Trace != nil {
+		c.traceMessage(kind, h, size)
+	}
+}
+
+func (c *Conn) traceMessage(kind TraceKind, h *wire.Header, size int) {
+	c.messenger.config.Trace(Trace{
+		Kind: kind, Conn: c, Type: MessageType(h.Type), Priority: Priority(min(h.Priority, uint16(PriorityHighest))),
+		TID: TID(h.TID), Seq: uint64(h.Seq), Size: size,
+	})
+}
+
+func enumName[T ~uint8](value T, names ...string) string {
+	if int(value) < len(names) && names[value] != "" {
+		return names[value]
+	}
+	return "unknown" + strconv.Itoa(int(value))
+}
