@@ -32,11 +32,17 @@ type rig struct {
 }
 
 func newRig(t *testing.T, selector verbs.Selector, config verbs.CQConfig) *rig {
-	r := &rig{T: t, mem: mapped(t)}
+	provider, err := ibverbs.Load()
+	require.NoError(t, err)
+	port, err := provider.Find(selector)
+	require.NoError(t, err)
+	return openRig(t, port, config)
+}
+
+func openRig(t *testing.T, port verbs.Port, config verbs.CQConfig) *rig {
+	r := &rig{T: t, port: port, mem: mapped(t)}
 	var err error
 	r.provider, err = ibverbs.Load()
-	require.NoError(t, err)
-	r.port, err = r.provider.Find(selector)
 	require.NoError(t, err)
 	r.device, err = r.provider.Open(r.port.Device)
 	r.closeLater(r.device, err)
