@@ -37,6 +37,9 @@ linters:
       disable: [require-error]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # The code that cgo generates for a pointer check has "0 == 0".
+      - { path: msgr/rdma/internal/ibverbs/, text: "^dupSubExpr" }
 
 formatters:
   enable: [gofmt, goimports]

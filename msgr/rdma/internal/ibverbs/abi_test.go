@@ -81,18 +81,18 @@ func comparison(t *testing.T, header string) string {
 	}
 
 	var current, extent string // the struct that we are in, and its mark
-	checkMember := func(ours, theirs string) (real string) {
+	checkMember := func(ours, theirs string) (member string) {
 		if theirs == "" {
 			theirs = ours
 		}
-		real = fmt.Sprintf("((struct %s *)0)->%s", current, theirs)
+		member = fmt.Sprintf("((struct %s *)0)->%s", current, theirs)
 		shift := "0"
 		if extent == "suffix" {
 			shift = fmt.Sprintf("sizeof(struct %s) - sizeof(struct our_%[1]s)", current)
 		}
 		check("offset of "+current+"."+ours, "offsetof(struct our_%s, %s) + %s == offsetof(struct %[1]s, %[4]s)", current, ours, shift, theirs)
-		check("size of "+current+"."+ours, "sizeof(((struct our_%s *)0)->%s) == sizeof(%s)", current, ours, real)
-		return real
+		check("size of "+current+"."+ours, "sizeof(((struct our_%s *)0)->%s) == sizeof(%s)", current, ours, member)
+		return member
 	}
 
 	for line := range strings.SplitSeq(header, "\n") {

@@ -90,7 +90,7 @@ func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registra
 }
 
 func (d *device) register(mem []byte, flags C.int) (*C.struct_ibv_mr, error) {
-	mr, errno := C.register_memory(d.pd, C.uintptr_t(addressOf(mem)), C.size_t(len(mem)), flags)
+	mr, errno := C.register_memory(d.pd, addressOf(mem), C.size_t(len(mem)), flags)
 	if mr == nil {
 		return nil, failure("ibv_reg_mr", errno)
 	}

@@ -52,10 +52,10 @@ func failure(call string, errno error) error {
 // check makes an error of a call's result. Depending on the call and the driver,
 // that is an error number, its negative, or -1 with the number in errno.
 func check(call string, result C.int, errno error) error {
-	switch {
-	case result == 0:
+	switch result {
+	case 0:
 		return nil
-	case result == -1:
+	case -1:
 		return failure(call, errno)
 	default:
 		return failure(call, syscall.Errno(max(result, -result)))

@@ -55,7 +55,7 @@ static inline uint64_t read_clock(struct ibv_context *c) {
 	return (uint64_t)values.raw_clock.tv_sec * 1000000000 + values.raw_clock.tv_nsec;
 }
 
-static inline struct ibv_mr *register_memory(struct ibv_pd *pd, uintptr_t addr, size_t length, int access) {
+static inline struct ibv_mr *register_memory(struct ibv_pd *pd, uint64_t addr, size_t length, int access) {
 	return ibv_reg_mr(pd, (void *)addr, length, access);
 }
 
