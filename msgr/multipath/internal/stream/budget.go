@@ -24,39 +24,48 @@ const (
 // A budget bounds the bytes in flight on a path that has others beside it, at
 // twice what the path delivers in a round trip. That keeps it busy, with a queue
 // so short that a slow path does not hold up the bytes behind it on a fast one.
+//
+// The rate comes from timing one byte at a time, from its sending to its ack.
+// The gaps between acks would not do: they arrive in bunches behind the peer's
+// own data.
 type budget struct {
-	limit     int
-	filled    bool // the limit was reached in this round
-	delivered int  // in this round
-	looked    int  // what delivered was when the clock was last read
-	start     time.Duration
+	limit int
+
+	timing   bool
+	mark     uint32 // the path's sent count after the timed byte
+	from     uint32 // and its acked count then
+	markedAt time.Duration
 }
 
-// credit counts n bytes that p has delivered, and revises its budget.
-func (s *Stream) credit(p *Path, n int) {
-	b := &p.budget
-	if b.delivered += n; b.delivered-b.looked < minBudget/parts {
+// shared reports whether budgets apply.
+func (s *Stream) shared() bool { return len(s.up) > 1 }
+
+// debit follows a segment's leaving on p. A lightly loaded path is not timed,
+// since that would measure the load.
+func (s *Stream) debit(p *Path) {
+	if s.shared() && !p.timing && p.inFlight() >= p.limit/2 {
+		p.timing, p.mark, p.from, p.markedAt = true, p.sent, p.acked, s.driver.Now()
+	}
+}
+
+// credit revises p's budget if the timed byte has been acknowledged. It falls
+// slowly, because one slow trip is as often the host's fault as the path's.
+func (s *Stream) credit(p *Path) {
+	if !p.timing || int32(p.acked-p.mark) < 0 {
 		return
 	}
-	now, round := s.driver.Now(), p.latency+slack
-	elapsed := max(now-b.start, round)
-	target := int(2 * float64(b.delivered) * float64(round) / float64(elapsed))
-	b.limit, b.looked = max(b.limit, min(target, s.config.Window)), b.delivered
-	if elapsed == round {
-		return
-	}
-	// A round in which the path was never full says nothing against it.
-	if b.filled && target < b.limit {
-		b.limit = max(minBudget, b.limit-(b.limit-target)/4)
-	}
-	*b = budget{limit: b.limit, start: now}
+	p.timing = false
+	trip := p.latency + slack
+	took := max(s.driver.Now()-p.markedAt, trip)
+	target := int(2 * float64(p.acked-p.from) * float64(trip) / float64(took))
+	p.limit = min(max(target, p.limit-(p.limit-target)/4, minBudget), s.config.Window)
 }
 
 // stride returns how many bytes p should carry between two acks.
 func (s *Stream) stride(p *Path) int {
 	limit := s.config.Window
 	switch {
-	case len(s.usable) == 1:
+	case !s.shared():
 	case s.settings.Policy == frame.RoundRobin:
 		for _, q := range s.usable {
 			limit = min(limit, q.limit) // Equal turns should be equal shares.

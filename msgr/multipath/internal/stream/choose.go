@@ -71,14 +71,10 @@ func (s *Stream) hasRoom(p *Path) bool {
 	if p.out.Len() > 0 || p.draining {
 		return false
 	}
-	if len(s.usable) == 1 {
-		return p.inFlight() < 2*s.config.Window // Copies that came too late can pass one window.
+	if s.shared() {
+		return p.inFlight() < p.limit
 	}
-	if p.inFlight() >= p.limit {
-		p.filled = true
-		return false
-	}
-	return true
+	return p.inFlight() < 2*s.config.Window // Copies that came too late can pass one window.
 }
 
 // leastInFlight lets equals take turns, so that light traffic uses every path.

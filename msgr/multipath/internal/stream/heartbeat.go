@@ -46,7 +46,8 @@ type health struct {
 	misses int
 
 	loaded bool // there were bytes in flight at the last tick
-	moved  bool // some have been acknowledged since
+	told   bool // a frame has arrived since
+	moved  bool // and has acknowledged some
 	stuck  int
 
 	pinging            bool
@@ -100,10 +101,11 @@ func (s *Stream) judge(p *Path, deaf bool) {
 	}
 	if p.moved || p.inFlight() == 0 {
 		p.stuck = 0
-	} else if p.loaded {
+	} else if p.loaded && p.told {
 		p.stuck++
 	}
-	p.asked, p.heard, p.loaded, p.moved = true, false, p.inFlight() > 0, false
+	p.asked, p.heard = true, false
+	p.loaded, p.told, p.moved = p.inFlight() > 0, false, false
 
 	allowance := s.ticks(2 * max(p.latency, p.trips[0]))
 	patience := s.config.MaxMisses + allowance
@@ -144,7 +146,7 @@ func (s *Stream) beat(p *Path) {
 // quiet reports whether a timed frame may leave on p. Both legs of a round trip
 // wait until the path is empty in their direction, so latency is the path's own
 // and not its load's. A lone path has nothing to be compared with.
-func (s *Stream) quiet(p *Path) bool { return len(s.up) == 1 || p.inFlight() <= quietBytes }
+func (s *Stream) quiet(p *Path) bool { return !s.shared() || p.inFlight() <= quietBytes }
 
 // measure takes in a pong that the peer held back for the given time.
 func (s *Stream) measure(p *Path, held time.Duration) error {

@@ -149,6 +149,7 @@ func (s *Stream) load(p *Path, src *chunkpool.List, from, n int, offset uint64) 
 	}
 	p.sent += uint32(n)
 	p.stats.SentBytes += uint64(n)
+	s.debit(p)
 	s.picked(p)
 	return true
 }
@@ -176,10 +177,9 @@ func (s *Stream) acknowledge(p *Path, h *frame.Header) error {
 	}
 	if delivered > 0 {
 		p.acked, p.moved = h.PathAck, true
-		if len(s.usable) > 1 {
-			s.credit(p, delivered)
-		}
+		s.credit(p)
 	}
+	p.told = true
 	if h.Ack > s.acked && !s.parting {
 		s.retire(h.Ack)
 	}
