@@ -1,0 +1,28 @@
+package fifo
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+)
+
+func TestQueueAgreesWithASlice(t *testing.T) {
+	r := testenv.Rand(t)
+	var q Queue[int]
+	var model []int
+	for i := range 2000 {
+		if len(model) == 0 || r.IntN(9) < 5 {
+			q.Push(i)
+			model = append(model, i)
+			at := r.IntN(len(model))
+			require.Equal(t, model[at], *q.At(at))
+		} else {
+			require.Equal(t, model[0], q.Pop())
+			model = model[1:]
+		}
+		require.Equal(t, len(model), q.Len())
+	}
+	require.Panics(t, func() { q.At(q.Len()) })
+}

@@ -1,0 +1,182 @@
+package shm
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+const (
+	noFD = -1
+	// maxFiles bounds the files that one end may pass, its page included.
+	maxFiles = 64
+)
+
+// A link is the Unix socket between two queue pairs. Its packets are a byte
+// long, and are a bell unless they bring a file. Files are numbered in the order
+// of passing, and the first is the page.
+//
+// The dialling end listens at a name made from its GID, which is random. The
+// other end connects from a name made from its own, so that both know who they
+// have found.
+type link struct {
+	fd       int
+	passed   []inode
+	received []*file
+}
+
+// socketName holds the version of the page's layout, so that different versions
+// do not find each other.
+func socketName(gid verbs.GID) *unix.SockaddrUnix {
+	return &unix.SockaddrUnix{Name: "@asyncmsgr-shm1-" + hex.EncodeToString(gid[:])}
+}
+
+func (l *link) open(gid verbs.GID, listen bool) (err error) {
+	const backlog = 4
+	if l.fd, err = unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+		l.fd = noFD
+	} else if err = unix.Bind(l.fd, socketName(gid)); err == nil && listen {
+		err = unix.Listen(l.fd, backlog)
+	}
+	if err != nil {
+		return fmt.Errorf("create a Unix socket: %w", err)
+	}
+	return nil
+}
+
+func (l *link) connect(peer verbs.GID) error {
+	err := unix.Connect(l.fd, socketName(peer))
+	if errors.Is(err, unix.ECONNREFUSED) {
+		return errors.New("the peer is on another host, or in another network namespace")
+	}
+	if err != nil {
+		return fmt.Errorf("connect to the peer's Unix socket: %w", err)
+	}
+	return sameUser(l.fd)
+}
+
+// accept replaces the listener with the peer's connection, which is waiting.
+func (l *link) accept(peer verbs.GID) error {
+	for {
+		fd, from, err := unix.Accept4(l.fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("accept the peer's Unix socket: %w", err)
+		}
+		if name, ok := from.(*unix.SockaddrUnix); ok && name.Name == socketName(peer).Name {
+			l.fd, fd = fd, l.fd
+			_ = unix.Close(fd)
+			return sameUser(l.fd)
+		}
+		_ = unix.Close(fd)
+	}
+}
+
+func sameUser(fd int) error {
+	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return fmt.Errorf("ask who the peer is: %w", err)
+	}
+	if user := os.Geteuid(); int(peer.Uid) != user {
+		return fmt.Errorf("the two ends run as different users, %d and %d", user, peer.Uid)
+	}
+	return nil
+}
+
+// pass makes sure that the peer has a file, and returns the file's number.
+func (l *link) pass(fd int, inode inode) (uint32, error) {
+	if number := slices.Index(l.passed, inode); number >= 0 {
+		return uint32(number), nil
+	}
+	if len(l.passed) == maxFiles {
+		return 0, fmt.Errorf("a queue pair can send from at most %d pools", maxFiles-1)
+	}
+	readOnly, err := reopenReadOnly(fd, inode)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(readOnly)
+	// A peer that has hung up is noticed by listen, after what it sent first.
+	err = unix.Sendmsg(l.fd, packet[:], unix.UnixRights(readOnly), nil, unix.MSG_NOSIGNAL)
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return 0, fmt.Errorf("pass a memory file: %w", err)
+	}
+	l.passed = append(l.passed, inode)
+	return uint32(len(l.passed) - 1), nil
+}
+
+var packet [1]byte
+
+// ring wakes the peer. If it fails, the peer has gone or has bells waiting.
+func (l *link) ring() {
+	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(l.fd), uintptr(unsafe.Pointer(&packet)), 1, unix.MSG_NOSIGNAL, 0, 0)
+}
+
+var errHungUp = errors.New("the peer has gone")
+
+// An ear is the room to receive one packet without allocating.
+type ear struct {
+	header  unix.Msghdr
+	vector  unix.Iovec
+	data    [1]byte
+	control [3]uint64 // aligned, and enough for one descriptor
+}
+
+// listen takes one packet, and reports whether there was one.
+func (l *link) listen(d *device, e *ear) (bool, error) {
+	control := unsafe.Slice((*byte)(unsafe.Pointer(&e.control)), unix.CmsgLen(4))
+	e.vector = unix.Iovec{Base: &e.data[0], Len: 1}
+	e.header = unix.Msghdr{Iov: &e.vector, Iovlen: 1, Control: &control[0]}
+	e.header.SetControllen(len(control))
+	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(l.fd), uintptr(unsafe.Pointer(&e.header)), unix.MSG_CMSG_CLOEXEC)
+	switch {
+	case errno == unix.EAGAIN:
+		return false, nil
+	case errno == unix.ECONNRESET, errno == unix.EINTR:
+		return true, nil // A reset comes ahead of the packets that were sent before it.
+	case errno != 0 || n == 0:
+		return false, errHungUp
+	case e.header.Controllen > 0:
+		return true, l.receiveFile(d, bytes.Clone(control))
+	case e.header.Flags&unix.MSG_CTRUNC != 0:
+		return false, fmt.Errorf("receive the peer's memory file: %w", unix.EMFILE)
+	}
+	return true, nil
+}
+
+func (l *link) receiveFile(d *device, control []byte) error {
+	header, data, _, err := unix.ParseOneSocketControlMessage(control)
+	if err != nil {
+		return err
+	}
+	fds, err := unix.ParseUnixRights(&unix.SocketControlMessage{Header: header, Data: data})
+	if err != nil || len(fds) != 1 {
+		return errors.New("the peer passed something other than a file")
+	}
+	defer unix.Close(fds[0])
+	if len(l.received) == maxFiles {
+		return fmt.Errorf("the peer passed more than %d files", maxFiles)
+	}
+	f, err := d.mapFile(fds[0])
+	if err == nil {
+		l.received = append(l.received, f)
+	}
+	return err
+}
+
+func (l *link) close(d *device) {
+	if l.fd != noFD {
+		_ = unix.Close(l.fd)
+	}
+	for _, f := range l.received {
+		d.unmapFile(f)
+	}
+	*l = link{fd: noFD}
+}

@@ -1,0 +1,146 @@
+package shm
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+// DeviceName is the name of the provider's one device.
+const DeviceName = "shm"
+
+// A Profile makes the provider as awkward as some card. The zero Profile is the
+// provider at its best.
+type Profile struct {
+	// MaxSegments and MaxCQDepth lower the limits of those names.
+	MaxSegments, MaxCQDepth  int
+	NoInline, NoSRQ, NoReads bool
+	// NoPostsAfterError refuses posts that would otherwise be flushed.
+	NoPostsAfterError bool
+	// IWARP ends a connection if a send finds no receive, or if the dialling
+	// end does not send first, and makes the target of a READ need RemoteWrite.
+	IWARP bool
+	// Memlock, if positive, is how many bytes may be registered or exposed.
+	Memlock int
+	// Deaf queue pairs connect, and then receive nothing.
+	Deaf bool
+}
+
+// A Provider implements [verbs.Provider]. The zero Provider is ready.
+type Provider struct {
+	Profile Profile
+
+	queuePairs, registrations, pinned, notReady atomic.Int64
+
+	mu        sync.Mutex
+	devices   map[*device]struct{}
+	unplugged bool
+}
+
+// A Census counts what exists on a provider's devices.
+type Census struct {
+	Devices, QueuePairs, Registrations int
+	PinnedBytes                        int // counted only under Profile.Memlock
+	NotReady                           int // sends that have ever found no receive
+}
+
+// Census returns the present counts.
+func (p *Provider) Census() Census {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return Census{
+		Devices:       len(p.devices),
+		QueuePairs:    int(p.queuePairs.Load()),
+		Registrations: int(p.registrations.Load()),
+		PinnedBytes:   int(p.pinned.Load()),
+		NotReady:      int(p.notReady.Load()),
+	}
+}
+
+// Find implements [verbs.Provider]. The one port matches every selector.
+func (p *Provider) Find(verbs.Selector) (verbs.Port, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.unplugged {
+		return verbs.Port{}, errUnplugged
+	}
+	return verbs.Port{Device: DeviceName, Number: 1, MTU: 4096}, nil
+}
+
+var errUnplugged = fmt.Errorf("%w: it is unplugged", verbs.ErrNoDevice)
+
+// Open implements [verbs.Provider].
+func (p *Provider) Open(string) (verbs.Device, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.unplugged {
+		return nil, errUnplugged
+	}
+	eventFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("create an eventfd: %w", err)
+	}
+	d := &device{provider: p, eventFD: eventFD, files: map[inode]*file{}}
+	d.regions.Store(new([]*region))
+	if p.devices == nil {
+		p.devices = map[*device]struct{}{}
+	}
+	p.devices[d] = struct{}{}
+	return d, nil
+}
+
+// Raise reports an event on each open device, as a card would. DeviceFailed
+// also unplugs the device: it flushes nothing more, and cannot be found or
+// opened until [Provider.Plug].
+func (p *Provider) Raise(event verbs.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for d := range p.devices {
+		if event.Kind == verbs.DeviceFailed {
+			d.removed.Store(true)
+		}
+		d.raise(event)
+	}
+	p.unplugged = p.unplugged || event.Kind == verbs.DeviceFailed
+}
+
+// Plug brings the device back.
+func (p *Provider) Plug() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unplugged = false
+}
+
+func (p *Provider) limits() verbs.Limits {
+	limits := verbs.Limits{
+		MaxSegments:  cmp.Or(p.Profile.MaxSegments, maxReferences),
+		MaxDepth:     maxDepth,
+		MaxCQDepth:   cmp.Or(p.Profile.MaxCQDepth, 1<<20),
+		MaxSRQDepth:  1 << 20,
+		MaxReads:     16,
+		Vectors:      1,
+		PinsMemory:   p.Profile.Memlock > 0,
+		ExposedSinks: p.Profile.IWARP,
+	}
+	if p.Profile.NoSRQ {
+		limits.MaxSRQDepth = 0
+	}
+	if p.Profile.NoReads {
+		limits.MaxReads = 0
+	}
+	return limits
+}
+
+// pin counts n more bytes, or fewer, against the profile's limit.
+func (p *Provider) pin(n int) error {
+	if limit := int64(p.Profile.Memlock); limit > 0 && p.pinned.Add(int64(n)) > limit && n > 0 {
+		p.pinned.Add(int64(-n))
+		return unix.ENOMEM
+	}
+	return nil
+}

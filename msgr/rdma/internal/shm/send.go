@@ -1,0 +1,119 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+func (q *qp) PostSends(sends []verbs.Send) (n int, err error) {
+	for n < len(sends) && err == nil {
+		if err = q.postSend(&sends[n]); err == nil {
+			n++
+		}
+	}
+	q.cq.expect(n)
+	q.cq.activate(q)
+	if n > 0 && !q.failed {
+		q.wakePeer()
+	}
+	return n, err
+}
+
+// checkRoom says whether the send queue takes another request.
+func (q *qp) checkRoom() error {
+	if !q.connected {
+		return fmt.Errorf("the queue pair is not connected: %w", unix.EINVAL)
+	}
+	if q.sends.Len()+q.reads.Len() >= q.config.SendDepth {
+		return fmt.Errorf("the send queue is full: %w", unix.ENOMEM)
+	}
+	return q.checkPost()
+}
+
+func (q *qp) postSend(send *verbs.Send) error {
+	if err := q.checkRoom(); err != nil {
+		return err
+	}
+	if len(send.Inline) > q.MaxInline() || len(send.Segments) > q.config.Segments || len(send.Inline) > 0 && len(send.Segments) > 0 {
+		return fmt.Errorf("a send of %d inline bytes and %d segments: %w", len(send.Inline), len(send.Segments), unix.EINVAL)
+	}
+	if q.profile.IWARP && !q.config.Dialler && q.posted == 0 && q.taken == 0 {
+		q.fail(verbs.OpSend, verbs.LocalOperationError, "on iWARP the dialling end must send first")
+	}
+	if !q.failed {
+		if err := q.fill(q.own.slot(q.posted), send); err != nil {
+			q.fail(verbs.OpSend, verbs.LocalProtectionError, err.Error())
+		}
+	}
+	q.posted++
+	q.sends.Push(unfinished{send.ID, send.Signalled})
+	if send.Signalled {
+		q.signalled++
+	}
+	return nil
+}
+
+var errUnregistered = errors.New("a segment is not in the memory that its key names")
+
+func (q *qp) fill(s *slot, send *verbs.Send) error {
+	for i, segment := range send.Segments {
+		r, offset := q.device.locate(segment, 0)
+		if r == nil {
+			return errUnregistered
+		}
+		file, err := q.link.pass(r.FD, r.inode)
+		if err != nil {
+			return err
+		}
+		s.references()[i] = reference{uint64(r.Offset) + uint64(offset), uint32(len(segment.Bytes)), file}
+	}
+	// The peer is reading the first line again and again, so write it last and
+	// all at once.
+	const first = cacheLine - slotHeader
+	inline := send.Inline
+	if len(inline) > first {
+		copy(s.body[first:], inline[first:])
+		inline = inline[:first]
+	}
+	copy(s.body[:], inline)
+	shape := shape{inline: uint16(len(send.Inline)), references: uint8(len(send.Segments))}
+	if send.Signalled {
+		shape.signalled = 1
+	}
+	s.shape = shape
+	s.number.Store(q.posted + 1)
+	return nil
+}
+
+// retireSends completes the signalled sends that the peer has taken, and frees
+// the slots up to the last of them.
+func (q *qp) retireSends(dst []verbs.Completion) (n int) {
+	untaken := q.posted - q.peer.taken.Load()
+	if untaken > uint32(q.sends.Len()) {
+		q.fail(verbs.OpSend, verbs.BadResponse, "the peer has miscounted our sends")
+		return 0
+	}
+	for i := 0; i < q.sends.Len()-int(untaken) && n < len(dst); i++ {
+		if send := *q.sends.At(i); send.signalled {
+			dst[n] = verbs.Completion{ID: send.id, QP: q.endpoint.QP, Op: verbs.OpSend}
+			n++
+			for ; i >= 0; i-- {
+				q.retire()
+			}
+		}
+	}
+	return n
+}
+
+func (q *qp) retire() unfinished {
+	send := q.sends.Pop()
+	if send.signalled {
+		q.signalled--
+	}
+	q.cq.outstanding--
+	return send
+}
