@@ -1,10 +1,13 @@
 package rdma
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 // A Provider is a kind of device.
@@ -86,7 +89,67 @@ type Stack struct {
 	WorkRequestLogOrder int
 }
 
-// Open implements [msgr.Stack].
-func (s Stack) Open(msgr.Host) (msgr.Network, error) {
-	return nil, fmt.Errorf("rdma: %w", errors.ErrUnsupported)
+const (
+	minChunkSize = 1 << 10
+	maxChunkSize = 1 << 20
+
+	defaultMaxCredits     = 32
+	defaultPullUp         = 512
+	defaultCephBufferSize = 128 << 10
+)
+
+// A card pins each receive buffer, and pays a registration for each run. Shared
+// memory does neither.
+var providerDefaults = map[Provider]struct{ chunkSize, bulkThreshold int }{
+	Verbs: {8 << 10, 256 << 10},
+	SHM:   {32 << 10, 16 << 10},
+}
+
+// withDefaults checks the settings, and fills in those that do not depend on the
+// provider.
+func (s Stack) withDefaults() (Stack, error) {
+	s.Provider, s.Setup = cmp.Or(s.Provider, Auto), cmp.Or(s.Setup, SetupTCP)
+	s.MaxCredits = cmp.Or(s.MaxCredits, defaultMaxCredits)
+	s.PullUp = cmp.Or(s.PullUp, defaultPullUp)
+	s.MaxPinned = min(cmp.Or(s.MaxPinned, unlimited), unlimited)
+	s.CephBufferSize = cmp.Or(s.CephBufferSize, defaultCephBufferSize)
+	if s.TCP == nil {
+		s.TCP = tcp.Stack{}
+	}
+	switch {
+	case s.Provider != Auto && s.Provider != Verbs && s.Provider != SHM:
+		return s, fmt.Errorf("unknown provider %q: use auto, verbs or shm", s.Provider)
+	case s.Setup != SetupTCP && s.Setup != SetupCM:
+		return s, fmt.Errorf("unknown set-up %q: use tcp or cm", s.Setup)
+	case s.Setup == SetupCM && (s.Provider == SHM || s.Fallback):
+		return s, errors.New("set-up by rdma_cm works only on the verbs provider, with no fallback")
+	case s.GIDIndex != nil && *s.GIDIndex < 0:
+		return s, fmt.Errorf("GIDIndex is %d, and cannot be negative", *s.GIDIndex)
+	}
+	return s, errors.Join(
+		inRange("ServiceLevel", int(s.ServiceLevel), 0, 15),
+		inRange("DSCP", int(s.DSCP), 0, 63),
+		inRange("ChunkSize", cmp.Or(s.ChunkSize, minChunkSize), minChunkSize, maxChunkSize),
+		inRange("MaxCredits", s.MaxCredits, floorCredits, mostCredits),
+		inRange("MaxPinned", s.MaxPinned, 1, unlimited),
+		inRange("CephBufferSize", s.CephBufferSize, minChunkSize, 16*maxChunkSize),
+		inRange("WorkRequestLogOrder", s.WorkRequestLogOrder, 0, 62),
+	)
+}
+
+func inRange(name string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("%s is %d, and must be from %d to %d", name, value, least, most)
+	}
+	return nil
+}
+
+// Open implements [msgr.Stack]. The result is a [*Network]. It fails if the stack
+// is limited to cards and the host has none.
+func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
+	n, err := open(s, host, loadCard, &shm.Provider{})
+	if err != nil {
+		return nil, fmt.Errorf("rdma: %w", err)
+	}
+	return n, nil
 }

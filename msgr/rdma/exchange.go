@@ -1,0 +1,170 @@
+package rdma
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+// An exchange sets sockets up over TCP. It opens with one record each way. If
+// either lacks our mark, it goes on as Ceph's does:
+//
+//	dialler                        listener
+//	record                 -->
+//	                       <--     record, once connected
+//	record, once connected -->
+//
+// Between two of our own, the dialler then offers each transport that it may use,
+// best first, until one carries data:
+//
+//	offer                  -->
+//	                       <--     offer of the same provider, or a refusal
+//	greeting               ==>                       (on the queue pair)
+//	                       <==     greeting
+//	commit, or next offer  -->
+//
+// An offer of TCP that is taken turns the connection into the socket. Otherwise it
+// stays open and silent, as the socket's tether.
+type exchange struct {
+	network *Network
+	tcp     msgr.Network
+}
+
+func newExchange(n *Network) (setup, error) {
+	tcp, err := n.config.TCP.Open(n.host)
+	return &exchange{network: n, tcp: tcp}, err
+}
+
+func (x *exchange) Close() error { return x.tcp.Close() }
+
+// plainTCP is the last transport, for stacks with Fallback.
+const plainTCP Provider = "tcp"
+
+// transports returns what the settings allow, best first.
+func (s *Stack) transports() []Provider {
+	transports := []Provider{s.Provider}
+	if s.Provider == Auto {
+		transports = []Provider{Verbs, SHM}
+	}
+	if s.Fallback {
+		transports = append(transports, plainTCP)
+	}
+	return transports
+}
+
+// A message is a step of the exchange between two of our own. It is sent as a
+// 2-byte length and JSON, so that a later version can add to it.
+type message struct {
+	Provider Provider `json:"provider,omitempty"`
+	// Record names the queue pair, in the text of a record.
+	Record string `json:"record,omitempty"`
+	MTU    int    `json:"mtu,omitempty"`
+	Terms  terms  `json:"terms,omitzero"`
+	// Why, in an offer, says why the better transports were not used.
+	Why string `json:"why,omitempty"`
+
+	Refusal string `json:"refusal,omitempty"`
+	Commit  bool   `json:"commit,omitempty"`
+}
+
+const (
+	maxMessage = 8 << 10
+	maxReason  = 600
+)
+
+func (m message) encode() []byte {
+	m.Why, m.Refusal = plainText(m.Why), plainText(m.Refusal)
+	body, _ := json.Marshal(m) // Nothing in it can fail to encode.
+	return append(le.AppendUint16(nil, uint16(len(body))), body...)
+}
+
+func parseMessage(body []byte) (m message, err error) {
+	if err := json.Unmarshal(body, &m); err != nil {
+		return m, fmt.Errorf("the peer's set-up message is malformed: %w", err)
+	}
+	m.Why, m.Refusal = plainText(m.Why), plainText(m.Refusal)
+	return m, nil
+}
+
+// plainText bounds a reason, and keeps it from steering a terminal or a log.
+func plainText(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, strings.ToValidUTF8(s[:min(len(s), maxReason)], ""))
+}
+
+// offer describes the socket to the peer.
+func (s *socket) offer() message {
+	text := record{Endpoint: s.qp.Endpoint()}.encode()[:recordText]
+	return message{Provider: s.provider, Record: string(text), MTU: s.port.MTU, Terms: s.terms()}
+}
+
+// take connects the socket to the one that the peer has offered.
+func (s *socket) take(offer message) error {
+	peer, err := parseRecord([]byte(offer.Record))
+	if err = cmp.Or(err, offer.Terms.check()); err != nil {
+		return err
+	}
+	if !slices.Contains([]int{256, 512, 1024, 2048, 4096}, offer.MTU) {
+		return fmt.Errorf("the peer's MTU, %d, is not one that RDMA has", offer.MTU)
+	}
+	return s.connect(peer.Endpoint, min(offer.MTU, s.port.MTU), min(offer.Terms.Reads, s.terms().Reads))
+}
+
+func (s *socket) takeCeph(peer record) error {
+	return s.connect(peer.Endpoint, cephMTU, min(cephReads, s.terms().Reads))
+}
+
+func (s *socket) connect(peer verbs.Endpoint, mtu, reads int) error {
+	if err := s.postFirstReceives(); err != nil {
+		return err
+	}
+	s.queue.lock()
+	defer s.queue.unlock()
+	if s.phase != working {
+		return s.cause
+	}
+	return s.qp.Connect(s.queue.worker.network.route(peer, mtu, reads))
+}
+
+// A tcpTether watches the connection that a socket was set up over.
+type tcpTether struct {
+	msgr.ConnectedSocket
+	socket *socket
+}
+
+func (t tcpTether) Connected(error) {}
+func (t tcpTether) Writable()       {}
+
+func (t tcpTether) Readable() {
+	if _, err := t.Read(make([]byte, 1)); !errors.Is(err, msgr.ErrWouldBlock) {
+		t.socket.untethered(cmp.Or(err, errors.New("it wrote to the set-up connection")))
+	}
+}
+
+// fallenBack is a TCP socket that stands in for a queue pair.
+type fallenBack struct {
+	msgr.ConnectedSocket
+	why string
+}
+
+func (w *worker) fallBack(tcp msgr.ConnectedSocket, why string) msgr.ConnectedSocket {
+	w.counts.fallbacks.Add(1)
+	return fallenBack{tcp, why}
+}
+
+func (f fallenBack) Info() msgr.SocketInfo {
+	info := f.ConnectedSocket.Info()
+	info.Fallback = f.why
+	return info
+}

@@ -1,0 +1,188 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/replay"
+)
+
+const (
+	// A dialler has stepTime for its record, and as long for each offer.
+	stepTime  = 10 * time.Second
+	maxOffers = 4
+	// maxAnswers bounds the exchanges in progress on one listener.
+	maxAnswers = 2048
+)
+
+type listener struct {
+	msgr.ServerSocket
+	network *Network
+	accept  func(msgr.ConnectedSocket)
+
+	mu      sync.Mutex
+	answers map[*answer]struct{}
+}
+
+// An answer is the listener's end of an exchange.
+type answer struct {
+	talk
+	listener *listener
+	offers   int
+	why      string // what the dialler said of the better transports
+}
+
+func (x *exchange) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.ServerSocket, error) {
+	l := &listener{network: x.network, accept: accept, answers: map[*answer]struct{}{}}
+	var err error
+	if l.ServerSocket, err = x.tcp.Listen(addr, l.answer); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *listener) answer(tcp msgr.ConnectedSocket) {
+	a := &answer{listener: l}
+	a.talk = talk{worker: l.network.worker(tcp.Loop()), tcp: tcp, step: a.awaitRecord, fail: a.giveUp}
+	a.timer = tcp.Loop().NewTimer(func() { a.giveUp(os.ErrDeadlineExceeded) })
+	l.mu.Lock()
+	l.answers[a] = struct{}{}
+	crowded := len(l.answers) > maxAnswers
+	l.mu.Unlock()
+	if crowded {
+		a.giveUp(fmt.Errorf("%d others are being set up", maxAnswers))
+		return
+	}
+	a.timer.Reset(stepTime)
+	tcp.SetHandler(a)
+}
+
+func (l *listener) forget(a *answer) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.answers, a)
+}
+
+func (l *listener) Close() error {
+	err := l.ServerSocket.Close()
+	for loop, w := range l.network.workers {
+		err = errors.Join(err, loop.Do(func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			for a := range l.answers {
+				if a.worker == w {
+					delete(l.answers, a)
+					a.end()
+				}
+			}
+		}))
+	}
+	return err
+}
+
+func (a *answer) Connected(error) {}
+
+func (a *answer) giveUp(err error) {
+	logger := &a.worker.network.host.Logger
+	event := logger.Warn
+	if errors.Is(err, errHungUp) {
+		event = logger.Debug // A port scan or a health check.
+	}
+	event().Err(err).Stringer("peer", a.tcp.Info().Remote).Msg("rdma: set-up failed")
+	a.listener.forget(a)
+	a.end()
+}
+
+func (a *answer) deliver(s msgr.ConnectedSocket) error {
+	a.listener.forget(a)
+	a.listener.accept(s)
+	return nil
+}
+
+func (a *answer) awaitRecord() error {
+	r, err := a.readRecord(true)
+	switch {
+	case errors.Is(err, errNotRDMA) && a.worker.network.config.Fallback:
+		a.why = "the peer dialled with TCP"
+		return a.useTCP()
+	case errors.Is(err, errNotRDMA):
+		// A messenger knows a record when it sees one, and tells its user.
+		return a.send(record{ours: true}.encode(), func() error {
+			return fmt.Errorf("%w: it opened with %q; use the same stack at both ends, or set Stack.Fallback", err, a.in)
+		})
+	case err != nil:
+		return err
+	case r.ours:
+		return a.send(record{ours: true}.encode(), a.awaitOffer)
+	}
+	if err = a.try(blueprint{provider: Verbs, ceph: true}); err == nil {
+		err = a.socket.takeCeph(r)
+	}
+	if err != nil {
+		return fmt.Errorf("the peer is Ceph, which needs a card: %w", err)
+	}
+	a.socket.start(terms{}, nil)
+	return a.send(record{Endpoint: a.socket.qp.Endpoint(), peerQP: r.QP}.encode(), a.awaitCeph)
+}
+
+func (a *answer) awaitCeph() error {
+	r, err := a.readRecord(false)
+	if err != nil {
+		return err
+	}
+	if r.peerQP != a.socket.number {
+		return fmt.Errorf("the peer has connected to queue pair %d, and ours is %d", r.peerQP, a.socket.number)
+	}
+	return a.deliver(a.established(""))
+}
+
+func (a *answer) awaitOffer() error {
+	offer, err := a.readMessage()
+	if err != nil {
+		return err
+	}
+	if offer.Commit {
+		return a.commit()
+	}
+	if a.offers++; a.offers > maxOffers {
+		return fmt.Errorf("the peer made more than %d offers", maxOffers)
+	}
+	a.timer.Reset(stepTime)
+	a.why = offer.Why
+	if !slices.Contains(a.worker.network.config.transports(), offer.Provider) {
+		return a.refuse(errors.New("its settings do not allow it"))
+	}
+	if offer.Provider == plainTCP {
+		return a.send(message{Provider: plainTCP}.encode(), a.useTCP)
+	}
+	if err = a.try(blueprint{provider: offer.Provider}); err == nil {
+		err = a.socket.take(offer)
+	}
+	if err != nil {
+		return a.refuse(err)
+	}
+	a.socket.start(offer.Terms, nil)
+	return a.send(a.socket.offer().encode(), a.awaitOffer)
+}
+
+func (a *answer) refuse(why error) error {
+	return a.send(message{Refusal: why.Error()}.encode(), a.awaitOffer)
+}
+
+func (a *answer) commit() error {
+	if a.socket != nil {
+		if greeted, _ := a.socket.greeted(); greeted {
+			return a.deliver(a.established(a.why))
+		}
+	}
+	return errors.New("the peer committed to a queue pair that has carried nothing")
+}
+
+func (a *answer) useTCP() error {
+	return a.deliver(a.worker.fallBack(replay.Unread(a.surrender(), a.in), a.why))
+}
