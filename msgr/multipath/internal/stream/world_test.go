@@ -98,6 +98,8 @@ func (w *world) runUntil(d time.Duration, done func() bool) bool {
 		next := w.events[last]
 		if instant++; next.at > w.now {
 			instant = 0
+			w.client.checkTold()
+			w.server.checkTold()
 		} else if instant > 1e6 {
 			w.failf("spinning")
 		}
@@ -218,6 +220,15 @@ func (h *host) checkBounds() {
 		h.world.failf("%s keeps %d bytes in %d segments", h.name, s.unacked.Len(), len(s.segments)-s.oldest)
 	case s.ready.Len() > window || s.earlyBytes > window:
 		h.world.failf("%s has a backlog of %d bytes, and %d to reorder", h.name, s.ready.Len(), s.earlyBytes)
+	}
+}
+
+// checkTold finds a lost notification before the next heartbeat can hide it.
+func (h *host) checkTold() {
+	s := h.stream
+	unheard := slices.ContainsFunc(s.up, func(p *Path) bool { return p.held && p.off == p.end })
+	if !h.paused && h.readErr == nil && !s.closed && (s.ready.Len() > 0 || s.complete() || unheard) {
+		h.world.failf("%s was not told to read", h.name)
 	}
 }
 
