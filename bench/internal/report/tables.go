@@ -1,0 +1,207 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/asyncmsgr/asyncmsgr/bench"
+	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
+)
+
+// Tables returns a set's measurements, and then its targets.
+func Tables(set results.Set) []Table { return slices.Concat(measurements(set), targets(set)) }
+
+func label(r bench.Result) string { return results.Name(r) + results.KeyOf(r).Variant() }
+
+func tone(r bench.Result) string {
+	if r.System == results.Messenger {
+		return "ours"
+	}
+	return ""
+}
+
+func withRows(tables ...Table) []Table {
+	return slices.DeleteFunc(tables, func(t Table) bool { return len(t.Rows) == 0 })
+}
+
+// The titles of the tables of measurements.
+const (
+	standardTitle = "Standard cells"
+	otherTitle    = "Other cells"
+	loadTitle     = "Open loop"
+	limitedTitle  = "On one core"
+)
+
+func titleFor(key results.Key) string {
+	switch {
+	case key.Options.Has(bench.OptionOneCore), key.Options.Has(bench.OptionOneProc):
+		return limitedTitle
+	case key.Rate != 0:
+		return loadTitle
+	case slices.Contains(results.Standard, key.Cell):
+		return standardTitle
+	}
+	return otherTitle
+}
+
+func measurements(set results.Set) []Table {
+	var tables []Table
+	for _, title := range []string{standardTitle, otherTitle, loadTitle, limitedTitle} {
+		t := Table{Title: title, Words: 2, Header: []string{
+			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "spread", "rate ratio", "median ratio",
+		}}
+		for _, r := range set.Results {
+			if key := results.KeyOf(r); r.Idle == nil && titleFor(key) == title {
+				t.add(tone(r), measurement(set, r)...)
+			}
+		}
+		tables = append(tables, t)
+	}
+	return withRows(append(tables, idleTable(set.Results), soakTable(set.Soaks))...)
+}
+
+func measurement(set results.Set, r bench.Result) []string {
+	cell := results.KeyOf(r).Cell
+	allocs, spread := results.Unknown, results.Unknown
+	if r.CPUPerMsg != 0 {
+		allocs = strconv.FormatFloat(r.AllocsPerMsg, 'f', 2, 64)
+	}
+	if len(r.Rounds) > 1 {
+		spread = fmt.Sprintf("±%.0f%%", 100*cell.Headline().Spread(r))
+	}
+	baseline, _ := set.Baseline(r)
+	ratio := func(m results.Metric) string {
+		if m.Of(r.Figures) == 0 || m.Of(baseline.Figures) == 0 {
+			return results.Unknown
+		}
+		return results.Ratio(m.Of(r.Figures) / m.Of(baseline.Figures))
+	}
+	return []string{
+		cell.String(), label(r), results.PerSecond(r.MsgsPerSec), results.BytesPerSecond(r.BytesPerSec),
+		results.Micros(r.P50), results.Micros(r.P99), results.Micros(r.CPUPerMsg), allocs, spread,
+		ratio(results.MessageRate), ratio(results.Median),
+	}
+}
+
+func idleTable(all []bench.Result) Table {
+	t := Table{Title: "Idle conns", Words: 2, Header: []string{
+		"conns", "system", "memory/conn", "goroutines/conn", "server CPU", "client CPU",
+	}}
+	for _, r := range all {
+		if r.Idle == nil {
+			continue
+		}
+		// A few conns are lost in the noise of a process.
+		memory, goroutines := results.Unknown, results.Unknown
+		if r.Conns >= 100 {
+			memory, goroutines = results.Bytes(r.Idle.BytesPerConn), results.Number(r.Idle.GoroutinesPerConn)
+		}
+		t.add(tone(r), results.Count(float64(r.Conns)), label(r), memory, goroutines,
+			results.Percent(r.Idle.ServerCPUPercent), results.Percent(r.Idle.ClientCPUPercent))
+	}
+	return t
+}
+
+func soakTable(soaks []results.Soak) Table {
+	t := Table{Title: "Soak", Words: 1, Header: []string{"system", "seconds", "messages", "reconnects", "client's peak", "server's peak"}}
+	for _, s := range soaks {
+		t.add("", label(s.Result), results.Count(s.Result.Seconds), results.Count(float64(s.Result.Messages)),
+			results.Count(float64(s.Result.Reconnects)), results.Bytes(s.Peak().ClientBytes), results.Bytes(s.Peak().ServerBytes))
+	}
+	return t
+}
+
+func targets(set results.Set) []Table {
+	verdicts := set.Judge()
+	var tables []Table
+	for _, group := range results.Groups {
+		t := Table{Title: string(group), Words: 6, Header: []string{"cell", "stack", "figure", "measured", "target", "verdict"}}
+		for _, v := range verdicts {
+			if v.Group != group {
+				continue
+			}
+			tone, verdict := "bad", "missed"
+			if v.Met {
+				tone, verdict = "good", "met"
+			}
+			stack := strings.TrimPrefix(label(v.Result), results.Messenger+" ")
+			t.add(tone, results.KeyOf(v.Result).Cell.String(), stack, v.What, v.Measured, v.Target, verdict)
+		}
+		tables = append(tables, t)
+	}
+	return withRows(tables...)
+}
+
+// Notes says how to read a set's tables, and what they leave out.
+func Notes(set results.Set) []string {
+	var notes []string
+	if len(set.Results) > 0 {
+		notes = append(notes, "Figures are medians of the rounds. Ratios are to net.Conn in the same cell. Spread is half the "+
+			"range of the cell's main figure. Latency is the round trip; CPU and allocations cover both processes.")
+	}
+	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.Provider == "shm" && r.System == results.Messenger }) {
+		notes = append(notes, "rdma/shm is the RDMA stack over shared memory on one host. It says nothing about RDMA cards.")
+	}
+	return append(notes, set.Notes...)
+}
+
+// Single returns the table of one run.
+func Single(r bench.Result) Table {
+	if r.Idle != nil {
+		return idleTable([]bench.Result{r})
+	}
+	t := Table{Words: 2, Header: []string{label(r), results.KeyOf(r).Cell.String()}}
+	t.add("", "messages", fmt.Sprintf("%s in %s s", results.Count(float64(r.Messages)), results.Number(r.Seconds)))
+	t.add("", "rate", results.PerSecond(r.MsgsPerSec)+", "+results.BytesPerSecond(r.BytesPerSec))
+	for _, q := range r.Tail {
+		t.add("", "round trip", fmt.Sprintf("%-8s%s", percentile(q.Part), results.Micros(q.Micros)))
+	}
+	t.add("", "round trip", fmt.Sprintf("%-8s%s", "longest", results.Micros(r.Max)))
+	if r.CPUPerMsg != 0 {
+		t.add("", "each message", fmt.Sprintf("%s of CPU and %.2f allocations, in both processes", results.Micros(r.CPUPerMsg), r.AllocsPerMsg))
+	}
+	if r.Conns > 1 {
+		t.add("", "slowest conn", results.Ratio(r.SlowestConn)+" the mean")
+	}
+	t.add("", "reconnects", results.Count(float64(r.Reconnects)))
+	if r.Fallback != "" {
+		t.add("", "fell back", r.Fallback)
+	}
+	if r.Faults != nil {
+		t.add("", "verified", r.Summary())
+	}
+	return t
+}
+
+func percentile(part float64) string { return fmt.Sprintf("%.6g%%", 100*part) }
+
+// Diff returns the table of changes from one set to another, and its notes.
+func Diff(before, after results.Set) (Table, []string) {
+	changes, onlyBefore, onlyAfter := results.Diff(before, after)
+	t := Table{Words: 3, Header: []string{"cell", "system", "figure", "before", "after", "change", "finding"}}
+	found := map[results.Finding]int{}
+	for _, c := range changes {
+		found[c.Finding]++
+		t.add("", results.KeyOf(c.Before).Cell.String(), label(c.Before), c.Metric.Name,
+			c.Metric.Format(c.Metric.Of(c.Before.Figures)), c.Metric.Format(c.Metric.Of(c.After.Figures)),
+			fmt.Sprintf("%+.1f%%", 100*c.Relative), string(c.Finding))
+	}
+	notes := []string{fmt.Sprintf("Of %d figures, %d are better and %d worse by more than the noise.",
+		len(changes), found[results.Better], found[results.Worse])}
+	if n := found[results.TooFewRounds]; n > 0 {
+		notes = append(notes, fmt.Sprintf("For %d it takes more rounds to tell: at least 4 in each run.", n))
+	}
+	a, b := before.Machine, after.Machine
+	if a.Cores != 0 && b.Cores != 0 && a.String() != b.String() {
+		notes = append(notes, "The machines differ.", "Before: "+a.String()+".", "After: "+b.String()+".")
+	}
+	for i, only := range [][]bench.Result{onlyBefore, onlyAfter} {
+		if len(only) > 0 {
+			notes = append(notes, fmt.Sprintf("Only the %s run has %d of its setups, such as %s at %v.",
+				[]string{"first", "second"}[i], len(only), label(only[0]), results.KeyOf(only[0]).Cell))
+		}
+	}
+	return t, notes
+}

@@ -1,0 +1,79 @@
+package results
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Machine describes a host, and the build that ran on it. It leaves out the
+// host's name and addresses, since reports get published.
+type Machine struct {
+	CPU         string `json:"cpu"`
+	Cores       int    `json:"cores"`
+	Virtual     bool   `json:"virtual"`
+	MemoryBytes uint64 `json:"memory_bytes"`
+	Kernel      string `json:"kernel"`
+	Arch        string `json:"arch"`
+	Go          string `json:"go"`
+	Revision    string `json:"revision,omitempty"`
+	// Devices names the RDMA devices, software ones included.
+	Devices []string `json:"rdma_devices,omitempty"`
+}
+
+var (
+	cpuModel   = regexp.MustCompile(`(?m)^model name\s*:\s*(.+)$`)
+	hypervisor = regexp.MustCompile(`(?m)^flags\s*:.*\bhypervisor\b`)
+)
+
+// ThisMachine describes this host. What it cannot find out, it leaves empty.
+func ThisMachine() Machine {
+	m := Machine{Cores: runtime.NumCPU(), Arch: runtime.GOARCH, Go: runtime.Version()}
+	cpuinfo, _ := os.ReadFile("/proc/cpuinfo")
+	if model := cpuModel.FindSubmatch(cpuinfo); model != nil {
+		m.CPU = string(model[1])
+	}
+	m.Virtual = hypervisor.Match(cpuinfo)
+
+	var system unix.Sysinfo_t
+	if unix.Sysinfo(&system) == nil {
+		m.MemoryBytes = system.Totalram * uint64(system.Unit)
+	}
+	var name unix.Utsname
+	if unix.Uname(&name) == nil {
+		m.Kernel = unix.ByteSliceToString(name.Release[:])
+	}
+	devices, _ := os.ReadDir("/sys/class/infiniband")
+	for _, device := range devices {
+		m.Devices = append(m.Devices, device.Name())
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range build.Settings {
+			if setting.Key == "vcs.revision" {
+				m.Revision = fmt.Sprintf("%.12s", setting.Value)
+			}
+		}
+	}
+	return m
+}
+
+func (m Machine) String() string {
+	if m.Cores == 0 {
+		return "not recorded"
+	}
+	cores, devices := "cores", "no RDMA device"
+	if m.Virtual {
+		cores = "virtual cores"
+	}
+	if len(m.Devices) > 0 {
+		devices = "RDMA devices " + strings.Join(m.Devices, " and ")
+	}
+	return fmt.Sprintf("%s (%s), %d %s, %s, %s, Linux %s, %s",
+		cmp.Or(m.CPU, "unknown processor"), m.Arch, m.Cores, cores, Bytes(float64(m.MemoryBytes)), devices, m.Kernel, m.Go)
+}
