@@ -16,7 +16,8 @@ func newRoot() *cobra.Command {
 		Short: "Inspect and steer running messengers",
 	}
 	root.AddCommand(
-	// One line for each command.
+		// One line for each command.
+		newDoctor(),
 	)
 	return root
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/ibverbs"
 )
 
 // A priority is how many eighths of the budget a registration may bring into use.
@@ -51,16 +51,10 @@ type budget struct {
 
 // memlockLimit returns how much memory the process may pin.
 func memlockLimit() int {
-	var capabilities [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0])
-	if err == nil && capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 {
-		return unlimited
+	if limit, limited := ibverbs.MemlockLimit(); limited {
+		return int(min(limit, unlimited))
 	}
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
-		return unlimited // The kernel will say when it is enough.
-	}
-	return int(min(limit.Cur, unlimited))
+	return unlimited
 }
 
 // allows reports whether n more bytes fit. A quarter of the memlock limit is

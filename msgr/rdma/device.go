@@ -73,7 +73,7 @@ func (w *worker) openDevice(name deviceName) (*device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &device{Device: n.logged(name.name, opened), deviceName: name, network: n, limits: opened.Limits(), loop: w.loop}
+	d := &device{Device: n.logged(name, opened), deviceName: name, network: n, limits: opened.Limits(), loop: w.loop}
 	d.memory = &memory{device: d.Device, limits: d.limits, network: n, warn: d.warn, regions: map[*chunkpool.Region]registered{}}
 	d.fit(&n.config)
 	if d.watch, err = w.loop.Watch(d.EventFD(), eventloop.Readable, func(eventloop.Events) { d.takeEvents() }); err != nil {

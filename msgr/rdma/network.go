@@ -118,7 +118,7 @@ func (n *Network) findPort(p Provider, local netip.Addr) (verbs.Port, error) {
 	if err != nil {
 		return verbs.Port{}, err
 	}
-	return provider.Find(verbs.Selector{Device: n.config.Device, Port: n.config.Port, GIDIndex: n.config.GIDIndex, Local: local})
+	return provider.Find(verbs.Selector{Device: n.config.Device, Port: n.config.Port, GIDIndex: n.config.GIDIndex, Local: local, CM: n.config.Setup == SetupCM})
 }
 
 // route returns the route to a peer, marked as the settings say.

@@ -86,6 +86,12 @@ func (d Device) Counter(tb testing.TB, name string) uint64 {
 	return value
 }
 
+// NotReady counts the times that a send has found no receive posted.
+func (d Device) NotReady(tb testing.TB) uint64 {
+	tb.Helper()
+	return d.Counter(tb, "send_rnr_err") + d.Counter(tb, "rcvd_rnr_err")
+}
+
 // Resources counts a device's objects, as the kernel sees them.
 type Resources struct {
 	Contexts          int `json:"ctx"`

@@ -33,12 +33,11 @@ type Clock string
 
 // The sources of device times.
 const (
-	// ClockNone means that the device has no clock, and entries no device times.
+	// ClockNone means that the device has no clock, so entries have only host
+	// times. So it is with shared memory and Soft-RoCE.
 	ClockNone Clock = "none"
 	// ClockCard is the card's own counter.
 	ClockCard Clock = "card"
-	// ClockSoftware is the host's clock, read by a device that is software.
-	ClockSoftware Clock = "software"
 )
 
 // An Entry is one completed work request.

@@ -36,7 +36,7 @@ type wish struct {
 func (w wish) choose(devices []DeviceInfo) (best verbs.Port, bestFit fit) {
 	for _, d := range devices {
 		for _, p := range d.Ports {
-			if !w.allows(d, p) || p.State != PortActive || p.Fabric == IWARP {
+			if !w.allows(d, p) || p.State != PortActive || p.Fabric == IWARP && !w.CM {
 				continue
 			}
 			for _, g := range p.GIDs {
@@ -120,7 +120,7 @@ func (w wish) objection(p PortInfo) string {
 	switch {
 	case p.State != PortActive:
 		return "is " + string(p.State)
-	case p.Fabric == IWARP:
+	case p.Fabric == IWARP && !w.CM:
 		return "is iWARP, which needs the rdma_cm set-up"
 	case w.GIDIndex != nil:
 		return fmt.Sprintf("has no usable GID at index %d", *w.GIDIndex)

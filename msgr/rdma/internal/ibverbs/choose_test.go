@@ -23,7 +23,7 @@ func card(name string, fabric Fabric, state PortState, gids ...GIDInfo) DeviceIn
 func TestChoose(t *testing.T) {
 	ethernet := []DeviceInfo{
 		card("down", RoCE, PortDown, gid(0, "10.0.9.1", 2, 9)),
-		card("iw", IWARP, PortActive),
+		card("iw", IWARP, PortActive, gid(0, "207:43ff:fe00::", 0, 4)),
 		{Name: "locked", Err: errors.New("opening locked: permission denied")},
 		card("mlx5_0", RoCE, PortActive,
 			gid(0, "fe80::1", 1, 2), gid(1, "fe80::1", 2, 2), gid(2, "10.0.0.1", 1, 2), gid(3, "10.0.0.1", 2, 2),
@@ -53,6 +53,7 @@ func TestChoose(t *testing.T) {
 		{ethernet, verbs.Selector{Local: addr("10.0.1.1"), GIDIndex: new(0)}, "mlx4_0 GID 0"},
 		{ethernet, verbs.Selector{Local: addr("192.0.2.1"), Device: "mlx5_0"}, "mlx5_0 GID 3"},
 		{ethernet, verbs.Selector{Local: addr("2001:db8:1::1"), Device: "mlx5_0"}, "mlx5_0 GID 7"},
+		{ethernet, verbs.Selector{Device: "iw", CM: true}, "iw GID 0"},
 		{ethernet, verbs.Selector{}, "mlx5_0 GID 3"},
 		{infiniband, verbs.Selector{Local: addr("10.9.0.1")}, "ib2 GID 0"},
 		{infiniband, verbs.Selector{Local: addr("192.0.2.1")}, "ib1 GID 0"},

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -175,6 +176,20 @@ func TestGuestSharedReceives(t *testing.T) {
 		require.NoError(t, b.Fail())
 		assert.Equal(t, b.Endpoint().QP, r.awaitEvent(verbs.QPDrained).QP)
 	}
+}
+
+// The stack's tests rely on this counter to show that nothing was retried.
+func TestGuestSendWaitsForAReceive(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	r := guestRig(t, device)
+	a, b := r.pair(nil)
+	before := device.NotReady(t)
+	r.send(a, verbs.Send{Inline: []byte("early")})
+	for deadline := time.Now().Add(testenv.Patience); device.NotReady(t) < before+20; {
+		require.True(t, time.Now().Before(deadline), "the device counts no retries")
+	}
+	r.receive(b, 1)
+	assert.Equal(t, verbs.Success, r.complete(1)[0].Status)
 }
 
 func TestGuestOverrun(t *testing.T) {

@@ -43,6 +43,8 @@ type Selector struct {
 	GIDIndex *int
 	// Local is the address of our end of the connection.
 	Local netip.Addr
+	// CM says that rdma_cm will connect, so that an iWARP port will do.
+	CM bool
 }
 
 // A Port is one source address on a device.

@@ -1,0 +1,162 @@
+// Package doctor examines a host's fitness for RDMA, and says what is wrong and
+// how to mend it. It is what "msgrctl doctor" runs.
+//
+// Its transfers go from a port to itself. They try the device, its driver and
+// this process's permissions and limits, but no cable or switch.
+package doctor
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/affinity"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/ibverbs"
+)
+
+// A Report is what [Examine] found. It is meant for encoding/json too.
+type Report struct {
+	// Memlock is how many bytes this process may pin, or nil for no limit.
+	Memlock   *uint64    `json:"memlock_bytes"`
+	Devices   []Device   `json:"devices"`
+	Transfers []Transfer `json:"transfers"`
+	Findings  []Finding  `json:"findings"`
+}
+
+// A Device is a card, or a software device.
+type Device struct {
+	Name string `json:"name"`
+	// Error says why the device could not be examined.
+	Error          string `json:"error,omitempty"`
+	Firmware       string `json:"firmware,omitempty"`
+	SharedReceives bool   `json:"shared_receives"`
+	Reads          bool   `json:"reads"`
+	Timestamps     bool   `json:"timestamps"`
+	Ports          []Port `json:"ports"`
+	// VectorCount counts the completion vectors, and Vectors lists those whose
+	// interrupts were found.
+	VectorCount int      `json:"vector_count"`
+	Vectors     []Vector `json:"vectors,omitempty"`
+	// LocalCPUs are the processors nearest to the device, as in "0-7,16".
+	LocalCPUs string `json:"local_cpus,omitempty"`
+}
+
+// A Vector is a completion vector, and the processors that it interrupts.
+type Vector struct {
+	Index int    `json:"index"`
+	IRQ   int    `json:"irq"`
+	CPUs  string `json:"cpus"`
+}
+
+// A Port is one of a device's ports.
+type Port struct {
+	Number uint8  `json:"number"`
+	Fabric string `json:"fabric"` // "InfiniBand", "RoCE" or "iWARP"
+	State  string `json:"state"`  // "down", "initializing" or "active"
+	LID    uint16 `json:"lid,omitempty"`
+	MTU    int    `json:"mtu"`
+	MaxMTU int    `json:"max_mtu"`
+	GIDs   []GID  `json:"gids"`
+}
+
+// A GID is one of a port's addresses.
+type GID struct {
+	Index       int        `json:"index"`
+	Addr        netip.Addr `json:"addr"`
+	RoCEVersion int        `json:"roce_version,omitempty"`
+	Interface   string     `json:"interface,omitempty"`
+}
+
+// A Transfer is an attempt to exchange messages with oneself.
+type Transfer struct {
+	Provider rdma.Provider `json:"provider"`
+	Setup    rdma.Setup    `json:"setup"`
+	Device   string        `json:"device,omitempty"`
+	Port     uint8         `json:"port,omitempty"`
+	Addr     netip.Addr    `json:"addr"`
+	// Error is empty if every byte came back.
+	Error string `json:"error,omitempty"`
+}
+
+// Severity is how much a Finding matters.
+type Severity string
+
+const (
+	// Problem means that RDMA does not work.
+	Problem Severity = "problem"
+	// Advice means that it works, but not everywhere or not at its best.
+	Advice Severity = "advice"
+)
+
+// A Finding is something wrong, and its cure.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	What     string   `json:"what"`
+	Cure     string   `json:"cure"`
+}
+
+// Healthy reports whether nothing found is a [Problem].
+func (r Report) Healthy() bool {
+	return !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem })
+}
+
+// Examine looks at the named device, or with an empty name at all of them and at
+// shared memory. A transfer is given ten seconds, or less if ctx ends.
+func Examine(ctx context.Context, device string) Report {
+	r := Report{Devices: []Device{}, Transfers: []Transfer{}}
+	if limit, limited := ibverbs.MemlockLimit(); limited {
+		r.Memlock = &limit
+	}
+	survey, surveyErr := ibverbs.Survey()
+	for _, info := range survey {
+		if device == "" || device == info.Name {
+			r.Devices = append(r.Devices, describe(info))
+		}
+	}
+
+	for _, d := range r.Devices {
+		for _, p := range d.Ports {
+			r.Transfers = append(r.Transfers, transfersOn(d, p)...)
+		}
+	}
+	if device == "" {
+		r.Transfers = append(r.Transfers, Transfer{Provider: rdma.SHM, Setup: rdma.SetupTCP, Addr: loopback})
+	}
+	for i, t := range r.Transfers {
+		if err := t.try(ctx); err != nil {
+			r.Transfers[i].Error = err.Error()
+		}
+	}
+
+	r.Findings = diagnose(r, device, surveyErr)
+	return r
+}
+
+func describe(info ibverbs.DeviceInfo) Device {
+	if info.Err != nil {
+		return Device{Name: info.Name, Error: info.Err.Error(), Ports: []Port{}}
+	}
+	vectors := affinity.Read(info.Name, info.Limits.Vectors)
+	d := Device{
+		Name: info.Name, Firmware: info.Firmware,
+		SharedReceives: info.Limits.MaxSRQDepth > 0, Reads: info.Limits.MaxReads > 0, Timestamps: info.ClockKHz > 0,
+		VectorCount: vectors.Count, LocalCPUs: vectors.Local.String(),
+	}
+	for _, v := range vectors.Vectors {
+		d.Vectors = append(d.Vectors, Vector{v.Index, v.IRQ, v.CPUs.String()})
+	}
+	for _, p := range info.Ports {
+		port := Port{Number: p.Number, Fabric: string(p.Fabric), State: string(p.State), LID: p.LID, MTU: p.MTU, MaxMTU: p.MaxMTU, GIDs: []GID{}}
+		for _, g := range p.GIDs {
+			gid := GID{Index: g.Index, Addr: g.Addr(), RoCEVersion: g.RoCEVersion}
+			if link, err := net.InterfaceByIndex(g.Interface); err == nil {
+				gid.Interface = link.Name
+			}
+			port.GIDs = append(port.GIDs, gid)
+		}
+		d.Ports = append(d.Ports, port)
+	}
+	return d
+}

@@ -1,0 +1,54 @@
+package rdma_test
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+	"github.com/asyncmsgr/asyncmsgr/msgr/stacktest"
+)
+
+// eachSetup runs a test on the verbs provider with each way of setting up.
+func eachSetup(t *testing.T, test func(*testing.T, rdma.Stack)) {
+	for _, setup := range []rdma.Setup{rdma.SetupTCP, rdma.SetupCM} {
+		t.Run(string(setup), func(t *testing.T) { test(t, rdma.Stack{Provider: rdma.Verbs, Setup: setup}) })
+	}
+}
+
+// eachKind is eachSetup, with a shared receive queue and without.
+func eachKind(t *testing.T, test func(*testing.T, rdma.Stack)) {
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		t.Run("shared", func(t *testing.T) { test(t, stack) })
+		stack.NoSharedReceives = true
+		t.Run("own", func(t *testing.T) { test(t, stack) })
+	})
+}
+
+// warmUp has librdmacm open the device, which it then keeps for the life of the
+// process. That must not be taken for a leak.
+func warmUp(t *testing.T, device softroce.Device) {
+	m, err := msgr.New(rdma.Stack{Setup: rdma.SetupCM}, msgr.Config{})
+	require.NoError(t, err)
+	_, err = m.Listen(device.AnyPort())
+	require.NoError(t, err)
+	require.NoError(t, m.Close())
+}
+
+func TestGuestConformance(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	warmUp(t, device)
+	eachKind(t, func(t *testing.T, stack rdma.Stack) {
+		stack.BulkThreshold = 64 << 10 // The small suite's runs are short.
+		suite := stacktest.Suite{Client: stack, Host: device.Addr, Small: true}
+		suite.Skip = map[string]string{"HostName": "localhost is on no RDMA device"}
+		if stack.Setup == rdma.SetupCM {
+			// The device's link drops whatever is not for its own address.
+			suite.Unanswered = func(*testing.T) string { return netip.AddrPortFrom(device.Addr.Next(), 1).String() }
+		}
+		suite.Run(t)
+	})
+}
