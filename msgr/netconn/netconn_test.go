@@ -131,7 +131,7 @@ func TestWriteGoesOnAfterTimeOut(t *testing.T) {
 	}()
 	got, err := io.ReadAll(server)
 	require.NoError(t, err)
-	assert.True(t, bytes.Equal(data, got), "the stream differs") //nolint:testifylint // A diff of 1 MiB helps no one.
+	assert.True(t, bytes.Equal(data, got), "the stream differs")
 }
 
 func TestWritersWaitForMemory(t *testing.T) {
