@@ -77,3 +77,6 @@ func (d Description) Match(words []string) (Request, bool) {
 	}
 	return request, len(words) <= len(d.Signature)
 }
+
+// LogLevels are what the command log-level takes.
+var LogLevels = []string{"trace", "debug", "info", "warn", "error", "disabled"}

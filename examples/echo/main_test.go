@@ -1,0 +1,6 @@
+package main
+
+func Example() {
+	main()
+	// Output: osd.0 says hello
+}

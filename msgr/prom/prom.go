@@ -1,0 +1,55 @@
+// Package prom exports a messenger's counters to Prometheus. It is a package of
+// its own so that only programs which import it link the Prometheus client.
+package prom
+
+import (
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/counters"
+)
+
+// NewCollector returns a collector that reads m at each scrape, and costs
+// nothing between them. A metric is named asyncmsgr_GROUP_COUNTER, after
+// [counters.Read], and has the label "messenger" with m's name. To register
+// several messengers of one name, tell them apart with
+// [prometheus.WrapRegistererWith].
+func NewCollector(m *msgr.Messenger) prometheus.Collector { return collector{m} }
+
+type collector struct{ messenger *msgr.Messenger }
+
+// Describe sends nothing, because which metrics there are depends on the stack
+// and its paths.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	for _, group := range counters.Read(c.messenger) {
+		labels := prometheus.Labels{"messenger": c.messenger.Name().String()}
+		for _, label := range group.Labels {
+			labels[label.Name] = strings.ToValidUTF8(label.Value, "\uFFFD")
+		}
+		for _, counter := range group.Counters {
+			metrics <- newMetric("asyncmsgr_"+group.Name+"_"+counter.Name, labels, counter)
+		}
+	}
+}
+
+func newMetric(name string, labels prometheus.Labels, counter counters.Counter) prometheus.Metric {
+	kind, value := prometheus.GaugeValue, float64(counter.Value)
+	switch counter.Kind {
+	case counters.KindTotal:
+		kind, name = prometheus.CounterValue, name+"_total"
+	case counters.KindNanoseconds:
+		value, name = time.Duration(counter.Value).Seconds(), name+"_seconds"
+	case counters.KindLevel:
+	}
+	desc := prometheus.NewDesc(name, counter.Help, nil, labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil {
+		return prometheus.NewInvalidMetric(desc, err) // A stack of the user's gave a bad name.
+	}
+	return metric
+}
