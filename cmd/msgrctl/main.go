@@ -14,10 +14,23 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "msgrctl",
 		Short: "Inspect and steer running messengers",
+		Long: `Inspect and steer running messengers, through the admin socket that an
+application opens with admin.Listen. Name it with --socket or $` + socketVariable + `.`,
+		Example: `  msgrctl top -s /run/osd.asok
+  msgrctl conns -s /run/osd.asok --json
+  msgrctl multipath policy -s /run/osd.asok min-latency`,
 	}
 	root.AddCommand(
-		// One line for each command.
 		newDoctor(),
+		newStatusCommand(),
+		newConnsCommand(),
+		newTopCommand(),
+		newPerfCommand(),
+		newMarkDownCommand(),
+		newLogLevelCommand(),
+		newMultipathCommand(),
+		newWRLogCommand(),
+		newRunCommand(),
 	)
 	return root
 }

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/cli"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+)
+
+// A report is one screen of top: what changed between two samples.
+type report struct {
+	Time time.Time `json:"time"`
+	Name string    `json:"name"`
+	traffic
+	Conns []connRow `json:"conns"`
+	Paths []pathRow `json:"paths"`
+
+	status status
+}
+
+type byteRates struct {
+	SentBytes     float64 `json:"sent_bytes_per_second"`
+	ReceivedBytes float64 `json:"received_bytes_per_second"`
+}
+
+type traffic struct {
+	Sent     float64 `json:"sent_messages_per_second"`
+	Received float64 `json:"received_messages_per_second"`
+	byteRates
+	SendQueue    msgr.Throttle `json:"send_queue"`
+	ReceiveQueue msgr.Throttle `json:"receive_queue"`
+}
+
+type connRow struct {
+	ID      msgr.ConnID   `json:"id"`
+	Peer    string        `json:"peer"`
+	Target  string        `json:"target"`
+	State   string        `json:"state"`
+	Stack   string        `json:"stack"`
+	Latency time.Duration `json:"latency_ns,omitempty"`
+	traffic
+
+	ends [2]netip.AddrPort
+}
+
+type pathRow struct {
+	Conn    msgr.ConnID     `json:"conn"`
+	Path    string          `json:"path"`
+	State   multipath.State `json:"state"`
+	Policy  string          `json:"policy"`
+	Latency time.Duration   `json:"latency_ns,omitempty"`
+	byteRates
+}
+
+// A span is the time between two samples.
+type span time.Duration
+
+// rate takes a counter that has fallen to have started again.
+func (s span) rate(before, now uint64) float64 {
+	if now < before {
+		before = 0
+	}
+	return float64(now-before) / time.Duration(s).Seconds()
+}
+
+func (s span) traffic(before, now msgr.Counters, sendQueue, receiveQueue msgr.Throttle) traffic {
+	return traffic{
+		Sent: s.rate(before.MessagesSent, now.MessagesSent), Received: s.rate(before.MessagesReceived, now.MessagesReceived),
+		byteRates: byteRates{s.rate(before.BytesSent, now.BytesSent), s.rate(before.BytesReceived, now.BytesReceived)},
+		SendQueue: sendQueue, ReceiveQueue: receiveQueue,
+	}
+}
+
+func newReport(before, now sample, limit int) report {
+	span := span(now.taken.Sub(before.taken))
+	r := report{Time: now.taken, Name: now.status.Name, status: now.status}
+	r.traffic = span.traffic(before.status.Counters, now.status.Counters, now.status.SendQueue, now.status.ReceiveQueue)
+	r.Conns = span.connRows(before.conns, now.conns)
+	r.Conns = r.Conns[:min(len(r.Conns), limit)]
+	r.Paths = span.pathRows(before.sockets, now.sockets, r.Conns)
+	return r
+}
+
+// connRows puts conns in trouble first, and then the busiest.
+func (s span) connRows(before, now []conn) []connRow {
+	old := map[msgr.ConnID]msgr.Counters{}
+	for _, c := range before {
+		old[c.ID] = c.Counters
+	}
+	rows := []connRow{}
+	for _, c := range now {
+		rows = append(rows, connRow{
+			ID: c.ID, Peer: c.name(), Target: c.Target, State: c.State, Stack: transport(c.Socket),
+			traffic: s.traffic(old[c.ID], c.Counters, c.SendQueue, c.ReceiveQueue),
+			ends:    [2]netip.AddrPort{c.Socket.Local, c.Socket.Remote},
+		})
+	}
+	troubled := func(row connRow) int {
+		if row.State == msgr.StateOpen.String() || row.State == msgr.StateStandby.String() {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(rows, func(a, b connRow) int {
+		return cmp.Or(troubled(b)-troubled(a),
+			cmp.Compare(b.SentBytes+b.ReceivedBytes, a.SentBytes+a.ReceivedBytes),
+			cmp.Compare(b.Sent+b.Received, a.Sent+a.Received))
+	})
+	return rows
+}
+
+// pathRows returns the paths under the given conns.
+func (s span) pathRows(before, now []pathSocket, conns []connRow) []pathRow {
+	type key struct {
+		socket multipath.SocketID
+		path   string
+	}
+	old := map[key]pathStats{}
+	for _, socket := range before {
+		for _, p := range socket.Paths {
+			old[key{socket.ID, p.Path}] = p
+		}
+	}
+	rows := []pathRow{}
+	for _, c := range conns {
+		i := slices.IndexFunc(now, func(socket pathSocket) bool { return c.ends == [2]netip.AddrPort{socket.Local, socket.Remote} })
+		if i < 0 {
+			continue
+		}
+		for _, p := range now[i].Paths {
+			was := old[key{now[i].ID, p.Path}]
+			rows = append(rows, pathRow{
+				Conn: c.ID, Path: p.Path, State: p.State, Policy: now[i].Policy.String(), Latency: p.Latency,
+				byteRates: byteRates{s.rate(was.SentBytes, p.SentBytes), s.rate(was.ReceivedBytes, p.ReceivedBytes)},
+			})
+		}
+	}
+	return rows
+}
+
+func (r report) String() string {
+	var text strings.Builder
+	s := r.status
+	fmt.Fprintf(&text, "%s  %s  conns %d (%d open)  faults %d  pool %s of %s\n", r.Time.Format(time.TimeOnly),
+		cli.Text(r.Name), s.Conns, s.OpenConns, s.Faults, size(s.Pool.InUseBytes), size(s.Pool.MaxBytes))
+	fmt.Fprintf(&text, "out %.0f msg/s, %s/s, queue %s    in %.0f msg/s, %s/s, queue %s\n\n",
+		r.Sent, size(r.SentBytes), queue(r.SendQueue), r.Received, size(r.ReceivedBytes), queue(r.ReceiveQueue))
+
+	conns := cli.NewTable(&text, "CONN", "PEER", "STATE", "LATENCY", "MSG/S OUT", "IN", "BYTES/S OUT", "IN", "QUEUE OUT", "IN", "STACK", "ADDRESS")
+	for _, c := range r.Conns {
+		conns.Row(c.ID, c.Peer, c.State, latency(c.Latency), int(c.Sent), int(c.Received), size(c.SentBytes), size(c.ReceivedBytes),
+			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.Target)
+	}
+	_ = conns.Flush() // A Builder never fails.
+	if len(r.Paths) > 0 {
+		text.WriteString("\n")
+		paths := cli.NewTable(&text, "CONN", "PATH", "STATE", "LATENCY", "BYTES/S OUT", "IN", "POLICY")
+		for _, p := range r.Paths {
+			paths.Row(p.Conn, p.Path, p.State, latency(p.Latency), size(p.SentBytes), size(p.ReceivedBytes), p.Policy)
+		}
+		_ = paths.Flush()
+	}
+	return text.String()
+}

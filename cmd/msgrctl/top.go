@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/asok"
+	"github.com/asyncmsgr/asyncmsgr/internal/cli"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+const (
+	minInterval = 10 * time.Millisecond
+	maxTopConns = 256 // as many as the daemon pings at once
+)
+
+type top struct {
+	*daemon
+	interval     time.Duration
+	count, limit int
+}
+
+func newTopCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "top",
+		Short: "Watch rates, latency and paths live",
+		Long: `Watch the busiest conns, with those that are not open first, and their paths.
+The latency is a keepalive's round trip, which the peer answers without its dispatcher.
+On a terminal the screen is redrawn until Ctrl-C; otherwise each report follows the last.`,
+		Example: `  msgrctl top -s /run/osd.asok
+  msgrctl top -s /run/osd.asok --count 1 --json`,
+		Args: cobra.NoArgs,
+	}
+	t := top{daemon: newDaemon(cmd)}
+	cmd.Flags().DurationVar(&t.interval, "interval", time.Second, "the time between reports")
+	cmd.Flags().IntVar(&t.count, "count", 0, "stop after this many reports; 0 never does")
+	cmd.Flags().IntVar(&t.limit, "conns", 15, "show at most this many conns")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case t.interval < minInterval:
+			return cli.Usagef("--interval must be at least %v", minInterval)
+		case t.count < 0:
+			return cli.Usagef("--count must not be negative")
+		case t.limit < 1 || t.limit > maxTopConns:
+			return cli.Usagef("--conns must be from 1 to %d", maxTopConns)
+		}
+		if err := t.watch(cmd.Context(), cmd.OutOrStdout()); cmd.Context().Err() == nil {
+			return err
+		}
+		return nil // Ctrl-C is how top ends.
+	}
+	return cmd
+}
+
+func (t top) watch(ctx context.Context, w io.Writer) error {
+	before, err := t.sample(ctx)
+	if err != nil {
+		return err
+	}
+	ticks := time.Tick(t.interval)
+	for shown := 0; t.count == 0 || shown < t.count; shown++ {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		now, err := t.sample(ctx)
+		if err != nil {
+			return err
+		}
+		r := newReport(before, now, t.limit)
+		if err := t.addLatencies(ctx, r.Conns); err != nil {
+			return err
+		}
+		if err := t.print(w, r); err != nil {
+			return err
+		}
+		before = now
+	}
+	return nil
+}
+
+// A sample is the daemon's counters at one time.
+type sample struct {
+	taken   time.Time
+	status  status
+	conns   []conn
+	sockets []pathSocket
+}
+
+func (t top) sample(ctx context.Context) (s sample, err error) {
+	if _, err := t.ask(ctx, asok.Request{Prefix: "status"}, &s.status); err != nil {
+		return s, err
+	}
+	s.taken = time.Now()
+	if _, err := t.ask(ctx, asok.Request{Prefix: "conns"}, &s.conns); err != nil {
+		return s, err
+	}
+	if _, err := t.ask(ctx, asok.Request{Prefix: "multipath show"}, &s.sockets); !errors.Is(err, syscall.EOPNOTSUPP) {
+		return s, err
+	}
+	return s, nil
+}
+
+func (t top) addLatencies(ctx context.Context, rows []connRow) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	var ids []string
+	for _, row := range rows {
+		ids = append(ids, fmt.Sprint(row.ID))
+	}
+	var reply map[string]map[msgr.ConnID]time.Duration
+	_, err := t.ask(ctx, asok.Request{Prefix: "ping", Args: map[string]string{"conns": strings.Join(ids, ",")}}, &reply)
+	for i := range rows {
+		rows[i].Latency = reply["round_trip_ns"][rows[i].ID]
+	}
+	return err
+}
+
+func (t top) print(w io.Writer, r report) error {
+	if t.json {
+		return json.NewEncoder(w).Encode(r)
+	}
+	text := r.String() + "\n"
+	if columns, rows, ok := cli.Terminal(w); ok && columns > 0 && rows > 1 {
+		text = redraw(text, columns, rows)
+	}
+	_, err := io.WriteString(w, text)
+	return err
+}
+
+// redraw returns what replaces the screen with text, cut to fit. Writing over
+// the old lines, rather than clearing them first, avoids flicker.
+func redraw(text string, columns, rows int) string {
+	const home, clearLine, clearRest = "\x1b[H", "\x1b[K", "\x1b[J"
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	lines = lines[:min(len(lines), rows-1)]
+	for i, line := range lines {
+		runes := []rune(line)
+		lines[i] = string(runes[:min(len(runes), columns-1)]) + clearLine + "\n"
+	}
+	return home + strings.Join(lines, "") + clearRest
+}
