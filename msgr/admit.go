@@ -77,16 +77,19 @@ func (c *Conn) admit(ctx context.Context, e *proto.Envelope, size int, o *order)
 	}
 	who := caller()
 	if who == application && Priority(e.Header.Priority) < PriorityHigh {
+		if o.noWait {
+			return ErrQueueFull
+		}
 		return c.waitInLine(ctx, &c.senders, o, func(first bool) bool { return first && c.charge(e, ordinary, size) })
 	}
 	try := func(bool) bool { return c.charge(e, reserve, size) }
 	switch {
 	case try(true):
 		return nil
+	case o.noWait, who == fastDispatcher, who == queuedDispatcher && c.jammed:
+		return ErrQueueFull
 	case who == application:
 		return c.waitInLine(ctx, &c.urgent, o, try)
-	case who == fastDispatcher || c.jammed:
-		return ErrQueueFull
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, dispatcherPatience, ErrQueueFull)
 	defer cancel()

@@ -19,6 +19,7 @@ type order struct {
 	priority Priority // if the message has none
 	answers  *inbound // the message that this one replies to
 	call     *call    // the call that it starts
+	noWait   bool
 }
 
 var envelopes = sync.Pool{New: func() any { return proto.NewEnvelope() }}
@@ -37,6 +38,13 @@ func recycleEnvelope(e *proto.Envelope) {
 // [ErrQueueFull]: at once on the loop, and after a second at most off it.
 func (c *Conn) Send(ctx context.Context, m *Message) error {
 	return c.submit(ctx, m, &order{tid: m.TID})
+}
+
+// TrySend is Send that never waits: it returns [ErrQueueFull] instead, and leaves
+// the reserve alone unless the priority is high. It suits a caller that serves
+// many peers and can repeat itself, such as a consensus loop.
+func (c *Conn) TrySend(m *Message) error {
+	return c.submit(context.Background(), m, &order{tid: m.TID, noWait: true})
 }
 
 func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
@@ -93,7 +101,7 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
 func (c *Conn) copyPayload(ctx context.Context, e *proto.Envelope, m *Message, size int, o *order) error {
 	c.copying++
 	c.mu.Unlock()
-	buf, err := c.allocate(ctx, len(m.Front)+len(m.Middle)+len(m.Data))
+	buf, err := c.allocate(ctx, len(m.Front)+len(m.Middle)+len(m.Data), o)
 	if err == nil {
 		b := buf.Bytes()
 		for _, segment := range [...][]byte{m.Front, m.Middle, m.Data} {
@@ -120,7 +128,7 @@ func (c *Conn) copyPayload(ctx context.Context, e *proto.Envelope, m *Message, s
 	return err
 }
 
-func (c *Conn) allocate(ctx context.Context, n int) (chunkpool.Buf, error) {
+func (c *Conn) allocate(ctx context.Context, n int, o *order) (chunkpool.Buf, error) {
 	buf, err := c.worker.cache.Get(n)
 	switch {
 	case errors.Is(err, chunkpool.ErrTooLarge):
@@ -130,18 +138,18 @@ func (c *Conn) allocate(ctx context.Context, n int) (chunkpool.Buf, error) {
 	case !errors.Is(err, chunkpool.ErrExhausted):
 		return buf, err
 	}
+	who := caller()
+	if who == fastDispatcher || o.noWait {
+		return buf, fmt.Errorf("%w: %w", ErrQueueFull, err)
+	}
 	// Waiting for memory ends with the conn, as waiting for room does.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.ctx, func() { cancel(c.Err()) })()
-	switch caller() {
-	case fastDispatcher:
-		return buf, fmt.Errorf("%w: %w", ErrQueueFull, err)
-	case queuedDispatcher:
+	if who == queuedDispatcher {
 		var stop context.CancelFunc
 		ctx, stop = context.WithTimeoutCause(ctx, dispatcherPatience, ErrQueueFull)
 		defer stop()
-	case application:
 	}
 	return c.messenger.pool.Wait(ctx, n)
 }

@@ -58,9 +58,14 @@ func (l *Link) handleRequest(frame wire.Control) (err error) {
 	}
 	// A session is shared with our own dials only if they would reach the
 	// same session at the other end, and it is worth racing for.
-	// A reconnect may come by any of our addresses.
 	r.private = lossy || l.peer.Addr.Endpoint.Port() == 0 || l.peer.Offer.Route != 0 ||
-		r.ident != nil && r.target.Endpoint != l.ends.Own.Endpoint || ours && l.peer.Offer.Instance == l.config.Instance
+		ours && l.peer.Offer.Instance == l.config.Instance
+	// A reconnect has cookies to show, and may come by any route. A new session
+	// must have come to our own address, and, where peers are told apart by
+	// their credentials, from the host that it claims: or else one of them
+	// could take what we send to another.
+	r.private = r.private || r.ident != nil && (r.target.Endpoint != l.ends.Own.Endpoint ||
+		l.peer.Identity != "" && l.peer.Addr.Endpoint.Addr() != l.ends.Remote.Addr())
 	l.shake.request = r
 	return err
 }

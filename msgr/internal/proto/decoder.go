@@ -205,11 +205,11 @@ func (d *decoder) readSmall() (decoded, error) {
 		if !ok {
 			return decodedNothing, nil
 		}
-		plain, err := d.cipher.open(d.work.scratch[:0], b)
+		plain, err := d.cipher.open(d.work.opened[:0], b)
 		if err != nil {
 			return decodedNothing, err
 		}
-		d.work.scratch = plain
+		d.work.opened = plain
 		return d.finishSealed(plain)
 	}
 	b, ok := d.take(d.bodySize + wire.EpilogueSize)

@@ -1,6 +1,8 @@
 package proto
 
 import (
+	"slices"
+
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -104,8 +106,8 @@ func (d *decoder) expandFirst(segment []byte) ([]byte, error) {
 	if n > maxFirstSegment {
 		return nil, wire.Malformed("a %v frame expands to %d bytes, and the limit is %d", d.preamble.Tag, n, maxFirstSegment)
 	}
-	first := make([]byte, n)
-	return first, d.expandInto(first, segment)
+	d.work.opened = slices.Grow(d.work.opened[:0], n)[:n]
+	return d.work.opened, d.expandInto(d.work.opened, segment)
 }
 
 // measureExpansion checks what a payload claims to expand to, before any memory

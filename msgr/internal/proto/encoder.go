@@ -2,6 +2,7 @@ package proto
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -84,21 +85,22 @@ func (e *encoder) message(m *Envelope) {
 // compressed sends m with each segment compressed, unless that saves nothing.
 func (e *encoder) compressed(m *Envelope) bool {
 	codec := e.compressor.Codec
+	w := e.work
+	defer w.shrink()
+	w.plain = slices.Grow(w.plain[:0], m.Size())
+	w.packed = codec.Compress(w.packed[:0], e.header[:])
+	header := len(w.packed)
 	var packed Envelope
-	var payload []byte
-	for i, segment := range m.Segments(make([]byte, 0, m.Size())) {
-		if start := len(payload); len(segment) > 0 {
-			payload = codec.Compress(payload, segment)
-			packed.Lens[i] = uint32(len(payload) - start)
+	for i, segment := range m.Segments(w.plain) {
+		if start := len(w.packed); len(segment) > 0 {
+			w.packed = codec.Compress(w.packed, segment)
+			packed.Lens[i] = uint32(len(w.packed) - start)
 		}
 	}
-	header := codec.Compress(nil, e.header[:])
-	if len(header)+len(payload) >= wire.HeaderSize+m.Size() || len(payload) > m.Size() {
+	if packed.Head = w.packed[header:]; len(w.packed) >= wire.HeaderSize+m.Size() || len(packed.Head) > m.Size() {
 		return false
 	}
-	packed.Tail.Append(chunkpool.Lend(payload, nil))
-	e.frame(wire.TagMessage, true, header, &packed)
-	packed.Tail.Reset()
+	e.frame(wire.TagMessage, true, w.packed[:header], &packed)
 	return true
 }
 

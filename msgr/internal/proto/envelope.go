@@ -81,7 +81,18 @@ func (m *Incoming) Size() int { return len(m.Segments[0]) + len(m.Segments[1]) +
 type Workspace struct {
 	cache   *chunkpool.Cache
 	writer  *chunkpool.Writer
-	scratch []byte
+	// opened holds a small frame that has been decrypted or a header that has
+	// been expanded; plain and packed a message that is being compressed.
+	opened, plain, packed []byte
+}
+
+// keptScratch is the most that a workspace keeps for compression.
+const keptScratch = 8 << 20
+
+func (w *Workspace) shrink() {
+	if cap(w.plain) > keptScratch || cap(w.packed) > keptScratch {
+		w.plain, w.packed = nil, nil
+	}
 }
 
 // stagingSize is the chunk in which small frames are packed.

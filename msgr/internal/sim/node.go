@@ -1,0 +1,209 @@
+package sim
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// ErrKilled ends the conns of a node that is killed.
+var ErrKilled = errors.New("killed")
+
+// A Node is a messenger. Later nodes have greater addresses.
+type Node struct {
+	Name   string
+	Config proto.Config
+	Conns  []*Conn
+	// Down refuses dials.
+	Down bool
+
+	world     *World
+	index     int
+	globalSeq wire.GlobalSeq
+}
+
+// AddNode adds a node. Its Config may be changed before it is used.
+func (w *World) AddNode(name string, policy proto.Policy) *Node {
+	n := &Node{Name: name, world: w, index: len(w.Nodes)}
+	n.Config = proto.Config{
+		Type: 4, ID: int64(n.index), Instance: w.rand.Uint64(),
+		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions,
+		Policy:     func(wire.EntityType) proto.Policy { return policy },
+		Methods:    []proto.Method{{ID: 1, Modes: []wire.Mode{wire.ModeCRC}}},
+		MaxMessage: 1 << 20, BulkSize: 1024, Window: wire.Load{Bytes: 1 << 20, Messages: 1000},
+		Liveness: 15 * time.Second, HandshakeTimeout: 10 * time.Second, Expiry: 15 * time.Minute,
+		MinBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second,
+		Random: w.rand.Uint64,
+		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {
+			n.globalSeq = max(n.globalSeq, floor) + 1
+			return n.globalSeq
+		},
+	}
+	w.Nodes = append(w.Nodes, n)
+	return n
+}
+
+func (n *Node) addr() wire.Addr {
+	return wire.Addr{Type: wire.AddrMsgr2, Endpoint: netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(n.index)}), 6800)}
+}
+
+// Kill drops all that the node holds, as a crash does. It comes back as a new
+// process once Down is cleared.
+func (n *Node) Kill() {
+	n.Down = true
+	for len(n.Conns) > 0 {
+		n.Conns[0].End(ErrKilled)
+	}
+	for _, e := range slices.Clone(n.world.Ends) {
+		if e.Node == n {
+			e.link.Fail(n.world.Now, ErrKilled)
+			e.settle()
+		}
+	}
+	// Ceph tells processes apart by their nonces, which a node here keeps. So
+	// one that plays Ceph keeps its count.
+	if n.Config.Instance = n.world.rand.Uint64(); n.Config.Extensions != 0 {
+		n.globalSeq = 0
+	}
+}
+
+// Connect returns the node's shared conn to another, which it dials if need be.
+func (n *Node) Connect(to *Node) *Conn {
+	key := proto.Key{Peer: to.addr().Endpoint}
+	c := n.find(key)
+	if c == nil {
+		c = n.add(key, to)
+		c.Session.Dial(n.world.Now, proto.Route{Policy: n.Config.Policy(0)})
+		c.Settle()
+	}
+	return c
+}
+
+func (n *Node) find(key proto.Key) *Conn {
+	if i := slices.IndexFunc(n.Conns, func(c *Conn) bool { return c.key == key }); i >= 0 {
+		return n.Conns[i]
+	}
+	return nil
+}
+
+func (n *Node) add(key proto.Key, peer *Node) *Conn {
+	c := &Conn{Node: n, Peer: peer, key: key, Session: proto.NewSession(&n.Config, n.world.work, n.world.Now)}
+	n.Conns = append(n.Conns, c)
+	return c
+}
+
+func (n *Node) accept(e *End) {
+	key, create := e.link.SessionKey(func(key proto.Key) bool { return n.find(key) != nil })
+	c := n.find(key)
+	if c == nil && !create {
+		e.link.NoSession()
+		return
+	}
+	if c == nil {
+		c = n.add(key, e.To)
+	}
+	if c.Session.Accept(n.world.Now, e.link); e.link.Session() != nil {
+		if c.end != nil {
+			c.end.close()
+		}
+		c.end, e.conn = e, c
+	}
+	c.Settle()
+}
+
+// A Conn is a node's session with another.
+type Conn struct {
+	Node, Peer *Node
+	Session    *proto.Session
+	// Held are the sizes of the messages that the application has not released.
+	Held []int
+
+	key proto.Key
+	end *End
+}
+
+// Send queues a message. Data goes by reference, in two pieces.
+func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
+	w, e := c.Node.world, proto.NewEnvelope()
+	e.Header, e.Lens = header, [...]uint32{uint32(len(front)), uint32(len(middle)), uint32(len(data))}
+	e.Head = append(slices.Clone(front), middle...)
+	for _, piece := range [][]byte{data[:len(data)/3], data[len(data)/3:]} {
+		buf := w.get(len(piece))
+		copy(buf.Bytes(), piece)
+		e.Tail.Append(buf)
+	}
+	c.Session.Queue(w.Now, e)
+	c.Settle()
+}
+
+// Release releases the oldest n held messages.
+func (c *Conn) Release(n int) {
+	for _, size := range c.Held[:n] {
+		c.Session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
+	}
+	c.Held = c.Held[n:]
+	c.Settle()
+}
+
+// End marks the conn down.
+func (c *Conn) End(cause error) {
+	c.Session.End(cause)
+	c.Settle()
+}
+
+func (c *Conn) deliver(m *proto.Incoming) {
+	if !m.Header.Kind.IsAnswer() {
+		c.Held = append(c.Held, m.Size())
+	}
+	c.Node.world.Observer.Received(c, m)
+	m.Body.Release()
+	m.Body = chunkpool.Buf{}
+}
+
+// Settle does what follows from a change to the session.
+func (c *Conn) Settle() {
+	w := c.Node.world
+	for settled := false; !settled; {
+		link := c.Session.Link()
+		if c.end != nil && c.end.link != link {
+			c.end.close()
+			c.end = nil
+		}
+		if c.end == nil && link != nil {
+			w.sockets++
+			c.end = &End{Node: c.Node, To: c.Peer, Socket: w.sockets, link: link, conn: c}
+			w.Ends = append(w.Ends, c.end)
+		}
+		if c.end != nil {
+			c.end.flush()
+		}
+		settled = c.Session.Link() == link
+	}
+	c.takeEvents()
+}
+
+func (c *Conn) takeEvents() {
+	n := c.Node
+	finished := c.Session.Finished()
+	for node := finished.Pop(); node != nil; node = finished.Pop() {
+		n.world.Observer.Finished(c, node.Item)
+		node.Item.Tail.Reset()
+	}
+	for event, ok := c.Session.NextEvent(); ok; event, ok = c.Session.NextEvent() {
+		if event.Kind == proto.Ended {
+			n.Conns = slices.DeleteFunc(n.Conns, func(other *Conn) bool { return other == c })
+		}
+		if event.Kind == proto.RemoteReset {
+			c.Held = nil
+		}
+		n.world.Observer.Event(c, event)
+		for _, e := range event.Unacked {
+			e.Tail.Reset()
+		}
+	}
+}

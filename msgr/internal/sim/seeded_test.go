@@ -1,0 +1,293 @@
+package sim_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/sim"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+var (
+	firstSeed = flag.Uint64("sim.first", 1, "the first seed")
+	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 5000, or 500 under the race detector)")
+	verbose   = flag.Bool("sim.log", false, "print each event")
+)
+
+func TestSeeds(t *testing.T) {
+	count := *seeds
+	if count == 0 {
+		if count = 5000; testenv.Race() {
+			count = 500
+		}
+	}
+	pool, err := chunkpool.New(chunkpool.Config{})
+	require.NoError(t, err)
+	defer pool.Close()
+	cache := pool.NewCache()
+	var total tally
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
+		err := runSeed(seed, cache, &total)
+		if leaked := pool.Stats().InUseChunks; err == nil && leaked != 0 {
+			err = fmt.Errorf("%d chunks were not returned", leaked)
+		}
+		require.NoError(t, err, "repeat with -sim.first=%d -sim.seeds=1 -sim.log", seed)
+	}
+	t.Logf("%d seeds: %+v", count, total)
+	if count >= 500 {
+		require.Positive(t, min(total.Delivered, total.Replayed, total.Resumed, total.RemoteResets, total.GivenUp, total.Drained),
+			"the seeds no longer reach everything")
+	}
+}
+
+// A run is one seed's world, and the faults that it may meet.
+type run struct {
+	*sim.World
+	*judge
+	rand    *rand.Rand
+	clients []*sim.Node // the nodes that connect
+	closing map[*sim.Conn]bool
+
+	corrupts, crashes bool
+}
+
+func runSeed(seed uint64, cache *chunkpool.Cache, total *tally) (err error) {
+	r := &run{rand: rand.New(rand.NewPCG(seed, 0)), judge: newJudge(total), closing: map[*sim.Conn]bool{}}
+	r.World = sim.NewWorld(r.rand, cache, r.judge)
+	defer func() {
+		if cause := recover(); cause != nil {
+			if !errors.As(asError(cause), new(verdict)) {
+				panic(fmt.Sprintf("seed %d: %v", seed, cause))
+			}
+			err = asError(cause)
+		}
+	}()
+	r.populate()
+	for range 50 + r.rand.IntN(400) {
+		r.disturb()
+	}
+	r.recover()
+	r.checkNothingLost()
+	r.checkOneSocketForEachPair()
+	r.calm = false
+	r.Close()
+	return nil
+}
+
+func asError(cause any) error {
+	err, _ := cause.(error)
+	return err
+}
+
+func (r *run) oneIn(n int) bool { return r.rand.IntN(n) == 0 }
+
+func (r *run) populate() {
+	secure, compressed, likeCeph, lossy := r.oneIn(5), r.oneIn(6), r.oneIn(6), r.oneIn(10)
+	served := r.oneIn(4)
+	r.corrupts, r.crashes = r.oneIn(3), r.oneIn(2)
+	// Damage to a first handshake can look like a refusal, and without our
+	// extensions a cut in a race can look like a restart.
+	r.calm = !r.crashes && !lossy && !likeCeph && (!r.corrupts || !secure)
+
+	for i := range 2 + r.rand.IntN(2) {
+		policy := proto.Policy{Lossy: lossy, Standby: !served || i == 0, Server: served && i == 0}
+		n := r.AddNode(string(rune('a'+i)), policy)
+		c := &n.Config
+		if !policy.Server {
+			r.clients = append(r.clients, n)
+		}
+		if likeCeph {
+			c.Extensions = 0
+		}
+		if secure {
+			c.Methods[0].Modes = []wire.Mode{wire.ModeSecure}
+		}
+		if compressed {
+			c.Compressors, c.CompressMin = []proto.Compressor{{Method: 1, Codec: runLength{}}}, 100
+		}
+		if r.oneIn(2) {
+			c.Window = wire.Load{Bytes: 1 + r.rand.Uint64N(4000), Messages: 1 + r.rand.Uint64N(8)}
+		}
+		if c.Expiry = 100 * time.Hour; r.crashes && r.oneIn(3) {
+			c.Expiry = time.Minute
+		}
+	}
+}
+
+func pick[T any](r *run, from []T) (item T, ok bool) {
+	if len(from) == 0 {
+		return item, false
+	}
+	return from[r.rand.IntN(len(from))], true
+}
+
+// disturb makes one thing happen.
+func (r *run) disturb() {
+	node, _ := pick(r, r.Nodes)
+	conn, hasConn := pick(r, node.Conns)
+	end, hasEnd := pick(r, r.Ends)
+	hasEnd = hasEnd && end.Peer() != nil
+
+	switch roll := r.rand.IntN(1000); {
+	case roll < 690:
+		r.carry()
+	case roll < 740:
+		from, _ := pick(r, r.clients)
+		if from != node && !from.Down {
+			r.send(from.Connect(node))
+		}
+	case roll < 850 && hasConn:
+		r.send(conn)
+	case roll < 900 && hasConn:
+		conn.Release(r.rand.IntN(len(conn.Held) + 1))
+	case roll < 950:
+		limit, _ := pick(r, []time.Duration{time.Millisecond, 30 * time.Millisecond, 20 * time.Second})
+		r.Advance(limit)
+	case roll < 975 && hasEnd:
+		for _, e := range []*sim.End{end, end.Peer()} {
+			e.Cut(r.rand.IntN(2*len(e.Inbound)+1), !r.oneIn(4))
+		}
+	case roll < 982 && hasEnd && r.corrupts && len(end.Inbound) > 0:
+		end.Inbound[r.rand.IntN(len(end.Inbound))] ^= 1 << r.rand.IntN(8)
+	case !r.crashes:
+	case roll < 986:
+		node.Kill()
+		node.Down = r.oneIn(3)
+	case roll < 989 && hasConn:
+		conn.End(sim.ErrKilled)
+	case roll < 992 && hasConn:
+		r.closing[conn] = true
+		conn.Session.Drain()
+		conn.Settle()
+	default:
+		node.Down = false
+	}
+}
+
+// carry moves bytes on one socket, split anywhere. It favours the newest
+// sockets, so that what is on the others goes stale.
+func (r *run) carry() {
+	pending := slices.DeleteFunc(slices.Clone(r.Ends), func(e *sim.End) bool { return !e.Pending() })
+	if len(pending) > 1 && r.oneIn(2) {
+		pending = pending[len(pending)/2:]
+	}
+	if end, ok := pick(r, pending); !ok {
+		r.Advance(30 * time.Millisecond)
+	} else if r.oneIn(4) {
+		end.Step(1 + r.rand.IntN(1+len(end.Inbound)))
+	} else {
+		end.Step(len(end.Inbound))
+	}
+}
+
+func (r *run) send(c *sim.Conn) {
+	if r.closing[c] || c.Session.State() == proto.Closed {
+		return
+	}
+	priority, _ := pick(r, []uint16{64, 127, 127, 127, 196})
+	size, _ := pick(r, []int{0, 10, 10, 200, 200, 900, 5000})
+	header := wire.Header{Priority: priority}
+	if r.oneIn(6) {
+		header.Kind = wire.KindReply
+	}
+	m := r.record(c, &header, [...]int{r.rand.IntN(3) * 20, r.rand.IntN(2) * 7, r.rand.IntN(size + 1)})
+	c.Send(header, m.segment(0), m.segment(1), m.segment(2))
+}
+
+// recover stops the faults, and gives everything two minutes to get through.
+func (r *run) recover() {
+	for _, n := range r.Nodes {
+		n.Down = false
+	}
+	for end := r.Now + 2*time.Minute; r.Now < end; {
+		r.callOnServer()
+		for steps := 0; r.flow(); steps++ {
+			r.require(steps < 10_000, "the network never falls quiet")
+		}
+		if r.settled() {
+			return
+		}
+		r.Advance(time.Minute)
+	}
+}
+
+// callOnServer brings back the clients that have crashed. A server would keep its
+// messages for them until its sessions expired.
+func (r *run) callOnServer() {
+	if server := r.Nodes[0]; r.crashes && !slices.Contains(r.clients, server) {
+		for _, n := range r.clients {
+			n.Connect(server)
+		}
+	}
+}
+
+func (r *run) flow() (moved bool) {
+	for _, n := range r.Nodes {
+		for _, c := range slices.Clone(n.Conns) {
+			if len(c.Held) > 0 {
+				c.Release(len(c.Held))
+			}
+		}
+	}
+	for _, e := range slices.Clone(r.Ends) {
+		if e.Pending() {
+			e.Step(len(e.Inbound))
+			moved = true
+		}
+	}
+	return moved
+}
+
+func (r *run) settled() bool { return r.outstanding == 0 && r.extraSockets() == "" }
+
+func (r *run) extraSockets() string {
+	for i, e := range r.Ends {
+		for _, other := range r.Ends[:i] {
+			if e.Node == other.Node && e.To == other.To && r.calm {
+				return fmt.Sprintf("%s has sockets %d and %d to %s", e.Node.Name, other.Socket, e.Socket, e.To.Name)
+			}
+		}
+	}
+	return ""
+}
+
+func (r *run) checkOneSocketForEachPair() {
+	extra := r.extraSockets()
+	r.require(extra == "", "%s", extra)
+}
+
+// runLength is a compression format: the size, then pairs of count and byte.
+type runLength struct{}
+
+func (runLength) Compress(dst, src []byte) []byte {
+	dst = append(dst, byte(len(src)), byte(len(src)>>8))
+	for n := 0; len(src) > 0; src = src[n:] {
+		for n = 1; n < min(len(src), 255) && src[n] == src[0]; {
+			n++
+		}
+		dst = append(dst, byte(n), src[0])
+	}
+	return dst
+}
+
+func (runLength) ExpandedLen(src []byte) (int, error) { return int(src[0]) | int(src[1])<<8, nil }
+
+func (runLength) Expand(dst, src []byte) error {
+	for src = src[2:]; len(src) > 0; src = src[2:] {
+		for i := range src[0] {
+			dst[i] = src[1]
+		}
+		dst = dst[src[0]:]
+	}
+	return nil
+}
