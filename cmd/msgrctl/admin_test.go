@@ -16,6 +16,8 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/admin"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -139,6 +141,24 @@ func TestMultipathCommands(t *testing.T) {
 	assert.NotContains(t, r.run(cli.OK, "multipath remove"+path), r.other)
 	assert.Contains(t, r.run(cli.Failed, "multipath policy fastest"), "fastest")
 	r.call()
+}
+
+func TestRDMACommands(t *testing.T) {
+	r := newAdminRig(t, rdma.Stack{Provider: rdma.SHM, WorkRequestLog: true})
+	r.await("conns", ` open +rdma/shm `)
+	r.await("perf AsyncMessenger::RDMADispatcher", `active_queue_pair +1\n`)
+	r.await("wrlog dump", ` recv `)
+	r.await("wrlog dump --summary", `recv `)
+
+	oldest := func() uint64 {
+		var dumps []wrlog.Dump
+		require.NoError(t, json.Unmarshal([]byte(r.run(cli.OK, "wrlog dump --json")), &dumps))
+		return dumps[0].Entries[0].Seq
+	}
+	assert.Zero(t, oldest())
+	assert.Equal(t, "logs cleared: 1\n", r.run(cli.OK, "wrlog clear"))
+	r.call()
+	assert.Positive(t, oldest())
 }
 
 func TestTopRatesAndOrder(t *testing.T) {

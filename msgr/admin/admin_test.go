@@ -174,10 +174,10 @@ func TestRegisterChecksCommands(t *testing.T) {
 	d := newDaemon(t)
 	run := func(context.Context, admin.Args) (any, error) { return nil, nil }
 	for cause, command := range map[string]admin.Command{
-		"already":          {Prefix: "status", Run: run},
-		"no Run":           {Prefix: "a"},
-		"not a word":       {Prefix: "a  b", Run: run},
-		`named "format"`:   {Prefix: "a", Run: run, Args: []admin.Arg{{Name: "format"}}},
+		"already":         {Prefix: "status", Run: run},
+		"no Run":          {Prefix: "a"},
+		"not a word":      {Prefix: "a  b", Run: run},
+		`named "format"`:  {Prefix: "a", Run: run, Args: []admin.Arg{{Name: "format"}}},
 		"an optional one": {Prefix: "a", Run: run, Args: []admin.Arg{{Name: "x", Optional: true}, {Name: "y"}}},
 	} {
 		assert.ErrorContains(t, d.server.Register(command), cause)

@@ -18,9 +18,12 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 	"github.com/asyncmsgr/asyncmsgr/msgr/netconn"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -113,6 +116,15 @@ func testHTTP(t *testing.T, l link) {
 }
 
 func TestTCP(t *testing.T) { testStack(t, tcp.Stack{}, anyPort, "tcp") }
+
+func TestSharedMemory(t *testing.T) { testStack(t, rdma.Stack{Provider: rdma.SHM}, anyPort, "rdmashm") }
+
+func TestMultipath(t *testing.T) { testStack(t, multipath.Stack{}, anyPort, "multipath") }
+
+func TestGuestVerbs(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	testStack(t, rdma.Stack{Provider: rdma.Verbs}, device.AnyPort(), "rdmaverbs")
+}
 
 func TestWriteGoesOnAfterTimeOut(t *testing.T) {
 	client, server := newLink(t, msgrtest.NewMemory(), anyPort).pair(t)

@@ -14,13 +14,14 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 	"github.com/asyncmsgr/asyncmsgr/msgr/prom"
-	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 )
 
 // The stack has every kind of group, and two networks of one kind.
 func TestMetrics(t *testing.T) {
 	testenv.NoLeaks(t)
-	stack := multipath.Stack{Stacks: map[string]msgr.Stack{"tcp": tcp.Stack{}}}
+	shm := rdma.Stack{Provider: rdma.SHM}
+	stack := multipath.Stack{Stacks: map[string]msgr.Stack{"a": shm, "b": shm}, Default: "a"}
 	registry := prometheus.NewPedanticRegistry()
 	start := func(name msgr.Name) *msgr.Messenger {
 		m, err := msgr.New(stack, msgr.Config{Name: name, Loops: 2})

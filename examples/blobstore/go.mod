@@ -1,0 +1,22 @@
+module github.com/asyncmsgr/asyncmsgr/examples/blobstore
+
+go 1.26.0
+
+replace github.com/asyncmsgr/asyncmsgr => ../..
+
+require (
+	github.com/asyncmsgr/asyncmsgr v0.0.0-00010101000000-000000000000
+	github.com/rs/zerolog v1.35.1
+	github.com/stretchr/testify v1.12.1
+	go.etcd.io/bbolt v1.5.0
+	go.etcd.io/raft/v3 v3.7.0
+	google.golang.org/protobuf v1.36.12
+)
+
+require (
+	github.com/google/btree v1.1.3 // indirect
+	github.com/mattn/go-colorable v0.1.14 // indirect
+	github.com/mattn/go-isatty v0.0.22 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+)
