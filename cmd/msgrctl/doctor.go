@@ -22,6 +22,8 @@ limit, and sends messages from each port to itself. Run it as the user, and
 under the limits, of the daemon that will use them.
 
 It exits with 1 if it finds a problem, and with 0 if it has only advice.`,
+		Example: `  msgrctl doctor
+  sudo -u store msgrctl doctor mlx5_0 --json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			report := doctor.Examine(cmd.Context(), strings.Join(args, ""))

@@ -127,9 +127,7 @@ func (n *node) send(message *raftpb.Message) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
-	defer cancel()
-	return conn.Send(ctx, &msgr.Message{Type: typeRaft, Data: data})
+	return conn.TrySend(&msgr.Message{Type: typeRaft, Data: data})
 }
 
 func (n *node) announce(ready raft.Ready) {
