@@ -123,7 +123,7 @@ func (b *budget) explain(n int) error {
 	need := int(processPinned.Load()) + n
 	return fmt.Errorf("cannot pin %s more: the memlock limit is %s, and this process needs at least %s; "+
 		"raise it with 'ulimit -l', or LimitMEMLOCK= under systemd, or grant CAP_IPC_LOCK: %w",
-		kib(n), kib(b.memlock), kib(need/3*4), syscall.ENOMEM)
+		kib(n), kib(b.memlock), kib(need*4/3), syscall.ENOMEM)
 }
 
 func kib(n int) string {

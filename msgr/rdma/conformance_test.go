@@ -3,8 +3,6 @@ package rdma
 import (
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
 	"github.com/asyncmsgr/asyncmsgr/msgr/stacktest"
 )
@@ -25,10 +23,9 @@ func TestConformanceOnAwkwardCards(t *testing.T) {
 		"IWARPAndMemlock":   {Stack{MaxPinned: 2 << 20, ChunkSize: 4 << 10}, shm.Profile{IWARP: true, Memlock: 4 << 20}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			card := &shm.Provider{Profile: c.profile}
-			c.Provider, c.BulkThreshold = Verbs, 16<<10
-			stacktest.Suite{Client: rigged{c.Stack, card}, Small: true}.Run(t)
-			assert.Zero(t, card.Census())
+			c.BulkThreshold = 16 << 10
+			stack, _ := onCard(t, c.Stack, c.profile)
+			stacktest.Suite{Client: stack, Small: true}.Run(t)
 		})
 	}
 }

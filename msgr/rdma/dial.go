@@ -7,15 +7,10 @@ import (
 	"os"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
-
-// probeTime is how long a queue pair has to carry the greetings, if there is
-// another transport to try. It gets at most a third of the time that is left.
-const probeTime = 3 * time.Second
 
 // A dial is the dialler's end of an exchange.
 type dial struct {
@@ -175,7 +170,7 @@ func (d *dial) awaitAnswer() error {
 	loop := d.worker.loop
 	d.socket.start(answer.Terms, loop.NewTask(d.run))
 	if len(d.untried) > 0 {
-		d.timer.Reset(min(probeTime, d.pending.deadline.Sub(loop.Now())/3))
+		d.timer.Reset(min(d.exchange.probeTime, d.pending.deadline.Sub(loop.Now())/3))
 	}
 	d.step, d.probing = d.awaitGreeting, true
 	return nil

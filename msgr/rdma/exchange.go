@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -35,11 +36,14 @@ import (
 type exchange struct {
 	network *Network
 	tcp     msgr.Network
+	// probeTime is how long a queue pair has to carry the greetings, if there is
+	// another transport to try. It gets at most a third of the time that is left.
+	probeTime time.Duration
 }
 
 func newExchange(n *Network) (setup, error) {
 	tcp, err := n.config.TCP.Open(n.host)
-	return &exchange{network: n, tcp: tcp}, err
+	return &exchange{network: n, tcp: tcp, probeTime: 3 * time.Second}, err
 }
 
 func (x *exchange) Close() error { return x.tcp.Close() }

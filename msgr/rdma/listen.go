@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/replay"
 )
@@ -24,6 +26,7 @@ type listener struct {
 	msgr.ServerSocket
 	network *Network
 	accept  func(msgr.ConnectedSocket)
+	logger  zerolog.Logger // sampled, since anyone can make a set-up fail
 
 	mu      sync.Mutex
 	answers map[*answer]struct{}
@@ -39,6 +42,7 @@ type answer struct {
 
 func (x *exchange) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.ServerSocket, error) {
 	l := &listener{network: x.network, accept: accept, answers: map[*answer]struct{}{}}
+	l.logger = x.network.host.Logger.Sample(zerolog.LevelSampler{WarnSampler: &zerolog.BurstSampler{Burst: 8, Period: 10 * time.Second}})
 	var err error
 	if l.ServerSocket, err = x.tcp.Listen(addr, l.answer); err != nil {
 		return nil, err
@@ -88,7 +92,7 @@ func (l *listener) Close() error {
 func (a *answer) Connected(error) {}
 
 func (a *answer) giveUp(err error) {
-	logger := &a.worker.network.host.Logger
+	logger := &a.listener.logger
 	event := logger.Warn
 	if errors.Is(err, errHungUp) {
 		event = logger.Debug // A port scan or a health check.

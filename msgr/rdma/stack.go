@@ -71,6 +71,8 @@ type Stack struct {
 	// PullUp is the length, header included, below which a send is copied into
 	// one buffer. Zero means 512; negative means that length is never a reason.
 	PullUp int
+	// TracePullUps logs each pull-up, with its length, at trace level.
+	TracePullUps bool
 	// BulkThreshold is the length from which a piece marked as bulk is left for
 	// the peer to READ. Zero means 256 KiB on a card, where each costs a
 	// registration, and 16 KiB on shared memory; negative means never.
@@ -123,6 +125,8 @@ func (s Stack) withDefaults() (Stack, error) {
 		return s, fmt.Errorf("unknown set-up %q: use tcp or cm", s.Setup)
 	case s.Setup == SetupCM && (s.Provider == SHM || s.Fallback):
 		return s, errors.New("set-up by rdma_cm works only on the verbs provider, with no fallback")
+	case s.Provider == SHM && s.Device != "" && s.Device != shm.DeviceName:
+		return s, fmt.Errorf("the setting Device %q names a card, and the provider is shm", s.Device)
 	case s.GIDIndex != nil && *s.GIDIndex < 0:
 		return s, fmt.Errorf("GIDIndex is %d, and cannot be negative", *s.GIDIndex)
 	}

@@ -115,8 +115,8 @@ func (s *socket) pullUp(src *chunkpool.List, length int) bool {
 	if ok {
 		s.counts.pullUps.Add(1)
 		s.counts.pullUpBytes.Add(uint64(n))
-		if event := s.logger.Trace(); event.Enabled() {
-			event.Int("length", n).Stringer("peer", s.info.Remote).Msg("rdma pull-up")
+		if s.config.TracePullUps {
+			s.logger.Trace().Int("length", n).Stringer("peer", s.remote).Msg("rdma: pull-up")
 		}
 	}
 	return ok
