@@ -135,7 +135,9 @@ func (s *socket) qpEvent(event verbs.Event) {
 func (s *socket) brokeWith(reason string) {
 	cause := fmt.Errorf("rdma: the queue pair has failed: %s: %w", reason, syscall.ECONNRESET)
 	if s.fail(cause); s.phase == failing && errors.Is(s.cause, errFlushed) {
-		s.cause = cause
+		if s.cause = cause; errors.Is(s.writeErr, errFlushed) {
+			s.writeErr = cause
+		}
 	}
 }
 

@@ -75,8 +75,14 @@ func (l *lines) String() string {
 	return l.text.String()
 }
 
+// watched is the test whose leaks are being checked, from its first host on.
+var watched *testing.T
+
 func newTestHost(t *testing.T, logger zerolog.Logger) msgr.Host {
-	testenv.NoLeaks(t)
+	if watched != t {
+		watched = t
+		testenv.NoLeaks(t)
+	}
 	pool, err := chunkpool.New(chunkpool.Config{Debug: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })

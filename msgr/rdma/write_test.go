@@ -41,7 +41,7 @@ func (s *spy) PostSends(sends []verbs.Send) (int, error) {
 
 // posts returns the lists that one Write of the pieces posts.
 func (p *probe) posts(pieces ...chunkpool.Buf) (lists [][]posting) {
-	p.until("credits", func() bool { return p.inner().flow.data.held >= floorCredits })
+	p.until("credits", func() bool { return p.inner().flow.data.held > 0 })
 	p.do(func() {
 		s := p.inner()
 		spy := &spy{QP: s.qp}
