@@ -31,6 +31,8 @@ application opens with admin.Listen. Name it with --socket or $` + socketVariabl
 		newMultipathCommand(),
 		newWRLogCommand(),
 		newRunCommand(),
+		newKeygen(),
+		newPing(),
 	)
 	return root
 }

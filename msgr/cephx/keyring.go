@@ -1,7 +1,6 @@
 package cephx
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -38,10 +37,11 @@ func (k Keyring) Lookup(name string) (Entry, bool) {
 	return entry, ok
 }
 
-// Encode returns the keyring, secrets included, as Ceph's tools write it.
+// Encode returns the keyring, secrets included, in the form that Ceph's tools read.
 func (k Keyring) Encode() ([]byte, error) {
 	var text []byte
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	// Ceph 16 takes these two for comments even inside quotes, though it writes them bare.
+	escape := strings.NewReplacer(`#`, `\#`, `;`, `\;`, `\`, `\\`, `"`, `\"`)
 	for _, name := range slices.Sorted(maps.Keys(k)) {
 		entry := k[name]
 		if _, err := parseName(name); err != nil {
@@ -98,6 +98,7 @@ func ParseKeyring(text []byte) (Keyring, error) {
 }
 
 // splitLines takes UTF-8, or UTF-16 with a byte-order mark, and any line ending.
+// The no-break spaces of text copied from a web page become plain ones.
 func splitLines(text []byte) []string {
 	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
 		if len(text) >= 2 && order.Uint16(text) == '\ufeff' {
@@ -106,8 +107,7 @@ func splitLines(text []byte) []string {
 			text = []byte(string(utf16.Decode(units)))
 		}
 	}
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	return strings.Split(strings.ReplaceAll(string(text), "\r", "\n"), "\n")
+	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(text)), "\n")
 }
 
 // trim also drops a byte-order mark, which joining files leaves on any line, and

@@ -28,11 +28,11 @@ func encode(tb testing.TB, k Keyring) []byte {
 	return text
 }
 
-func TestKeyringIsWrittenAsCephWritesIt(t *testing.T) {
+func TestKeyringIsWrittenAsCephReadsIt(t *testing.T) {
 	k, err := ReadKeyring("testdata/ceph.keyring")
 	require.NoError(t, err)
 	require.Equal(t, `allow command "auth get"; allow r #x`, k["client.admin"].Caps["mon"])
-	mon, admin, _ := strings.Cut(cephKeyring(t), "[client.admin]")
+	mon, admin, _ := strings.Cut(strings.NewReplacer(";", `\;`, "#", `\#`).Replace(cephKeyring(t)), "[client.admin]")
 	require.Equal(t, "[client.admin]"+admin+mon, string(encode(t, k)))
 }
 
@@ -57,7 +57,7 @@ func TestKeyringAsPeopleSaveIt(t *testing.T) {
 		"DOS end of file":  text + "\x1a",
 		"no spaces":        replace("\t", "", " = ", "="),
 		"tabs":             replace(" = ", "\t=\t", "caps ", "caps\t", "\n", " \t\n\n"),
-		"no-break spaces":  replace("\t", "\u00a0", " = ", "\u00a0=\u00a0"),
+		"no-break spaces":  replace("\t", "\u00a0", " ", "\u00a0"),
 		"comments":         "# keys \\\n; more\n" + replace("\n", " # note = 1\n", "]", "] ; who"),
 		"double quotes":    replace(key, `"`+key+`"`),
 		"single quotes":    replace(key, `'`+key+`'`),
