@@ -3,8 +3,13 @@ package interop
 import (
 	"context"
 	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -117,4 +122,49 @@ func TestMonitorThatDropsSocketsAndRestarts(t *testing.T) {
 		status()
 	}
 	require.Equal(t, id, auth.GlobalID(), "the old ticket keeps the global id")
+}
+
+// A monitor keeps lossless sessions with other monitors, so we say that we are one.
+// It then answers only pings, which carry nothing, so its log is the witness.
+func TestLosslessSessionWithAMonitorThatDropsSockets(t *testing.T) {
+	needCeph(t)
+	const rounds, window = 200, 10
+	c := startCluster(t, "none", "ms_inject_socket_failures = 60", "ms_initial_backoff = 0.01", "ms_max_backoff = 0.1", "debug_ms = 1")
+	answers := make(chan struct{}, rounds*window)
+	var events [msgr.EventReset + 1]atomic.Int64
+	m := newMessenger(t, tcp.Stack{}, msgr.Config{
+		Name: msgr.Mon(7), Policy: msgr.LosslessPeer,
+		Dispatcher: msgr.DispatcherFunc(func(context.Context, *msgr.Message) error { answers <- struct{}{}; return nil }),
+		OnEvent:    func(e msgr.Event) { events[e.Kind].Add(1) },
+	})
+	_, err := m.Listen("127.0.0.1:0")
+	require.NoError(t, err)
+	conn := connect(t, m, c.monitor)
+	for range rounds {
+		for range window {
+			require.NoError(t, conn.Send(patient(t), &msgr.Message{Type: typePing}))
+		}
+		for range window {
+			testenv.Receive(t, answers)
+		}
+	}
+
+	dispatched := regexp.MustCompile(`<== mon\.7 \S+ (\d+) ==== ping`)
+	var seen [][][]byte
+	require.Eventually(t, func() bool {
+		log, _ := os.ReadFile(c.path("mon.a.log"))
+		seen = dispatched.FindAllSubmatch(log, -1)
+		return len(seen) >= rounds*window
+	}, patience, 50*time.Millisecond)
+	for i, line := range seen {
+		require.Equal(t, strconv.Itoa(i+1), string(line[1]), "the monitor dispatches each ping once, in order")
+	}
+	require.Empty(t, answers, "no answer came twice")
+
+	stats := conn.Stats()
+	t.Logf("we dialled %d times, and the monitor %d: %+v", events[msgr.EventConnected].Load(), events[msgr.EventAccepted].Load(), stats.Counters)
+	require.True(t, stats.Peer.Lossless)
+	require.NotZero(t, stats.Reconnects)
+	require.NotZero(t, stats.Replayed)
+	require.Zero(t, stats.RemoteResets)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
 )
 
-func newKeygen() *cobra.Command {
+func newKeygenCommand() *cobra.Command {
 	var output string
 	var caps []string
 	cmd := &cobra.Command{

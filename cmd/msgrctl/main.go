@@ -31,8 +31,8 @@ application opens with admin.Listen. Name it with --socket or $` + socketVariabl
 		newMultipathCommand(),
 		newWRLogCommand(),
 		newRunCommand(),
-		newKeygen(),
-		newPing(),
+		newKeygenCommand(),
+		newPingCommand(),
 	)
 	return root
 }

@@ -47,7 +47,7 @@ func (r *roundTrips) add(d time.Duration) {
 	r.Min, r.Mean, r.Max = min(cmp.Or(r.Min, d), d), r.total/time.Duration(r.Count), max(r.Max, d)
 }
 
-func newPing() *cobra.Command {
+func newPingCommand() *cobra.Command {
 	var p pinger
 	cmd := &cobra.Command{
 		Use:   "ping ADDRESS",
