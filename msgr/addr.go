@@ -32,11 +32,11 @@ func parseAddress(text string) (address, error) {
 
 func parseAddressList(text string) (address, error) {
 	// A lone IPv6 address starts with a bracket too, but ends with its port.
-	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") && strings.Count(text, ":") > 0 {
-		if _, err := netip.ParseAddr(text[1 : len(text)-1]); err != nil {
-			text = text[1 : len(text)-1]
-		}
-	} else if strings.Contains(text, ",") {
+	listed := strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]")
+	if listed {
+		text = text[1 : len(text)-1]
+	}
+	if !listed && strings.Contains(text, ",") || strings.Contains(text, "[v") {
 		return address{}, errors.New("it lists several addresses, and a conn has one peer")
 	}
 	for entry := range strings.SplitSeq(text, ",") {
@@ -58,16 +58,16 @@ func parseAddressList(text string) (address, error) {
 
 func parseOneAddress(text string) (a address, err error) {
 	text, nonce, hasNonce := strings.Cut(text, "/")
+	host, port, err := net.SplitHostPort(text)
+	if err != nil || port == "" {
+		return a, errors.New("it is not host:port, [IPv6]:port or v2:host:port/nonce")
+	}
 	if hasNonce {
 		n, err := strconv.ParseUint(nonce, 10, 32)
 		if err != nil {
 			return a, fmt.Errorf("the nonce %q is not a 32-bit number", nonce)
 		}
 		a.nonce = wire.Nonce(n)
-	}
-	host, port, err := net.SplitHostPort(text)
-	if err != nil {
-		return a, errors.New("it is not host:port, [IPv6]:port or v2:host:port/nonce")
 	}
 	n, err := strconv.ParseUint(port, 10, 16)
 	if err != nil || n == 0 {

@@ -58,7 +58,11 @@ func (c *Conn) deliver(s *socket) {
 		in.release()
 	}
 	w.spare = nil
-	c.checkThrottles()
+	// Bulk asks for room before it is read, so after it there is no need to stop,
+	// and acknowledgements can still come in.
+	if size < c.messenger.config.BulkSize || c.session.Full() {
+		c.checkThrottles()
+	}
 }
 
 // enqueue keeps a held message or an event until it can be dispatched. A fast

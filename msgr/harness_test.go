@@ -29,7 +29,7 @@ func start(t testing.TB, config msgr.Config) *node {
 // startOn starts a node, which does not listen if addr is empty.
 func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *node {
 	t.Helper()
-	n := &node{t: t, events: make(chan msgr.Event, 1<<16)}
+	n := &node{t: t, events: make(chan msgr.Event, 1<<13)}
 	if config.Pool == nil {
 		config.Pool = newPool(t, chunkpool.Config{Debug: true})
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
-// Each conn, and each loop's listener, logs a burst of this many lines in each
-// interval, and counts the rest.
+// Each conn logs a burst of this many lines in each interval, and counts the
+// rest. So does each loop for its failed dials, and for its rejected sockets.
 const (
 	logBurst    = 8
 	logInterval = 10 * time.Second
@@ -71,9 +71,13 @@ func (c *Conn) logEvent(event Event, unacked int) {
 		start = log.Info
 	}
 	var line *zerolog.Event
-	if event.Kind == EventReset || unacked > 0 {
-		line = start() // A loss is never skipped.
-	} else {
+	switch {
+	case !c.session.Opened():
+		// An application that keeps dialling a dead peer makes a new conn each time.
+		line = c.worker.dialLog.line(c.worker.now(), start)
+	case event.Kind == EventReset || unacked > 0:
+		line = start()
+	default:
 		line = c.faultLog.line(c.worker.now(), start)
 	}
 	if line = c.describe(line).Err(event.Err); event.Resumed {

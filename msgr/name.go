@@ -3,6 +3,7 @@ package msgr
 import (
 	"fmt"
 	"strconv"
+	"strings"
 )
 
 // An EntityType says what kind of daemon a messenger belongs to. The values are
@@ -63,3 +64,18 @@ func (n Name) String() string {
 
 // MarshalText returns the same as String.
 func (n Name) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
+
+// UnmarshalText undoes MarshalText.
+func (n *Name) UnmarshalText(text []byte) error {
+	word, number, _ := strings.Cut(string(text), ".")
+	id, err := strconv.ParseInt(number, 10, 64)
+	if number == "?" {
+		id, err = -1, nil
+	}
+	t, known := parseEnum[EntityType](word)
+	if err != nil || !known {
+		return fmt.Errorf("msgr: %q is not a name such as osd.3", text)
+	}
+	*n = Name{t, id}
+	return nil
+}

@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -32,6 +33,16 @@ func (s ConnState) String() string {
 
 // MarshalText returns the same as String.
 func (s ConnState) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText undoes MarshalText.
+func (s *ConnState) UnmarshalText(text []byte) error {
+	state, known := parseEnum[ConnState](string(text))
+	if !known {
+		return fmt.Errorf("msgr: %q is not a conn's state", text)
+	}
+	*s = state
+	return nil
+}
 
 // Counters only ever rise. Bytes are those of payloads.
 type Counters struct {

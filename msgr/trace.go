@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"net/netip"
-	"strconv"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -54,11 +53,4 @@ func (c *Conn) traceMessage(kind TraceKind, h *wire.Header, size int) {
 		Kind: kind, Conn: c, Type: MessageType(h.Type), Priority: Priority(min(h.Priority, uint16(PriorityHighest))),
 		TID: TID(h.TID), Seq: uint64(h.Seq), Size: size,
 	})
-}
-
-func enumName[T ~uint8](value T, names ...string) string {
-	if int(value) < len(names) && names[value] != "" {
-		return names[value]
-	}
-	return "unknown" + strconv.Itoa(int(value))
 }

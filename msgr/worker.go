@@ -37,7 +37,8 @@ type worker struct {
 	maxHandshakes int
 	admit         *eventloop.Timer
 	rejected      atomic.Uint64
-	rejectLog     logLimiter
+
+	rejectLog, dialLog logLimiter
 }
 
 func newWorker(m *Messenger, loop *eventloop.Loop) *worker {

@@ -79,8 +79,8 @@ func (m *Incoming) Size() int { return len(m.Segments[0]) + len(m.Segments[1]) +
 
 // A Workspace is the memory that all the links of one loop share.
 type Workspace struct {
-	cache   *chunkpool.Cache
-	writer  *chunkpool.Writer
+	cache  *chunkpool.Cache
+	writer *chunkpool.Writer
 	// opened holds a small frame that has been decrypted or a header that has
 	// been expanded; plain and packed a message that is being compressed.
 	opened, plain, packed []byte

@@ -153,6 +153,9 @@ func (s *Session) Link() *Link { return s.link }
 // Peer returns the peer as of the last open link.
 func (s *Session) Peer() *Peer { return &s.peer }
 
+// Opened reports whether the session has ever had an open link.
+func (s *Session) Opened() bool { return s.opened }
+
 // Lossless reports whether the session survives a fault.
 func (s *Session) Lossless() bool { return !s.policy.Lossy }
 

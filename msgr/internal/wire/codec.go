@@ -49,8 +49,9 @@ func (c *codec) fixed(p []byte) {
 func integer[T ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~int32 | ~int64](c *codec, v *T, size int) {
 	var b [8]byte
 	le.PutUint64(b[:], uint64(*v))
-	c.fixed(b[:size])
-	*v = T(le.Uint64(b[:]))
+	if c.fixed(b[:size]); c.parsing {
+		*v = T(le.Uint64(b[:]))
+	}
 }
 
 func u8[T ~uint8](c *codec, v *T)            { integer(c, v, 1) }
@@ -63,8 +64,9 @@ func (c *codec) flag(v *bool) {
 	if *v {
 		b = 1
 	}
-	u8(c, &b)
-	*v = b != 0
+	if u8(c, &b); c.parsing {
+		*v = b != 0
+	}
 }
 
 // marker carries a byte that has only one valid value.

@@ -1,0 +1,56 @@
+package msgr_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
+)
+
+// roundTrips returns a function that makes one call.
+func roundTrips(tb testing.TB, stack msgr.Stack, policy msgr.Policy, wrap func(msgr.Dispatcher) msgr.Dispatcher, size int) func() {
+	answer := wrap(msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+		var status [8]byte
+		return m.Reply(ctx, &msgr.Message{Front: status[:]})
+	}))
+	server := startOn(tb, stack, "127.0.0.1:0", msgr.Config{Dispatcher: answer, Policy: policy, Pool: newPool(tb, chunkpool.Config{})})
+	c := startOn(tb, stack, "", msgr.Config{Policy: policy, Pool: newPool(tb, chunkpool.Config{})}).connect(server.addr)
+	data, ctx := make([]byte, size), tb.Context()
+	return func() {
+		reply, err := c.Call(ctx, &msgr.Message{Data: data})
+		if err != nil {
+			require.NoError(tb, err)
+		}
+		reply.Release()
+	}
+}
+
+func TestTheSteadyStateAllocatesNothing(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("skipped: the race detector makes sync.Pool drop items")
+	}
+	bothWays(t, func(t *testing.T, wrap func(msgr.Dispatcher) msgr.Dispatcher) {
+		for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
+			for _, size := range []int{64, 4096, 1 << 20} {
+				t.Run(fmt.Sprint(policy, "/", size), func(t *testing.T) {
+					assert.Zero(t, testing.AllocsPerRun(300, roundTrips(t, tcp.Stack{}, policy, wrap, size)))
+				})
+			}
+		}
+	})
+}
+
+func BenchmarkCall(b *testing.B) {
+	roundTrip := roundTrips(b, tcp.Stack{}, msgr.LossyClient, msgr.Fast, 64)
+	b.ReportAllocs()
+	for b.Loop() {
+		roundTrip()
+	}
+}

@@ -1,0 +1,66 @@
+package fairq_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+)
+
+type item struct {
+	priority uint8
+	number   int
+}
+
+func TestEachPriorityKeepsItsOrder(t *testing.T) {
+	r := testenv.Rand(t)
+	var q fairq.Fair[item]
+	var pushed, popped [256]int
+	for step := 0; step < 20_000 || !q.Empty(); step++ {
+		if priority := uint8(r.IntN(6) * 51); step < 20_000 && r.IntN(2) == 0 {
+			q.Push(&fairq.Node[item]{Item: item{priority, pushed[priority]}}, priority, r.IntN(1<<r.IntN(31)))
+			pushed[priority]++
+		} else if n := q.Peek(); n != nil {
+			require.Same(t, n, q.Pop())
+			require.Equal(t, popped[n.Item.priority], n.Item.number)
+			popped[n.Item.priority]++
+		}
+	}
+	assert.Equal(t, pushed, popped)
+	assert.Nil(t, q.Pop())
+}
+
+func TestSharesDoubleEverySixteenStepsAndNoneStarves(t *testing.T) {
+	var q fairq.Fair[item]
+	for _, priority := range []uint8{255, 239, 127} {
+		for range 2 {
+			q.Push(&fairq.Node[item]{Item: item{priority: priority}}, priority, 1000)
+		}
+	}
+	var served [256]int
+	for range 100_000 {
+		n := q.Pop()
+		served[n.Item.priority]++
+		q.Push(n, n.Item.priority, 1000)
+	}
+	assert.InEpsilon(t, 2, float64(served[255])/float64(served[239]), 0.01)
+	assert.InEpsilon(t, 256, float64(served[255])/float64(served[127]), 0.01)
+}
+
+func TestFIFOsJoin(t *testing.T) {
+	var a, b, empty fairq.FIFO[int]
+	for i, q := range []*fairq.FIFO[int]{&a, &b, &b} {
+		q.Push(&fairq.Node[int]{Item: i})
+	}
+	a.Append(&b)
+	a.Append(&empty)
+	a.Push(&fairq.Node[int]{Item: 3})
+	empty.Append(&a)
+	for i := range 4 {
+		assert.Equal(t, i, empty.Pop().Item)
+	}
+	assert.True(t, a.Empty() && b.Empty() && empty.Empty())
+}
