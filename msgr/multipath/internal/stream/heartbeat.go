@@ -63,7 +63,7 @@ type health struct {
 // next. It counts ticks and not time, so that a pause of our own is one miss.
 func (s *Stream) Tick() time.Duration {
 	deaf := s.relieve()
-	busy := s.traffic != s.sent+s.next || s.unacked.Len() > 0 || s.starved || s.ended && !s.endSeen
+	busy := s.traffic != s.sent+s.next || s.segments.len > 0 || s.starved || s.ended && !s.endSeen
 	s.traffic = s.sent + s.next
 	for _, p := range s.up {
 		if s.judge(p, deaf); p.link != nil {

@@ -140,20 +140,26 @@ func (s *Stream) parse(p *Path) {
 		switch {
 		case p.link == nil:
 			s.in.Reset()
-		case p.off == p.end:
-			s.extendHeader(p, s.in.Drain(p.head[p.headLen:]))
-		default:
+		case p.off != p.end:
 			s.takePayload(p)
+		case p.headLen == 0 && s.in.Pieces()[0].Len() >= frame.HeaderSize:
+			s.takeHeader(p, (*[frame.HeaderSize]byte)(s.in.Pieces()[0].Bytes()))
+			s.in.Discard(frame.HeaderSize)
+		default:
+			s.extendHeader(p, s.in.Drain(p.head[p.headLen:]))
 		}
 	}
 }
 
 func (s *Stream) extendHeader(p *Path, n int) {
-	if p.headLen += n; p.headLen < frame.HeaderSize {
-		return
+	if p.headLen += n; p.headLen == frame.HeaderSize {
+		p.headLen = 0
+		s.takeHeader(p, &p.head)
 	}
-	p.headLen = 0
-	if err := s.hear(p, &p.head); err != nil {
+}
+
+func (s *Stream) takeHeader(p *Path, raw *[frame.HeaderSize]byte) {
+	if err := s.hear(p, raw); err != nil {
 		s.Drop(p.slot, err)
 	}
 }
@@ -193,7 +199,7 @@ func (s *Stream) takePayload(p *Path) {
 		s.in.Discard(n)
 		return
 	}
-	s.in.MoveTo(&s.ready, n)
+	move(&s.in, &s.ready, n)
 	s.next += uint64(n)
 	s.advance()
 }

@@ -96,3 +96,13 @@ func (s *Stream) dropTail() {
 	s.tail.Release()
 	s.tail = chunkpool.Buf{}
 }
+
+// move is src.MoveTo(dst, n), which costs nothing for each piece if the lists
+// can change places.
+func move(src, dst *chunkpool.List, n int) {
+	if dst.Len() == 0 && n == src.Len() {
+		*src, *dst = *dst, *src
+	} else {
+		src.MoveTo(dst, n)
+	}
+}

@@ -61,7 +61,7 @@ func (s *Stream) ReadInto(dst *chunkpool.List) error {
 	if !s.pull() {
 		return s.noBytes()
 	}
-	s.ready.MoveTo(dst, min(s.ready.Len(), maxBatch))
+	move(&s.ready, dst, min(s.ready.Len(), maxBatch))
 	s.afterRead()
 	return nil
 }
@@ -175,7 +175,7 @@ func (s *Stream) tellReader() {
 
 // Arrived says that p's link is readable. The driver then tells the reader, who
 // may pull from the link, and calls Settle.
-func (s *Stream) Arrived(p *Path) { p.readable, p.touched = true, false }
+func (s *Stream) Arrived(p *Path) { p.readable, p.touched, s.settling = true, false, true }
 
 // Settle reads p's link if the reader did not.
 func (s *Stream) Settle(p *Path) {
@@ -186,7 +186,10 @@ func (s *Stream) Settle(p *Path) {
 	default:
 		s.readUnasked(p, unasked, 1)
 	}
-	p.readable = p.held
+	p.readable, s.settling = p.held, false
+	if s.retire(); s.writerWaits {
+		s.driver.Wake()
+	}
 }
 
 // hold leaves p's link unread, for the reader or else for Expire.

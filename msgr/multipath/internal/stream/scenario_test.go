@@ -222,7 +222,7 @@ func TestFullReorderBufferDoesNotDeadlock(t *testing.T) {
 	w.client.piece = 10 * kib
 	w.client.send(3 * mib)
 	w.run(100 * ms)
-	require.Equal(t, mib, w.client.stream.unacked.Len(), "the window is full")
+	require.EqualValues(t, mib, w.client.stream.sent-w.client.stream.freed, "the window is full")
 	require.Zero(t, w.server.got, "and its first segment is missing")
 	require.True(t, w.runUntil(500*ms, w.server.hasAll))
 	require.NoError(t, w.finish())

@@ -75,10 +75,11 @@ type Stream struct {
 	settings  frame.Settings
 	announces bool // the settings are ours
 
-	delayed bool // an Expire is coming
-	closed  bool // the owner has finished, and what arrives is dropped
-	parting bool // only Close remains to be said
-	over    bool
+	settling bool // a Settle is coming
+	delayed  bool // an Expire is coming
+	closed   bool // the owner has finished, and what arrives is dropped
+	parting  bool // only Close remains to be said
+	over     bool
 }
 
 // New returns a stream with no paths. Its driver owes it a first Tick.
@@ -102,6 +103,8 @@ func (s *Stream) Announce(policy frame.Policy, slots frame.Slots) {
 
 // Flush sends what is owed, and says what the owner should be told.
 func (s *Stream) Flush() (readable, writable bool) {
+	s.settling = false
+	s.retire()
 	if s.closed && s.endSeen {
 		s.part()
 	}

@@ -216,8 +216,8 @@ func (h *host) Dropped(slot frame.Slot, cause error) {
 func (h *host) checkBounds() {
 	s, window := h.stream, h.world.config.Window
 	switch {
-	case s.unacked.Len() > window || len(s.segments)-s.oldest > maxSegments:
-		h.world.failf("%s keeps %d bytes in %d segments", h.name, s.unacked.Len(), len(s.segments)-s.oldest)
+	case s.sent-s.freed > uint64(window) || s.segments.len > maxSegments:
+		h.world.failf("%s keeps %d bytes in %d segments", h.name, s.sent-s.freed, s.segments.len)
 	case s.ready.Len() > window || s.earlyBytes > window:
 		h.world.failf("%s has a backlog of %d bytes, and %d to reorder", h.name, s.ready.Len(), s.earlyBytes)
 	}
