@@ -13,8 +13,12 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/bench/internal/group"
 )
 
-// netBuffer is the size of each bufio buffer.
-const netBuffer = 64 << 10
+const (
+	// netBuffer is the size of the bufio buffers that requests pass through.
+	netBuffer = 256 << 10
+	// From about netDirect bytes, a payload goes round them.
+	netDirect = 64 << 10
+)
 
 // NetConn is the baseline: the standard library's TCP with bufio, and a goroutine
 // for each conn that flushes only when it is about to wait.
@@ -90,7 +94,7 @@ func (s *netSender) Send(tag Tag, more bool) error {
 func (s *netSender) write(tag Tag) error {
 	payload := s.flow.Payload(tag)
 	header := frame.AppendHeader(s.header[:0], uint64(tag), payload, s.checksum)
-	if len(payload) < netBuffer/2 {
+	if len(payload) < netDirect {
 		_, _ = s.w.Write(header) // An error persists.
 		_, err := s.w.Write(payload)
 		return err

@@ -80,7 +80,7 @@ func answerRequests(conn net.Conn) error {
 		_, _ = r.Discard(frame.HeaderLen)
 
 		var payload []byte
-		if header.Len < netBuffer/2 {
+		if header.Len <= netDirect {
 			payload, err = r.Peek(header.Len) // It stays good until the next read.
 			_, _ = r.Discard(len(payload))
 		} else {

@@ -64,6 +64,7 @@ func (s *sweep) carryOut(cmd *cobra.Command, measure func(context.Context, *suit
 	if s.out != "" {
 		saveErr = report.Save(s.out, set)
 	}
+	set.Failures = nil // They are in err, which goes to stderr.
 	err = errors.Join(err, saveErr, s.show(cmd, set))
 	if s.out != "" && saveErr == nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "The report is in", cli.Text(filepath.Join(s.out, report.PageName)))

@@ -14,6 +14,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/bench"
 	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 )
 
 // auto is the RDMA stack with its fallback to TCP.
@@ -97,6 +98,19 @@ func (e *endpoint) logger(cmd *cobra.Command) zerolog.Logger {
 	level, _ := zerolog.ParseLevel(e.logLevel) // The flag takes only levels.
 	console := zerolog.ConsoleWriter{Out: zerolog.SyncWriter(cmd.ErrOrStderr()), NoColor: true, TimeFormat: time.TimeOnly}
 	return zerolog.New(console).Level(level).With().Timestamp().Logger()
+}
+
+// sayProvider tells a server's user what "--provider auto" comes to. A client's
+// result says what it got.
+func (e *endpoint) sayProvider(cmd *cobra.Command, used ...results.Contender) {
+	if e.provider != rdma.Auto || !slices.Contains(used, results.RDMA) && !slices.Contains(used, auto) {
+		return
+	}
+	if devices := results.ThisMachine().Devices; devices != nil {
+		fmt.Fprintf(cmd.ErrOrStderr(), "provider: verbs for clients that %s can reach, else shm\n", cli.Text(join(devices, " or ")))
+	} else {
+		fmt.Fprintln(cmd.ErrOrStderr(), "provider: shm, since this host has no RDMA device")
+	}
 }
 
 // A place is an address, and the stack or rival to use there.

@@ -136,13 +136,13 @@ func (r *running) newSystem(cmd *cobra.Command) (system bench.System, addr strin
 		faulty = msgrtest.NewFaulty(stack, msgrtest.Plan{})
 		m.Stack = faulty
 	}
-	m.Attach = func(m *msgr.Messenger) (func() error, error) { return r.attach(m, faulty) }
+	m.Attach = func(m *msgr.Messenger) (func() error, error) { return r.attach(cmd, m, faulty) }
 	return m, addr, err
 }
 
 // attach starts what runs beside the client's messenger.
-func (r *running) attach(m *msgr.Messenger, faulty *msgrtest.Faulty) (detach func() error, err error) {
-	stopObserving, err := r.observe(m)
+func (r *running) attach(cmd *cobra.Command, m *msgr.Messenger, faulty *msgrtest.Faulty) (detach func() error, err error) {
+	stopObserving, err := r.observe(m, cmd.ErrOrStderr())
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -110,8 +109,8 @@ func (s *serving) listenOn(cmd *cobra.Command, places []place) ([]netip.AddrPort
 			used = append(used, p.contender)
 		}
 	}
-	// One messenger has one stack, which for several must be multipath. That
-	// would add to each figure of a comparison, so --all has a messenger for each.
+	s.sayProvider(cmd, used...)
+	// Each stack gets a messenger of its own, unless they must be seen as one.
 	joined := s.multipath || len(used) > 1 && (s.adminSocket != "" || s.metrics != "")
 	var addrs []netip.AddrPort
 	for _, p := range places {
@@ -144,7 +143,8 @@ func (s *serving) newServer(cmd *cobra.Command, p place, on []results.Contender,
 	if err != nil {
 		return nil, err
 	}
-	m.Stack, m.Queued, m.Delay, m.Attach = s.newStack(p.contender), s.dispatch == bench.Queued, s.delay, s.observe
+	m.Stack, m.Queued, m.Delay = s.newStack(p.contender), s.dispatch == bench.Queued, s.delay
+	m.Attach = func(m *msgr.Messenger) (func() error, error) { return s.observe(m, cmd.ErrOrStderr()) }
 	if joined {
 		m.Stack = s.newMultipath(on, logger)
 	}
@@ -188,18 +188,4 @@ func (s *serving) serveAll(cmd *cobra.Command, addr string) error {
 	stop := serveHTTP(listener, directory)
 	<-cmd.Context().Done()
 	return stop()
-}
-
-// serveHTTP serves until stop is called.
-func serveHTTP(listener net.Listener, handler http.Handler) (stop func() error) {
-	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	ended := make(chan error, 1)
-	go func() { ended <- server.Serve(listener) }()
-	return func() error {
-		server.Close()
-		if err := <-ended; !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
-	}
 }

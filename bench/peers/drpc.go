@@ -33,7 +33,7 @@ type drpcSystem struct{ peer }
 
 var drpcOptions = drpcmanager.Options{
 	Reader: drpcwire.ReaderOptions{MaximumBufferSize: 2 * frame.MaxPayload},
-	Stream: drpcstream.Options{SplitSize: drpcBuffer + frame.HeaderLen},
+	Stream: drpcstream.Options{SplitSize: -1}, // One frame for each message.
 }
 
 // A drpcTransport holds its output until it runs out of input.

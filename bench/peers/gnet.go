@@ -31,6 +31,8 @@ func gnetOptions() []gnet.Option {
 		// A loop that waits holds its processor, so one is left for the rest.
 		gnet.WithNumEventLoop(max(1, runtime.GOMAXPROCS(0)-1)),
 		gnet.WithReadBufferCap(256 << 10),
+		// Output that must wait then stays in a ring, and is not allocated anew.
+		gnet.WithWriteBufferCap(32 << 20),
 		gnet.WithLogger(zap.NewNop().Sugar()),
 	}
 }

@@ -56,7 +56,7 @@ func charts(set results.Set) []chart {
 	}
 	throughput := chart{
 		name: "throughput", title: "Throughput by size", x: size, y: axis{format: results.BytesPerSecond, title: "payload moved"},
-		caption: "With many requests in flight. Higher is better. Dashed lines are limits, which send no replies and no checksums.",
+		caption: "With many requests in flight. Higher is better.",
 	}
 	tail := chart{
 		name: "tail", title: "The latency tail", x: axis{title: "percentile", marks: tailMarks}, y: roundTrip,
@@ -90,6 +90,9 @@ func charts(set results.Set) []chart {
 				tail.add(line, 1/(1-q.Part), q.Micros)
 			}
 		}
+	}
+	if slices.ContainsFunc(throughput.series, func(s series) bool { return s.dashed }) {
+		throughput.caption += " Dashed lines are limits, which send no replies and no checksums."
 	}
 	all := []chart{latency, throughput, tail, load, cpu, soakChart(set.Soaks)}
 	return slices.DeleteFunc(all, func(c chart) bool { return c.series == nil })

@@ -53,7 +53,7 @@ func (c chart) svg() ([]byte, error) {
 	p.Title.Text, p.Title.TextStyle.Font, p.Title.Padding = c.title, sans(13), 8
 	legend.TextStyle.Font, legend.Top, legend.Left, legend.Padding, legend.ThumbnailWidth = sans(9), true, true, 4, 22
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 225}, color.Gray{Y: 225}
+	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 205}, color.Gray{Y: 205}
 	p.Add(grid)
 	for _, s := range c.series {
 		line, points, err := s.plotters()
@@ -121,27 +121,33 @@ func (a axis) apply(to *plot.Axis) {
 	}
 }
 
-var trailingZeros = regexp.MustCompile(`\.0+\b`)
-
-func (a axis) roundMarks(low, high float64) []plot.Tick {
-	var ticks []plot.Tick
-	if a.linear {
-		ticks = slices.DeleteFunc(plot.DefaultTicks{}.Ticks(low, high), plot.Tick.IsMinor)
-	} else {
-		steps := []float64{1, 2, 5}
-		if high/low > 300 {
-			steps = steps[:1]
-		}
-		for power := math.Floor(math.Log10(low)); power < math.Log10(high); power++ {
-			for _, step := range steps {
-				if at := step * math.Pow(10, power); at >= low && at <= high {
-					ticks = append(ticks, plot.Tick{Value: at})
-				}
-			}
+// roundMarks labels a handful of round numbers.
+func (a axis) roundMarks(low, high float64) (ticks []plot.Tick) {
+	mark := func(at float64) {
+		if at >= low && at <= high {
+			ticks = append(ticks, plot.Tick{Value: at, Label: results.Exact(a.format(at)) + " "})
 		}
 	}
-	for i, tick := range ticks {
-		ticks[i].Label = trailingZeros.ReplaceAllString(a.format(tick.Value), "")
+	if a.linear {
+		step := math.Pow(10, math.Floor(math.Log10(high/2)))
+		if high/step > 10 {
+			step *= 2
+		}
+		for i := range 11 {
+			mark(float64(i) * step)
+		}
+		return ticks
+	}
+	steps := []float64{1}
+	if span := high / low; span < 200 {
+		steps = []float64{1, 2, 5}
+	} else if span < 5000 {
+		steps = []float64{1, 3}
+	}
+	for power := math.Floor(math.Log10(low)); power < math.Log10(high); power++ {
+		for _, step := range steps {
+			mark(step * math.Pow(10, power))
+		}
 	}
 	return ticks
 }

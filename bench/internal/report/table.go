@@ -62,7 +62,9 @@ func WriteText(w io.Writer, tables []Table, notes ...string) error {
 	if len(notes) > 0 {
 		var lines strings.Builder
 		for _, note := range notes {
-			lines.WriteString(text.WrapSoft(plain(note), 110) + "\n")
+			for line := range strings.Lines(text.WrapSoft(plain(note), 100)) {
+				lines.WriteString(strings.TrimSpace(line) + "\n")
+			}
 		}
 		parts = append(parts, strings.TrimSuffix(lines.String(), "\n"))
 	}

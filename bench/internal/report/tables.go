@@ -50,7 +50,7 @@ func measurements(set results.Set) []Table {
 	var tables []Table
 	for _, title := range []string{standardTitle, otherTitle, loadTitle, limitedTitle} {
 		t := Table{Title: title, Words: 2, Header: []string{
-			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "spread", "rate ratio", "median ratio",
+			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "spread", "rate ×", "median ×",
 		}}
 		for _, r := range set.Results {
 			if key := results.KeyOf(r); r.Idle == nil && titleFor(key) == title {
@@ -126,7 +126,7 @@ func targets(set results.Set) []Table {
 			if v.Met {
 				tone, verdict = "good", "met"
 			}
-			stack := strings.TrimPrefix(label(v.Result), results.Messenger+" ")
+			stack := strings.TrimPrefix(label(v.Result), "msgr ")
 			t.add(tone, results.KeyOf(v.Result).Cell.String(), stack, v.What, v.Measured, v.Target, verdict)
 		}
 		tables = append(tables, t)
@@ -138,13 +138,13 @@ func targets(set results.Set) []Table {
 func Notes(set results.Set) []string {
 	var notes []string
 	if len(set.Results) > 0 {
-		notes = append(notes, "Figures are medians of the rounds. Ratios are to net.Conn in the same cell. Spread is half the "+
+		notes = append(notes, "Figures are medians of the rounds. The × columns are ratios to net.Conn in the same cell. Spread is half the "+
 			"range of the cell's main figure. Latency is the round trip; CPU and allocations cover both processes.")
 	}
 	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.Provider == "shm" && r.System == results.Messenger }) {
 		notes = append(notes, "rdma/shm is the RDMA stack over shared memory on one host. It says nothing about RDMA cards.")
 	}
-	return append(notes, set.Notes...)
+	return slices.Concat(notes, set.Notes, set.Failures)
 }
 
 // Single returns the table of one run.

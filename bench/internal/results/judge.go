@@ -34,7 +34,7 @@ func (j *judge) add(r bench.Result, what, measured, target string, met bool) {
 }
 
 func (j *judge) under(r bench.Result, what string, value, limit float64, format func(float64) string) {
-	j.add(r, what, format(value), "under "+format(limit), value < limit)
+	j.add(r, what, format(value), "under "+Exact(format(limit)), value < limit)
 }
 
 // A match is our figure beside a rival's.
@@ -99,5 +99,9 @@ func (j *judge) worst(matches []match, what string, limit float64) {
 	if m.metric.LowerIsBetter {
 		bound, met = "at most", m.ratio() <= limit
 	}
-	j.add(m.ours, what, Ratio(m.ratio())+" "+rival, fmt.Sprintf("%s %g×", bound, limit), met)
+	measured := Ratio(m.ratio())
+	if !met && measured == Ratio(limit) {
+		measured = fmt.Sprintf("%.4f×", m.ratio()) // Rounding would hide the miss.
+	}
+	j.add(m.ours, what, measured+" "+rival, fmt.Sprintf("%s %g×", bound, limit), met)
 }

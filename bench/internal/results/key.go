@@ -87,7 +87,7 @@ func (c Cell) String() string {
 		text = fmt.Sprintf("%v at %s/s", c.Size, Count(float64(c.Rate)))
 	}
 	if c.Conns != 1 {
-		text += fmt.Sprintf(", %d conns", c.Conns)
+		text += fmt.Sprintf(", %s conns", Count(float64(c.Conns)))
 	}
 	return text
 }
@@ -176,7 +176,7 @@ func Name(r bench.Result) string {
 	case r.System != Messenger:
 		return r.System
 	case r.Provider != "":
-		return r.System + " " + r.Stack + "/" + r.Provider
+		return "msgr " + r.Stack + "/" + r.Provider
 	}
-	return r.System + " " + r.Stack
+	return "msgr " + r.Stack
 }

@@ -160,4 +160,5 @@ func (s *Set) Add(other Set) {
 	s.Results = append(s.Results, other.Results...)
 	s.Soaks = append(s.Soaks, other.Soaks...)
 	s.Notes = append(s.Notes, other.Notes...)
+	s.Failures = append(s.Failures, other.Failures...)
 }

@@ -2,6 +2,7 @@ package results
 
 import (
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -95,10 +96,20 @@ func BytesPerSecond(x float64) string { return measured(x, " B/s", " kB/s", " MB
 func Bytes(x float64) string { return scaled(x, 1024, " B", " KiB", " MiB", " GiB") }
 
 // Ratio formats a multiple.
-func Ratio(x float64) string { return Number(x) + "×" }
+func Ratio(x float64) string {
+	if x >= 0.1 && x < 1 {
+		return strconv.FormatFloat(x, 'f', 2, 64) + "×"
+	}
+	return Number(x) + "×"
+}
 
 // Percent formats a figure that is already in percent.
 func Percent(x float64) string { return Number(x) + "%" }
+
+var trailingZeros = regexp.MustCompile(`\.0+\b`)
+
+// Exact drops the decimals from a formatted figure that is a round number.
+func Exact(text string) string { return trailingZeros.ReplaceAllString(text, "") }
 
 // Count formats a whole number with commas.
 func Count(x float64) string {

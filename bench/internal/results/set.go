@@ -21,8 +21,9 @@ type Set struct {
 	Server  *Machine       `json:"server,omitempty"`
 	Results []bench.Result `json:"results"`
 	Soaks   []Soak         `json:"soaks,omitempty"`
-	// Notes say what was left out or failed, and why.
-	Notes []string `json:"notes,omitempty"`
+	// Notes say what was left out and why, and Failures what failed.
+	Notes    []string `json:"notes,omitempty"`
+	Failures []string `json:"failures,omitempty"`
 }
 
 // A Soak is a long run of mixed sizes and reconnects.

@@ -1,8 +1,7 @@
 package results
 
 import (
-	"fmt"
-	"time"
+	"cmp"
 
 	"github.com/asyncmsgr/asyncmsgr/bench"
 )
@@ -106,14 +105,8 @@ func (j *judge) soaks() {
 	j.group = AtScale
 	for _, soak := range j.set.Soaks {
 		r, growth := soak.Result, soak.Growth()
-		length := time.Duration(r.Seconds * float64(time.Second)).Round(time.Second)
-		what := fmt.Sprintf("soak of %v with %s reconnects: ", length, Count(float64(r.Reconnects)))
-		j.add(r, what+"memory, last third over middle third", Ratio(growth), "at most 1.1×", growth != 0 && growth <= 1.1)
-		if soak.Failure != "" {
-			j.add(r, what+"faults and leaked chunks", soak.Failure, "none", false)
-		} else {
-			j.add(r, what+"faults and leaked chunks", "none", "none", true)
-		}
+		j.add(r, "soak: growth of memory", Ratio(growth), "at most 1.1×", growth != 0 && growth <= 1.1)
+		j.add(r, "soak: faults and leaked chunks", cmp.Or(soak.Failure, "none"), "none", soak.Failure == "")
 	}
 }
 

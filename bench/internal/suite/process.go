@@ -2,6 +2,7 @@ package suite
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,7 +124,7 @@ func (p *process) wait() error {
 	if lines == nil {
 		return fmt.Errorf("%s", p.cmd.ProcessState)
 	}
-	return errors.New(strings.Join(lines[max(0, len(lines)-3):], ""))
+	return errors.New(strings.Join(lines[max(0, len(lines)-2):], ""))
 }
 
 func (p *process) stop() error {
@@ -138,7 +139,7 @@ func (p *process) until(ready func() bool) error {
 		select {
 		case <-time.After(time.Millisecond):
 		case <-p.exited:
-			return errors.Join(errors.New("the server did not start"), p.wait())
+			return fmt.Errorf("the server did not start: %w", cmp.Or(p.wait(), errors.New("it exited")))
 		case <-deadline:
 			return errors.Join(fmt.Errorf("the server was not ready in %v", startLimit), p.stop())
 		}

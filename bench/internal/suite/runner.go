@@ -36,7 +36,7 @@ type Runner struct {
 }
 
 // Run measures each trial once, then each again, and so on. A trial that fails is
-// dropped, and the rest go on. What could not run or failed is in the set's notes.
+// dropped, and the rest go on. The set says what could not run, or failed.
 // If anything failed or ctx ended there is an error as well as the set so far.
 func (r *Runner) Run(ctx context.Context, trials []Trial) (results.Set, error) {
 	set := r.newSet()
@@ -76,7 +76,7 @@ func (r *Runner) Run(ctx context.Context, trials []Trial) (results.Set, error) {
 				rounds[i] = append(rounds[i], result)
 			} else if ctx.Err() == nil {
 				failures[i] = fmt.Errorf("%v failed: %w", t.Key, err)
-				set.Notes = append(set.Notes, failures[i].Error())
+				set.Failures = append(set.Failures, failures[i].Error())
 			}
 		}
 	}
