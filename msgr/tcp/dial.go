@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,7 @@ type dialer struct {
 	timer      *eventloop.Timer
 	stopLookup context.CancelFunc
 	untried    []netip.AddrPort
-	cause      error // of the first failure, which as a rule says the most
+	cause      error // of each failure so far
 	ended      bool
 }
 
@@ -112,7 +113,7 @@ func (d *dialer) tryEach(ips []netip.Addr, port uint16) {
 func (d *dialer) retry(cause error) {
 	s := d.socket
 	for {
-		d.cause = cmp.Or(d.cause, cause)
+		d.note(cause)
 		d.dropAttempt()
 		if len(d.untried) == 0 {
 			break
@@ -130,6 +131,17 @@ func (d *dialer) retry(cause error) {
 	d.end()
 	s.fail(fmt.Errorf("tcp: dial %q: %w", d.target.Addr, d.cause))
 	s.seat.notify.Defer()
+}
+
+// note keeps each distinct cause, so that a family which this host lacks does
+// not hide a refusal from the other.
+func (d *dialer) note(cause error) {
+	switch {
+	case d.cause == nil:
+		d.cause = cause
+	case cause != nil && !strings.Contains(d.cause.Error(), cause.Error()):
+		d.cause = fmt.Errorf("%w; %w", d.cause, cause)
+	}
 }
 
 func (d *dialer) dropAttempt() {

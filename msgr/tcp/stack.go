@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -21,6 +22,9 @@ import (
 const (
 	stackName = "tcp"
 	maxDSCP   = 63
+
+	defaultKeepAlive = 15 * time.Second
+	maxKeepAlive     = 9 * time.Hour // The kernel's limit is a little more.
 )
 
 // Stack is the TCP stack. The zero Stack works.
@@ -35,6 +39,10 @@ type Stack struct {
 	// Nagle lets the kernel hold back small writes. It is off by default
 	// (TCP_NODELAY), since the messenger does its own batching.
 	Nagle bool
+	// KeepAlive is the time between the kernel's probes of an idle socket, in
+	// whole seconds. It is for package netconn: the messenger notices a dead
+	// peer sooner by itself. Zero means 15 s; negative means no probes.
+	KeepAlive time.Duration
 }
 
 // Open implements [msgr.Stack].
@@ -55,6 +63,9 @@ func (s Stack) check() error {
 		if size < 0 || size > math.MaxInt32 {
 			return fmt.Errorf("a socket buffer of %d bytes is out of range", size)
 		}
+	}
+	if s.KeepAlive > maxKeepAlive {
+		return fmt.Errorf("a keep-alive of %v is above %v", s.KeepAlive, maxKeepAlive)
 	}
 	if s.DSCP > maxDSCP {
 		return fmt.Errorf("DSCP %d is above %d", s.DSCP, maxDSCP)

@@ -1,12 +1,14 @@
 package tcp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"strconv"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -74,14 +76,14 @@ func discardInput(fd int) (ended bool) {
 	return n == 0 || errno != 0 && errno != unix.EAGAIN
 }
 
-// undelivered reports whether the peer has yet to acknowledge something, and
-// still can.
+// undelivered reports whether the peer has yet to acknowledge some bytes, and
+// still can. The socket is shut down, and its FIN counts as one in the queue.
 func undelivered(fd int) bool {
 	if _, err := unix.Getpeername(fd); err != nil {
 		return false
 	}
 	n, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
-	return err == nil && n > 0
+	return err == nil && n > 1
 }
 
 // reset closes fd with an RST, and drops what is undelivered.
@@ -103,6 +105,12 @@ func (s Stack) apply(fd int, ipv6 bool) error {
 	set("SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, s.ReceiveBuffer)
 	if !s.Nagle {
 		set("TCP_NODELAY", unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	}
+	if s.KeepAlive >= 0 {
+		seconds := int(max(cmp.Or(s.KeepAlive, defaultKeepAlive)/time.Second, 1))
+		set("SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+		set("TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds)
+		set("TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, seconds)
 	}
 	class := int(s.DSCP) << 2 // The low bits are ECN's.
 	set("IP_TOS", unix.IPPROTO_IP, unix.IP_TOS, class)

@@ -106,8 +106,14 @@ func TestOptionsReachBothEnds(t *testing.T) {
 		stack Stack
 		want  map[[2]int]int
 	}{
-		{Stack{}, map[[2]int]int{{unix.IPPROTO_TCP, unix.TCP_NODELAY}: 1, {unix.IPPROTO_IP, unix.IP_TOS}: 0}},
-		{Stack{Nagle: true, DSCP: 46, SendBuffer: 30_000, ReceiveBuffer: 40_000}, map[[2]int]int{
+		{Stack{}, map[[2]int]int{
+			{unix.IPPROTO_TCP, unix.TCP_NODELAY}:  1,
+			{unix.IPPROTO_IP, unix.IP_TOS}:        0,
+			{unix.SOL_SOCKET, unix.SO_KEEPALIVE}:  1,
+			{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE}: 15,
+		}},
+		{Stack{Nagle: true, DSCP: 46, SendBuffer: 30_000, ReceiveBuffer: 40_000, KeepAlive: -1}, map[[2]int]int{
+			{unix.SOL_SOCKET, unix.SO_KEEPALIVE}: 0,
 			{unix.IPPROTO_TCP, unix.TCP_NODELAY}: 0,
 			{unix.IPPROTO_IP, unix.IP_TOS}:       46 << 2,
 			{unix.SOL_SOCKET, unix.SO_SNDBUF}:    60_000, // The kernel doubles it.
@@ -128,7 +134,7 @@ func TestOptionsReachBothEnds(t *testing.T) {
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {
-	for cause, stack := range map[string]Stack{"DSCP 64": {DSCP: 64}, "-1 bytes": {ReceiveBuffer: -1}} {
+	for cause, stack := range map[string]Stack{"DSCP 64": {DSCP: 64}, "-1 bytes": {ReceiveBuffer: -1}, "keep-alive of 10h": {KeepAlive: 10 * time.Hour}} {
 		_, err := stack.Open(msgr.Host{})
 		assert.ErrorContains(t, err, cause)
 	}
@@ -252,14 +258,20 @@ func TestIdleSocketsAreSmall(t *testing.T) {
 	assert.Zero(t, r.pool.Stats().InUseBytes)
 }
 
-func TestDialMovesOnToTheNextAddress(t *testing.T) {
+func TestDialTriesEachAddress(t *testing.T) {
 	r := newRig(t, Stack{}, "127.0.0.1:0")
-	result := make(dialResult, 1)
-	r.do(func() {
-		s := r.network.Dial(r.loop, msgr.DialTarget{Addr: fmt.Sprintf("127.0.0.2:%d", r.addr.Port())}, result).(*socket)
-		r.sockets = append(r.sockets, s)
-		s.dialer.untried = append(s.dialer.untried, r.addr)
-		s.dialer.retry(os.ErrDeadlineExceeded)
-	})
-	require.NoError(t, testenv.Receive(t, result))
+	afterTimeOut := func(next netip.AddrPort) error {
+		result := make(dialResult, 1)
+		r.do(func() {
+			s := r.network.Dial(r.loop, msgr.DialTarget{Addr: r.addr.String()}, result).(*socket)
+			r.sockets = append(r.sockets, s)
+			s.dialer.untried = append(s.dialer.untried, next)
+			s.dialer.retry(os.ErrDeadlineExceeded)
+		})
+		return testenv.Receive(t, result)
+	}
+	assert.NoError(t, afterTimeOut(r.addr))
+	err := afterTimeOut(netip.AddrPortFrom(r.addr.Addr().Next(), r.addr.Port()))
+	assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	assert.ErrorIs(t, err, unix.ECONNREFUSED)
 }
