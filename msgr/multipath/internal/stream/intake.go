@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -50,10 +51,7 @@ func (s *Stream) step(p *Path) bool {
 			s.extendHeader(p, n)
 		}
 	default:
-		if err = p.link.ReadInto(&s.in); err == nil {
-			p.heard = true
-			s.parse(p)
-		}
+		err = s.borrow(p)
 	}
 	if err != nil {
 		p.readable = false
@@ -134,20 +132,47 @@ func (s *Stream) endLanding(p *Path) chunkpool.Buf {
 	return buf
 }
 
-// parse consumes all that has been read from p's link.
-func (s *Stream) parse(p *Path) {
+// borrow has p's link lend its bytes. As a rule they are the next of the stream,
+// behind one header at most, and then they stay in the reader's own list.
+func (s *Stream) borrow(p *Path) error {
+	in := cmp.Or(s.direct, &s.in)
+	if err := p.link.ReadInto(in); err != nil {
+		return err
+	}
+	p.heard = true
+	if p.off == p.end {
+		s.parseHeader(p, in)
+	}
+	n := in.Len()
+	if in == s.direct && n > 0 && p.off == s.next && p.end-p.off >= uint64(n) && !p.shedding && len(s.early) == 0 {
+		s.took(p, n)
+		s.next += uint64(n)
+		s.advance()
+		return nil
+	}
+	if in != &s.in {
+		move(in, &s.in, n)
+	}
 	for s.in.Len() > 0 {
 		switch {
 		case p.link == nil:
 			s.in.Reset()
-		case p.off != p.end:
-			s.takePayload(p)
-		case p.headLen == 0 && s.in.Pieces()[0].Len() >= frame.HeaderSize:
-			s.takeHeader(p, (*[frame.HeaderSize]byte)(s.in.Pieces()[0].Bytes()))
-			s.in.Discard(frame.HeaderSize)
+		case p.off == p.end:
+			s.parseHeader(p, &s.in)
 		default:
-			s.extendHeader(p, s.in.Drain(p.head[p.headLen:]))
+			s.takePayload(p)
 		}
+	}
+	return nil
+}
+
+// parseHeader consumes as much of a header as in has.
+func (s *Stream) parseHeader(p *Path, in *chunkpool.List) {
+	if first := in.Pieces()[0].Bytes(); p.headLen == 0 && len(first) >= frame.HeaderSize {
+		s.takeHeader(p, (*[frame.HeaderSize]byte)(first))
+		in.Discard(frame.HeaderSize)
+	} else {
+		s.extendHeader(p, in.Drain(p.head[p.headLen:]))
 	}
 }
 

@@ -38,7 +38,8 @@ type receiver struct {
 	post      chunkpool.Buf // the reader's buffer, which starts at postStart
 	postStart uint64
 
-	in      chunkpool.List // read from a link and being parsed
+	in      chunkpool.List  // read from a link and being parsed
+	direct  *chunkpool.List // during a pull, where a link may put its bytes
 	motive  motive
 	news    bool // the reader is to be told
 	readErr error
@@ -48,7 +49,7 @@ type receiver struct {
 
 // Read copies the next bytes into p.
 func (s *Stream) Read(p []byte) (int, error) {
-	if !s.pull() {
+	if s.pull(nil); s.ready.Len() == 0 {
 		return 0, s.noBytes()
 	}
 	n := s.ready.Drain(p)
@@ -58,28 +59,31 @@ func (s *Stream) Read(p []byte) (int, error) {
 
 // ReadInto appends the next bytes to dst.
 func (s *Stream) ReadInto(dst *chunkpool.List) error {
-	if !s.pull() {
+	before := dst.Len()
+	if before == 0 {
+		s.pull(dst)
+	} else {
+		s.pull(nil)
+	}
+	if s.ready.Len() > 0 {
+		move(&s.ready, dst, min(s.ready.Len(), maxBatch))
+	} else if dst.Len() == before {
 		return s.noBytes()
 	}
-	move(&s.ready, dst, min(s.ready.Len(), maxBatch))
 	s.afterRead()
 	return nil
 }
 
-// pull reads links until there are bytes for the reader, and reports whether
-// there are.
-func (s *Stream) pull() bool {
-	if s.closed {
-		return false
-	}
-	s.motive = lending
+// pull reads links until there are bytes for the reader, in the backlog or in
+// into, which is empty or nil.
+func (s *Stream) pull(into *chunkpool.List) {
+	s.motive, s.direct = lending, into
 	for _, p := range s.up {
-		if p.readable && s.ready.Len() == 0 {
+		if p.readable && !s.closed && s.ready.Len() == 0 && (into == nil || into.Len() == 0) {
 			s.step(p)
 		}
 	}
-	s.motive = unasked
-	return s.ready.Len() > 0
+	s.motive, s.direct = unasked, nil
 }
 
 // ReadBulk fills dst with the next bytes, over as many calls as it takes.

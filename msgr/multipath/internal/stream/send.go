@@ -8,8 +8,8 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
 
-// A payload up to maxInline is copied behind its header, which costs less than
-// a second reference and a second piece for the link.
+// Up to maxInline bytes of a payload are copied behind its header, which costs
+// less than a second reference and a second piece for the link.
 const maxInline = 480
 
 // sender is the state of our half of the stream.
@@ -116,11 +116,13 @@ func (s *Stream) forgetCopies(p *Path) {
 // load queues on p a frame with the first n bytes of src, which belong at offset
 // in the stream.
 func (s *Stream) load(p *Path, src *chunkpool.List, n int, offset uint64) bool {
-	size := frame.HeaderSize
-	if n <= maxInline {
-		size += n
+	inline := n
+	if n > maxInline {
+		if inline = src.Pieces()[0].Len(); inline > maxInline {
+			inline = 0
+		}
 	}
-	space := s.reserve(size)
+	space := s.reserve(frame.HeaderSize + inline)
 	if space == nil {
 		return false
 	}
@@ -128,12 +130,10 @@ func (s *Stream) load(p *Path, src *chunkpool.List, n int, offset uint64) bool {
 		p.solicit = true
 	}
 	s.stamp(p, space, frame.Data, offset, n)
-	if n <= maxInline {
-		src.Peek(space[frame.HeaderSize:size])
-	}
-	s.memory.Headers.Commit(&p.out, size)
-	if n > maxInline {
-		src.ShareTo(&p.out, 0, n)
+	src.Peek(space[frame.HeaderSize:][:inline])
+	s.memory.Headers.Commit(&p.out, frame.HeaderSize+inline)
+	if n > inline {
+		src.ShareTo(&p.out, inline, n-inline)
 	}
 	return true
 }
