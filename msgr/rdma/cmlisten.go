@@ -38,7 +38,8 @@ func (c *cmSetup) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.S
 	}
 	l := &cmListener{setup: c, addr: resolved.AddrPort(), accept: accept, answers: map[*cmAnswer]struct{}{}}
 	l.relisten = c.loop.NewTimer(func() {
-		if l.listen(l.addr) != nil {
+		if err := l.listen(l.addr); err != nil {
+			c.network.host.Logger.Debug().Err(err).Stringer("addr", l.addr).Msg("rdma: cannot listen again yet")
 			l.relisten.Reset(relistenInterval)
 		}
 	})

@@ -4,10 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
-	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/stacktest"
 )
@@ -28,19 +25,8 @@ func eachKind(t *testing.T, test func(*testing.T, rdma.Stack)) {
 	})
 }
 
-// warmUp has librdmacm open the device, which it then keeps for the life of the
-// process. That must not be taken for a leak.
-func warmUp(t *testing.T, device softroce.Device) {
-	m, err := msgr.New(rdma.Stack{Setup: rdma.SetupCM}, msgr.Config{})
-	require.NoError(t, err)
-	_, err = m.Listen(device.AnyPort())
-	require.NoError(t, err)
-	require.NoError(t, m.Close())
-}
-
 func TestGuestConformance(t *testing.T) {
 	device, _ := softroce.Devices(t)
-	warmUp(t, device)
 	eachKind(t, func(t *testing.T, stack rdma.Stack) {
 		stack.BulkThreshold = 64 << 10 // The small suite's runs are short.
 		suite := stacktest.Suite{Client: stack, Host: device.Addr, Small: true}

@@ -33,9 +33,18 @@ func Devices(tb testing.TB) (first, second Device) {
 	if os.Getenv("ASYNCMSGR_GUEST") == "" {
 		testenv.Missing(tb, "verbs", "this is not the Soft-RoCE guest (scripts/softroce-suite boots it)")
 	}
-	return Device{"rxe0", "path0", netip.MustParseAddr("192.0.2.1")},
-		Device{"rxe1", "path1", netip.MustParseAddr("198.51.100.1")}
+	first = Device{"rxe0", "path0", netip.MustParseAddr("192.0.2.1")}
+	second = Device{"rxe1", "path1", netip.MustParseAddr("198.51.100.1")}
+	for _, d := range []Device{first, second} {
+		if os.Remove(d.downMark()) == nil {
+			d.Remove(tb)()
+		}
+	}
+	return first, second
 }
+
+// downMark is a file that exists if the device's port has been down.
+func (d Device) downMark() string { return filepath.Join(os.TempDir(), d.Name+".was-down") }
 
 // AnyPort returns an address on the device to listen on.
 func (d Device) AnyPort() string { return netip.AddrPortFrom(d.Addr, 0).String() }
@@ -54,8 +63,12 @@ func (d Device) Remove(tb testing.TB) (restore func()) {
 
 // Down takes the device's port down, and returns a function that brings it up.
 // That happens anyway when the test ends.
+//
+// Soft-RoCE leaves the queue pair that carries rdma_cm's messages in the error
+// state, so rdma_cm does not work again until [Devices] has replaced the device.
 func (d Device) Down(tb testing.TB) (restore func()) {
 	tb.Helper()
+	require.NoError(tb, os.WriteFile(d.downMark(), nil, 0o600))
 	run(tb, "ip", "link", "set", d.Link, "down")
 	return undo(tb, func() { run(tb, "ip", "link", "set", d.Link, "up") })
 }

@@ -107,7 +107,7 @@ func (f *findings) checkTransfer(t Transfer, all []Transfer) {
 	case t.Provider == rdma.SHM:
 		f.add(Advice, "It needs memfd_create and Unix sockets: check the seccomp profile.", "Shared memory carries no data: %s.", t.Error)
 	case t.Setup == rdma.SetupCM && works(rdma.SetupTCP):
-		f.add(Advice, "Install librdmacm and load rdma_ucm, or keep to the TCP set-up, which works.", "%s port %d cannot use rdma_cm: %s.", t.Device, t.Port, t.Error)
+		f.add(Advice, "Load the rdma_ucm module, or keep to the TCP set-up, which works.", "%s port %d cannot use rdma_cm: %s.", t.Device, t.Port, t.Error)
 	default:
 		f.add(Problem, "Check dmesg and the memlock limit, and that no firewall drops UDP port 4791 (RoCE v2).",
 			"%s port %d carries no data with the %s set-up: %s.", t.Device, t.Port, t.Setup, t.Error)

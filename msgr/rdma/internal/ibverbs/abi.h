@@ -1,16 +1,18 @@
-// The part of rdma-core's binary interface that this package uses, declared
-// here so that it builds with no RDMA headers. TestABI compares every line with
-// the real headers, and reads this file to do so: keep one declaration to a
-// line. Members named "unused..." stand for ones that we never touch. A struct
+// The part of libibverbs's and the kernel's interfaces that this package uses,
+// declared here so that it builds with no RDMA headers. TestABI compares every
+// line with the real headers, and reads this file to do so: keep one declaration
+// to a line.
+//
+// Members named "unused..." stand for ones that we never touch. A struct
 // marked "prefix" may go on after what is shown, and one marked "suffix" may
 // start before it.
 
 #pragma once
 
+#include <netinet/in.h>
 #include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/socket.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -397,9 +399,24 @@ struct verbs_context { // suffix
 	struct ibv_context context;
 };
 
-// librdmacm
+// The kernel's rdma_cm commands
 
 enum {
+	RDMA_USER_CM_CMD_CREATE_ID = 0,
+	RDMA_USER_CM_CMD_DESTROY_ID = 1,
+	RDMA_USER_CM_CMD_BIND_IP = 2,
+	RDMA_USER_CM_CMD_RESOLVE_IP = 3,
+	RDMA_USER_CM_CMD_RESOLVE_ROUTE = 4,
+	RDMA_USER_CM_CMD_QUERY_ROUTE = 5,
+	RDMA_USER_CM_CMD_CONNECT = 6,
+	RDMA_USER_CM_CMD_LISTEN = 7,
+	RDMA_USER_CM_CMD_ACCEPT = 8,
+	RDMA_USER_CM_CMD_REJECT = 9,
+	RDMA_USER_CM_CMD_DISCONNECT = 10,
+	RDMA_USER_CM_CMD_INIT_QP_ATTR = 11,
+	RDMA_USER_CM_CMD_GET_EVENT = 12,
+	RDMA_USER_CM_CMD_SET_OPTION = 14,
+
 	RDMA_PS_TCP = 0x0106,
 
 	RDMA_OPTION_ID = 0,
@@ -421,47 +438,152 @@ enum {
 	RDMA_CM_EVENT_DEVICE_REMOVAL = 11,
 };
 
-struct rdma_event_channel {
-	int fd;
+struct rdma_ucm_cmd_hdr {
+	uint32_t cmd;
+	uint16_t in;
+	uint16_t out;
 };
 
-struct rdma_cm_id { // prefix
-	struct ibv_context *verbs;
-	void *unused1[3];
-	struct sockaddr_storage src_storage; // is route.addr.src_storage
-	struct sockaddr_storage dst_storage; // is route.addr.dst_storage
-	uint64_t unused2[7];
-	unsigned ps;
+struct rdma_ucm_create_id {
+	uint64_t uid;
+	uint64_t response;
+	uint16_t ps;
+	uint8_t unused[6];
+};
+
+struct rdma_ucm_create_id_resp {
+	uint32_t id;
+};
+
+struct rdma_ucm_destroy_id {
+	uint64_t response;
+	uint32_t id;
+	uint32_t unused;
+};
+
+struct rdma_ucm_destroy_id_resp {
+	uint32_t events_reported;
+};
+
+struct rdma_ucm_set_option {
+	uint64_t optval;
+	uint32_t id;
+	uint32_t level;
+	uint32_t optname;
+	uint32_t optlen;
+};
+
+struct rdma_ucm_bind_ip {
+	uint64_t response;
+	struct sockaddr_in6 addr;
+	uint32_t id;
+};
+
+struct rdma_ucm_listen {
+	uint32_t id;
+	uint32_t backlog;
+};
+
+struct rdma_ucm_resolve_ip {
+	struct sockaddr_in6 src_addr;
+	struct sockaddr_in6 dst_addr;
+	uint32_t id;
+	uint32_t timeout_ms;
+};
+
+struct rdma_ucm_resolve_route {
+	uint32_t id;
+	uint32_t timeout_ms;
+};
+
+struct rdma_ucm_query {
+	uint64_t response;
+	uint32_t id;
+	uint32_t unused;
+};
+
+struct rdma_ucm_query_route_resp {
+	uint64_t node_guid;
+	uint32_t unused1[32];
+	struct sockaddr_in6 src_addr;
+	struct sockaddr_in6 dst_addr;
+	uint32_t num_paths;
 	uint8_t port_num;
+	uint32_t ibdev_index;
+	uint32_t unused2;
 };
 
-struct rdma_conn_param {
-	const void *private_data;
+struct rdma_ucm_init_qp_attr {
+	uint64_t response;
+	uint32_t id;
+	uint32_t qp_state;
+};
+
+struct ib_uverbs_qp_attr {
+	uint32_t qp_attr_mask;
+	uint32_t unused[35];
+};
+
+struct rdma_ucm_conn_param {
+	uint32_t qp_num;
+	uint32_t qkey;
+	uint8_t private_data[256];
 	uint8_t private_data_len;
+	uint8_t srq;
 	uint8_t responder_resources;
 	uint8_t initiator_depth;
 	uint8_t flow_control;
 	uint8_t retry_count;
 	uint8_t rnr_retry_count;
-	uint8_t srq;
-	uint32_t qp_num;
+	uint8_t valid;
 };
 
-struct rdma_cm_event { // prefix
-	struct rdma_cm_id *id;
-	struct rdma_cm_id *listen_id;
-	unsigned event;
-	int status;
-	struct rdma_conn_param conn; // is param.conn
+struct rdma_ucm_connect {
+	struct rdma_ucm_conn_param conn_param;
+	uint32_t id;
+	uint32_t unused[3];
 };
 
-// The libraries' exports, as F(result, name, parameters, arguments).
+struct rdma_ucm_accept {
+	uint64_t uid;
+	struct rdma_ucm_conn_param conn_param;
+	uint32_t id;
+	uint32_t unused[3];
+};
+
+struct rdma_ucm_reject {
+	uint32_t id;
+	uint8_t private_data_len;
+	uint8_t unused[3];
+	uint8_t private_data[256];
+};
+
+struct rdma_ucm_disconnect {
+	uint32_t id;
+};
+
+struct rdma_ucm_get_event {
+	uint64_t response;
+};
+
+struct rdma_ucm_event_resp {
+	uint64_t uid;
+	uint32_t id;
+	uint32_t event;
+	int32_t status;
+	struct rdma_ucm_conn_param conn; // is param.conn
+	uint32_t unused[11];
+};
+
+// libibverbs's exports, as F(result, name, parameters, arguments).
 
 struct _compat_ibv_port_attr;
 
 #define IBVERBS_FUNCTIONS(F) \
 	F(struct ibv_device **, ibv_get_device_list, (int *n), (n)) \
 	F(void, ibv_free_device_list, (struct ibv_device **list), (list)) \
+	F(unsigned long long, ibv_get_device_guid, (struct ibv_device *d), (d)) \
+	F(int, ibv_get_device_index, (struct ibv_device *d), (d)) \
 	F(struct ibv_context *, ibv_open_device, (struct ibv_device *d), (d)) \
 	F(int, ibv_close_device, (struct ibv_context *c), (c)) \
 	F(int, ibv_query_device, (struct ibv_context *c, struct ibv_device_attr *a), (c, a)) \
@@ -482,26 +604,6 @@ struct _compat_ibv_port_attr;
 	F(struct ibv_srq *, ibv_create_srq, (struct ibv_pd *pd, struct ibv_srq_init_attr *a), (pd, a)) \
 	F(int, ibv_destroy_srq, (struct ibv_srq *srq), (srq)) \
 	F(struct ibv_qp *, ibv_create_qp, (struct ibv_pd *pd, struct ibv_qp_init_attr *a), (pd, a)) \
+	F(void, ibv_copy_qp_attr_from_kern, (struct ibv_qp_attr *to, struct ib_uverbs_qp_attr *from), (to, from)) \
 	F(int, ibv_modify_qp, (struct ibv_qp *qp, struct ibv_qp_attr *a, int mask), (qp, a, mask)) \
 	F(int, ibv_destroy_qp, (struct ibv_qp *qp), (qp))
-
-#define RDMACM_FUNCTIONS(F) \
-	F(struct rdma_event_channel *, rdma_create_event_channel, (void), ()) \
-	F(void, rdma_destroy_event_channel, (struct rdma_event_channel *ch), (ch)) \
-	F(struct ibv_context **, rdma_get_devices, (int *n), (n)) \
-	F(void, rdma_free_devices, (struct ibv_context **list), (list)) \
-	F(int, rdma_get_cm_event, (struct rdma_event_channel *ch, struct rdma_cm_event **e), (ch, e)) \
-	F(int, rdma_ack_cm_event, (struct rdma_cm_event *e), (e)) \
-	F(int, rdma_create_id, (struct rdma_event_channel *ch, struct rdma_cm_id **id, void *user, unsigned space), (ch, id, user, space)) \
-	F(int, rdma_destroy_id, (struct rdma_cm_id *id), (id)) \
-	F(int, rdma_set_option, (struct rdma_cm_id *id, int level, int name, void *value, size_t n), (id, level, name, value, n)) \
-	F(int, rdma_bind_addr, (struct rdma_cm_id *id, struct sockaddr *a), (id, a)) \
-	F(int, rdma_listen, (struct rdma_cm_id *id, int backlog), (id, backlog)) \
-	F(int, rdma_resolve_addr, (struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to, int ms), (id, from, to, ms)) \
-	F(int, rdma_resolve_route, (struct rdma_cm_id *id, int ms), (id, ms)) \
-	F(int, rdma_init_qp_attr, (struct rdma_cm_id *id, struct ibv_qp_attr *a, int *mask), (id, a, mask)) \
-	F(int, rdma_connect, (struct rdma_cm_id *id, struct rdma_conn_param *p), (id, p)) \
-	F(int, rdma_accept, (struct rdma_cm_id *id, struct rdma_conn_param *p), (id, p)) \
-	F(int, rdma_reject, (struct rdma_cm_id *id, const void *data, uint8_t n), (id, data, n)) \
-	F(int, rdma_establish, (struct rdma_cm_id *id), (id)) \
-	F(int, rdma_disconnect, (struct rdma_cm_id *id), (id))

@@ -13,7 +13,17 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 
-const realHeaders = "#include <infiniband/verbs.h>\n#include <rdma/rdma_cma.h>\n"
+// The kernel publishes no numbers for rdma_cm's events, so they are compared with
+// librdmacm's. Its header repeats some of the kernel's names, which are hidden.
+var realHeaders = func() string {
+	var hide, reveal string
+	for name := range strings.FieldsSeq(`PS_IPOIB PS_TCP PS_UDP PS_IB OPTION_ID OPTION_IB OPTION_IB_PATH
+		OPTION_ID_TOS OPTION_ID_REUSEADDR OPTION_ID_AFONLY OPTION_ID_ACK_TIMEOUT`) {
+		hide += fmt.Sprintf("#define RDMA_%s LIBRARY_%[1]s\n", name)
+		reveal += fmt.Sprintf("#undef RDMA_%s\n", name)
+	}
+	return hide + "#include <rdma/rdma_cma.h>\n" + reveal + "#include <rdma/rdma_user_cm.h>\n#include <infiniband/marshall.h>\n"
+}()
 
 // TestABI has the C compiler compare abi.h with rdma-core's headers.
 func TestABI(t *testing.T) {
@@ -38,15 +48,15 @@ func TestABI(t *testing.T) {
 			"IBV_QPS_ERR = 6", "IBV_QPS_ERR = 5",
 			"uint32_t unused[19]", "uint32_t unused[17]",
 			"void *unused2[7]", "void *unused2[6]",
-			"uint8_t port_num;\n};\n\nstruct rdma_conn_param", "uint16_t port_num;\n};\n\nstruct rdma_conn_param",
+			"uint16_t ps;", "uint8_t ps;",
 			"(*req_notify_cq)(struct ibv_cq *, int)", "(*req_notify_cq)(struct ibv_cq *)",
-			"int backlog)", "long backlog)",
+			"int vector)", "long vector)",
 		).Replace(string(header))
 		output, err := compile("cc", comparison(t, wrong))
 		require.Error(t, err)
 		for _, name := range []string{
 			"value of IBV_QPS_ERR", "size of ibv_send_wr", "offset of ibv_context.post_srq_recv",
-			"size of rdma_cm_id.port_num", "type of ibv_context.req_notify_cq", "type of rdma_listen",
+			"size of rdma_ucm_create_id.ps", "type of ibv_context.req_notify_cq", "type of ibv_create_cq",
 		} {
 			require.Contains(t, output, `"`+name+`"`)
 		}
@@ -63,7 +73,7 @@ func compile(compiler, source string) (string, error) {
 }
 
 var (
-	declaredName = regexp.MustCompile(`\b(struct |IBV_|RDMA_)(ibv_|rdma_|verbs_|[A-Z])`)
+	declaredName = regexp.MustCompile(`\b(struct |IBV_|RDMA_)(ibv_|ib_|rdma_|verbs_|[A-Z])`)
 	constantLine = regexp.MustCompile(`^\t([A-Z0-9_]+) = .*,$`)
 	structLine   = regexp.MustCompile(`^struct (\w+) \{(?: // (prefix|suffix))?$`)
 	memberLine   = regexp.MustCompile(`^\t[^()]*?(\w+)(?:\[\d+\])?;(?: // is (\S+))?$`)

@@ -62,7 +62,7 @@ func TestGuestCMConnects(t *testing.T) {
 	device, _ := softroce.Devices(t)
 	r := newCMRig(t, device)
 	client, a := r.request("question")
-	assert.Equal(t, verbs.Port{Device: r.port.Device, Number: 1, MTU: 4096}, client.Port())
+	assert.Equal(t, verbs.Port{Device: r.port.Device, Number: 1}, client.Port())
 
 	request := r.expect(verbs.CMRequest)
 	assert.Equal(t, r.listener, request.Listener)

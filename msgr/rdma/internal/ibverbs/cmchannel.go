@@ -8,11 +8,10 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
@@ -21,69 +20,50 @@ import (
 const listenBacklog = 1024
 
 type cmChannel struct {
-	channel *C.struct_rdma_event_channel
+	fd int
 
-	// mu is held for every call into the library, which writes to an id while
-	// it reads that id's event.
-	mu  sync.Mutex
-	ids map[*C.struct_rdma_cm_id]*cmID
+	mu      sync.Mutex // guards the rest, and the ids
+	buffers *cmBuffers
+	lastUID uint64
+	ids     map[uint64]*cmID
+	names   map[deviceKey]string
 }
 
 func (*provider) NewCMChannel() (verbs.CMChannel, error) {
-	if err := loadRDMACM(); err != nil {
-		return nil, err
+	fd, err := syscall.Open(cmDevice, syscall.O_RDWR|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%w: cannot open %s (%w); load rdma_ucm, and let this user read and write it", verbs.ErrNoDevice, cmDevice, err)
 	}
-	channel, errno := C.rdma_create_event_channel()
-	if channel == nil {
-		return nil, fmt.Errorf("%w: %w (rdma_cm needs a device, the rdma_ucm module, and access to /dev/infiniband/rdma_cm)",
-			verbs.ErrNoDevice, failure("rdma_create_event_channel", errno))
-	}
-	if err := syscall.SetNonblock(int(channel.fd), true); err != nil {
-		C.rdma_destroy_event_channel(channel)
-		return nil, failure("fcntl", err)
-	}
-	cmInUse.Store(true)
-	return &cmChannel{channel: channel, ids: map[*C.struct_rdma_cm_id]*cmID{}}, nil
+	return &cmChannel{fd: fd, buffers: new(cmBuffers), ids: map[uint64]*cmID{}, names: map[deviceKey]string{}}, nil
 }
 
-var cmInUse atomic.Bool
+func (c *cmChannel) FD() int { return c.fd }
 
-// releaseRemovedDevices has librdmacm close its own contexts on devices that
-// have gone, as soon as their ids are closed. It keeps them until it next lists
-// the devices, and so would hold up the removal of a Soft-RoCE one for ever.
-func releaseRemovedDevices() {
-	if cmInUse.Load() {
-		C.rdma_free_devices(C.rdma_get_devices(nil))
-	}
-}
-
-func (c *cmChannel) FD() int { return int(c.channel.fd) }
-
-func (c *cmChannel) Close() { C.rdma_destroy_event_channel(c.channel) }
+func (c *cmChannel) Close() { syscall.Close(c.fd) }
 
 func (c *cmChannel) Listen(addr netip.AddrPort, trafficClass uint8) (verbs.CMID, error) {
 	return c.newID(trafficClass, func(id *cmID) error {
 		// A server that restarts need not wait for its old connections to go.
-		reuse := C.int(1)
-		C.rdma_set_option(id.id, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_REUSEADDR, unsafe.Pointer(&reuse), C.sizeof_int)
-		result, errno := C.rdma_bind_addr(id.id, toSockaddr(addr))
-		if err := check("rdma_bind_addr", result, errno); err != nil {
+		c.setOption(id.handle, C.RDMA_OPTION_ID_REUSEADDR, bytesOf(new(C.int(1))))
+		bind := C.struct_rdma_ucm_bind_ip{id: id.handle, addr: toSockaddr(addr)}
+		if err := c.command("bind", C.RDMA_USER_CM_CMD_BIND_IP, bytesOf(&bind), nil); err != nil {
 			return explainNoDevice(err, "has the address", addr.Addr())
 		}
-		result, errno = C.rdma_listen(id.id, listenBacklog)
-		return check("rdma_listen", result, errno)
+		listen := C.struct_rdma_ucm_listen{id: id.handle, backlog: listenBacklog}
+		if err := c.command("listen", C.RDMA_USER_CM_CMD_LISTEN, bytesOf(&listen), nil); err != nil {
+			return err
+		}
+		return id.locate()
 	})
 }
 
 func (c *cmChannel) Resolve(from netip.Addr, to netip.AddrPort, trafficClass uint8, timeout time.Duration) (verbs.CMID, error) {
 	return c.newID(trafficClass, func(id *cmID) error {
-		id.target, id.timeoutMillis = to.Addr(), C.int(min(timeout, time.Minute).Milliseconds()+1)
-		var source *C.struct_sockaddr
-		if from.IsValid() {
-			source = toSockaddr(netip.AddrPortFrom(from, 0))
+		id.remote, id.timeoutMillis = to, C.uint32_t(min(timeout, time.Minute).Milliseconds()+1)
+		resolve := C.struct_rdma_ucm_resolve_ip{
+			id: id.handle, src_addr: toSockaddr(netip.AddrPortFrom(from, 0)), dst_addr: toSockaddr(to), timeout_ms: id.timeoutMillis,
 		}
-		result, errno := C.rdma_resolve_addr(id.id, source, toSockaddr(to), id.timeoutMillis)
-		return explainNoDevice(check("rdma_resolve_addr", result, errno), "leads to", to.Addr())
+		return explainNoDevice(c.command("resolve", C.RDMA_USER_CM_CMD_RESOLVE_IP, bytesOf(&resolve), nil), "leads to", to.Addr())
 	})
 }
 
@@ -95,65 +75,88 @@ func explainNoDevice(err error, relation string, addr netip.Addr) error {
 }
 
 // newID makes an id, which it keeps if start succeeds.
-func (c *cmChannel) newID(trafficClass uint8, start func(*cmID) error) (verbs.CMID, error) {
+func (c *cmChannel) newID(trafficClass uint8, start func(*cmID) error) (_ verbs.CMID, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var created *C.struct_rdma_cm_id
-	result, errno := C.rdma_create_id(c.channel, &created, nil, C.RDMA_PS_TCP)
-	if err := check("rdma_create_id", result, errno); err != nil {
+	c.lastUID++
+	id := &cmID{channel: c, uid: c.lastUID}
+	if id.handle, err = c.createID(id.uid); err != nil {
 		return nil, err
 	}
-	// Old kernels lack the option for the timeout, and choose their own.
-	timeout := uint8(ackTimeout)
-	C.rdma_set_option(created, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_ACK_TIMEOUT, unsafe.Pointer(&timeout), 1)
+	c.setOption(id.handle, C.RDMA_OPTION_ID_ACK_TIMEOUT, []byte{ackTimeout})
 	if trafficClass != 0 {
-		C.rdma_set_option(created, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&trafficClass), 1)
+		c.setOption(id.handle, C.RDMA_OPTION_ID_TOS, []byte{trafficClass})
 	}
-
-	id := &cmID{channel: c, id: created}
 	if err := start(id); err != nil {
-		C.rdma_destroy_id(created)
+		c.destroyID(id.handle)
 		return nil, err
 	}
-	c.ids[created] = id
+	c.ids[id.uid] = id
 	return id, nil
+}
+
+// A deviceKey is how rdma_cm names a device. The index is new each time that the
+// device is added.
+type deviceKey struct {
+	guid  C.uint64_t
+	index C.uint32_t
+}
+
+func (c *cmChannel) deviceName(key deviceKey) (string, error) {
+	name := c.names[key]
+	if name != "" {
+		return name, nil
+	}
+	err := eachDevice(func(d *C.struct_ibv_device) {
+		index := C.uint32_t(C.ibv_get_device_index(d))
+		if C.uint64_t(C.ibv_get_device_guid(d)) == key.guid && (index == key.index || index == unknownIndex || key.index == unknownIndex) {
+			name = nameOf(d)
+		}
+	})
+	if err == nil && name == "" {
+		err = fmt.Errorf("%w: libibverbs has no provider for the one that rdma_cm chose", verbs.ErrNoDevice)
+	}
+	c.names[key] = name
+	return name, err
 }
 
 func (c *cmChannel) Next() (verbs.CMEvent, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for {
-		var raw *C.struct_rdma_cm_event
-		if C.rdma_get_cm_event(c.channel, &raw) != 0 {
-			return verbs.CMEvent{}, false
-		}
-		event := c.translate(raw)
-		C.rdma_ack_cm_event(raw)
-		if event.Kind != 0 {
+	for raw := c.getEvent(); raw != nil; raw = c.getEvent() {
+		if event := c.translate(c.ids[uint64(raw.uid)], raw); event.Kind != 0 {
 			return event, true
 		}
 	}
+	return verbs.CMEvent{}, false
 }
 
 // translate returns the zero event for one that the caller need not see.
-func (c *cmChannel) translate(raw *C.struct_rdma_cm_event) verbs.CMEvent {
-	if raw.event == C.RDMA_CM_EVENT_CONNECT_REQUEST {
-		id := &cmID{channel: c, id: raw.id, passive: true}
-		id.bound()
-		c.ids[raw.id] = id
-		return verbs.CMEvent{Kind: verbs.CMRequest, ID: id, Listener: c.ids[raw.listen_id], Offer: offerOf(raw)}
+func (c *cmChannel) translate(id *cmID, raw *C.struct_rdma_ucm_event_resp) verbs.CMEvent {
+	if id == nil {
+		return verbs.CMEvent{}
 	}
-
-	id := c.ids[raw.id]
 	failed := func(err error) verbs.CMEvent { return verbs.CMEvent{Kind: verbs.CMFailed, ID: id, Err: err} }
+
 	switch raw.event {
+	case C.RDMA_CM_EVENT_CONNECT_REQUEST:
+		c.lastUID++
+		arrival := &cmID{channel: c, uid: c.lastUID, handle: raw.id, passive: true}
+		if arrival.locate() != nil {
+			c.destroyID(arrival.handle) // Its device has gone. This rejects it.
+			break
+		}
+		c.ids[arrival.uid] = arrival
+		return verbs.CMEvent{Kind: verbs.CMRequest, ID: arrival, Listener: id, Offer: offerOf(raw)}
 	case C.RDMA_CM_EVENT_ADDR_RESOLVED:
-		result, errno := C.rdma_resolve_route(id.id, id.timeoutMillis)
-		if err := check("rdma_resolve_route", result, errno); err != nil {
+		resolve := C.struct_rdma_ucm_resolve_route{id: id.handle, timeout_ms: id.timeoutMillis}
+		if err := c.command("resolve route", C.RDMA_USER_CM_CMD_RESOLVE_ROUTE, bytesOf(&resolve), nil); err != nil {
 			return failed(err)
 		}
 	case C.RDMA_CM_EVENT_ROUTE_RESOLVED:
-		id.bound()
+		if err := id.locate(); err != nil {
+			return failed(err)
+		}
 		return verbs.CMEvent{Kind: verbs.CMResolved, ID: id}
 	case C.RDMA_CM_EVENT_CONNECT_RESPONSE:
 		id.answered = true
@@ -171,29 +174,27 @@ func (c *cmChannel) translate(raw *C.struct_rdma_cm_event) verbs.CMEvent {
 		event.Offer = offerOf(raw)
 		return event
 	case C.RDMA_CM_EVENT_ADDR_ERROR:
-		return failed(explainNoDevice(failure("rdma_cm cannot resolve the address", statusOf(raw)), "leads to", id.target))
+		return failed(explainNoDevice(failure("rdma_cm cannot resolve the address", statusOf(raw)), "leads to", id.remote.Addr()))
 	case C.RDMA_CM_EVENT_ROUTE_ERROR:
 		return failed(failure("rdma_cm cannot resolve the route", statusOf(raw)))
 	case C.RDMA_CM_EVENT_UNREACHABLE, C.RDMA_CM_EVENT_CONNECT_ERROR:
 		return failed(failure("rdma_cm cannot connect", statusOf(raw)))
 	case C.RDMA_CM_EVENT_DEVICE_REMOVAL:
-		releaseRemovedDevices()
 		return failed(fmt.Errorf("%w: it has been removed", verbs.ErrNoDevice))
 	}
 	return verbs.CMEvent{}
 }
 
-func offerOf(raw *C.struct_rdma_cm_event) verbs.CMOffer {
-	offer := verbs.CMOffer{Reads: int(min(raw.conn.initiator_depth, raw.conn.responder_resources))}
-	if raw.conn.private_data != nil {
-		offer.Private = C.GoBytes(raw.conn.private_data, C.int(raw.conn.private_data_len))
+func offerOf(raw *C.struct_rdma_ucm_event_resp) verbs.CMOffer {
+	return verbs.CMOffer{
+		Private: slices.Clone(bytesOf(&raw.conn.private_data)[:raw.conn.private_data_len]),
+		Reads:   int(min(raw.conn.initiator_depth, raw.conn.responder_resources)),
 	}
-	return offer
 }
 
 // statusOf returns an event's cause, which is a negative error number or a
 // transport's own code.
-func statusOf(raw *C.struct_rdma_cm_event) error {
+func statusOf(raw *C.struct_rdma_ucm_event_resp) error {
 	switch errno := syscall.Errno(-raw.status); {
 	case raw.status >= 0:
 		return fmt.Errorf("status %d", raw.status)

@@ -4,48 +4,44 @@ package ibverbs
 import "C"
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math"
-	"net"
 	"net/netip"
-	"runtime"
-	"strconv"
 	"syscall"
-	"unsafe"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
-// A cmID connects a queue pair that we made ourselves, and moves it from state
-// to state as rdma_cm advises. The library would do both, but only for a queue
-// pair on a context of its own, which shares no memory or queue with ours.
+// A cmID connects a queue pair. The kernel exchanges the messages, and advises
+// on the attributes with which we move the queue pair from state to state.
 type cmID struct {
 	channel       *cmChannel
-	id            *C.struct_rdma_cm_id
-	target        netip.Addr
-	timeoutMillis C.int
+	handle        C.uint32_t // the kernel's name for it, which it will reuse
+	uid           uint64     // ours, which events carry
+	timeoutMillis C.uint32_t
 	passive       bool // it came from a listener
 	answered      bool // and we owe the listener's end the last message
 	port          verbs.Port
+	local, remote netip.AddrPort
 	qp            *qp
 }
 
-// bound notes the port that the id has been given.
-func (id *cmID) bound() {
-	id.port = verbs.Port{Device: nameOf(id.id.verbs.device), Number: uint8(id.id.port_num)}
-	if port, _, err := queryPort(id.id.verbs, id.port.Number); err == nil {
-		id.port.LID, id.port.MTU = port.LID, port.MTU
+// locate notes the id's addresses, and its port if it has one yet.
+func (id *cmID) locate() error {
+	route, err := id.channel.queryRoute(id.handle)
+	if err != nil {
+		return err
 	}
+	id.local, id.remote = fromSockaddr(&route.src_addr), fromSockaddr(&route.dst_addr)
+	if id.port.Number = uint8(route.port_num); id.port.Number != 0 {
+		id.port.Device, err = id.channel.deviceName(deviceKey{route.node_guid, route.ibdev_index})
+	}
+	return err
 }
 
 func (id *cmID) Port() verbs.Port { return id.port }
 
-func (id *cmID) Addrs() (local, remote netip.AddrPort) {
-	id.channel.mu.Lock()
-	defer id.channel.mu.Unlock()
-	return fromSockaddr(&id.id.src_storage), fromSockaddr(&id.id.dst_storage)
-}
+func (id *cmID) Addrs() (local, remote netip.AddrPort) { return id.local, id.remote }
 
 // adopt takes a new queue pair to the state in which it accepts receives.
 func (id *cmID) adopt(q *qp) error {
@@ -58,10 +54,8 @@ func (id *cmID) adopt(q *qp) error {
 // advance moves the queue pair to a state. If reads is not nil, it replaces the
 // number that the peer asked for.
 func (id *cmID) advance(name string, state C.uint, reads *C.uint8_t) error {
-	attr := C.struct_ibv_qp_attr{qp_state: state}
-	var mask C.int
-	result, errno := C.rdma_init_qp_attr(id.id, &attr, &mask)
-	if err := check("rdma_init_qp_attr", result, errno); err != nil {
+	attr, mask, err := id.channel.advice(id.handle, state)
+	if err != nil {
 		return err
 	}
 	// The mask says which of these apply. The advice would let the peer write,
@@ -80,58 +74,53 @@ func (id *cmID) ready(reads *C.uint8_t) error {
 	return id.advance("RTS", C.IBV_QPS_RTS, reads)
 }
 
-// parameters returns an offer as the library takes it, good until pinner unpins.
-func (id *cmID) parameters(offer verbs.CMOffer, pinner *runtime.Pinner) *C.struct_rdma_conn_param {
-	// The library takes 255 to mean "as many as the device can".
-	reads := C.uint8_t(min(offer.Reads, math.MaxUint8-1))
-	param := &C.struct_rdma_conn_param{
-		responder_resources: reads, initiator_depth: reads,
-		retry_count: retries, rnr_retry_count: rnrRetries, qp_num: id.qp.qp.qp_num,
+func (id *cmID) parameters(offer verbs.CMOffer, maxPrivate int) (C.struct_rdma_ucm_conn_param, error) {
+	reads := C.uint8_t(min(offer.Reads, math.MaxUint8))
+	param := C.struct_rdma_ucm_conn_param{
+		valid: 1, qp_num: id.qp.qp.qp_num, responder_resources: reads, initiator_depth: reads,
+		retry_count: retries, rnr_retry_count: rnrRetries,
 	}
 	if offer.SharedReceives {
 		param.srq = 1
 	}
-	if len(offer.Private) > 0 {
-		pinner.Pin(&offer.Private[0])
-		param.private_data, param.private_data_len = unsafe.Pointer(&offer.Private[0]), C.uint8_t(len(offer.Private))
+	if len(offer.Private) > maxPrivate {
+		return param, fmt.Errorf("rdma_cm: %d bytes of private data: %w", len(offer.Private), syscall.EMSGSIZE)
 	}
-	return param
+	param.private_data_len = C.uint8_t(copy(bytesOf(&param.private_data), offer.Private))
+	return param, nil
 }
 
 func (id *cmID) Connect(offer verbs.CMOffer) error {
-	if len(offer.Private) > verbs.MaxCMRequest {
-		return fmt.Errorf("rdma_connect: %d bytes of private data: %w", len(offer.Private), syscall.EMSGSIZE)
-	}
 	id.channel.mu.Lock()
 	defer id.channel.mu.Unlock()
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	result, errno := C.rdma_connect(id.id, id.parameters(offer, &pinner))
-	return check("rdma_connect", result, errno)
+	param, err := id.parameters(offer, verbs.MaxCMRequest)
+	if err != nil {
+		return err
+	}
+	body := C.struct_rdma_ucm_connect{id: id.handle, conn_param: param}
+	return id.channel.command("connect", C.RDMA_USER_CM_CMD_CONNECT, bytesOf(&body), nil)
 }
 
 func (id *cmID) Accept(offer verbs.CMOffer) error {
-	if len(offer.Private) > verbs.MaxCMAnswer {
-		return fmt.Errorf("rdma_accept: %d bytes of private data: %w", len(offer.Private), syscall.EMSGSIZE)
-	}
 	id.channel.mu.Lock()
 	defer id.channel.mu.Unlock()
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	param := id.parameters(offer, &pinner)
-	if err := id.ready(&param.initiator_depth); err != nil {
+	param, err := id.parameters(offer, verbs.MaxCMAnswer)
+	if err == nil {
+		err = id.ready(&param.initiator_depth)
+	}
+	if err != nil {
 		return err
 	}
-	result, errno := C.rdma_accept(id.id, param)
-	return check("rdma_accept", result, errno)
+	body := C.struct_rdma_ucm_accept{id: id.handle, uid: C.uint64_t(id.uid), conn_param: param}
+	return id.channel.command("accept", C.RDMA_USER_CM_CMD_ACCEPT, bytesOf(&body), nil)
 }
 
 func (id *cmID) Reject(private []byte) error {
 	id.channel.mu.Lock()
 	defer id.channel.mu.Unlock()
-	length := C.uint8_t(min(len(private), verbs.MaxCMAnswer))
-	result, errno := C.rdma_reject(id.id, unsafe.Pointer(unsafe.SliceData(private)), length)
-	return check("rdma_reject", result, errno)
+	body := C.struct_rdma_ucm_reject{id: id.handle}
+	body.private_data_len = C.uint8_t(copy(bytesOf(&body.private_data)[:verbs.MaxCMAnswer], private))
+	return id.channel.command("reject", C.RDMA_USER_CM_CMD_REJECT, bytesOf(&body), nil)
 }
 
 func (id *cmID) Establish() error {
@@ -143,61 +132,22 @@ func (id *cmID) Establish() error {
 	if err := id.ready(nil); err != nil {
 		return err
 	}
-	result, errno := C.rdma_establish(id.id)
-	return check("rdma_establish", result, errno)
+	// The dialler accepts the answer, with no parameters.
+	body := C.struct_rdma_ucm_accept{id: id.handle}
+	return id.channel.command("establish", C.RDMA_USER_CM_CMD_ACCEPT, bytesOf(&body), nil)
 }
 
 func (id *cmID) Close() {
-	id.channel.mu.Lock()
-	defer id.channel.mu.Unlock()
-	if id.id == nil {
+	c := id.channel
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ids[id.uid] == nil {
 		return
 	}
 	if id.qp != nil {
-		C.rdma_disconnect(id.id) // It fails harmlessly if there is no connection.
+		body := C.struct_rdma_ucm_disconnect{id: id.handle}
+		_ = c.command("disconnect", C.RDMA_USER_CM_CMD_DISCONNECT, bytesOf(&body), nil) // It fails if there is no connection.
 	}
-	C.rdma_destroy_id(id.id)
-	delete(id.channel.ids, id.id)
-	id.id = nil
-}
-
-func toSockaddr(addr netip.AddrPort) *C.struct_sockaddr {
-	storage := unsafe.Pointer(new(C.struct_sockaddr_storage))
-	port := swapPort(addr.Port())
-	if ip := addr.Addr().Unmap(); ip.Is4() {
-		*(*syscall.RawSockaddrInet4)(storage) = syscall.RawSockaddrInet4{Family: syscall.AF_INET, Port: port, Addr: ip.As4()}
-	} else {
-		*(*syscall.RawSockaddrInet6)(storage) = syscall.RawSockaddrInet6{Family: syscall.AF_INET6, Port: port, Addr: ip.As16(), Scope_id: zoneIndex(ip.Zone())}
-	}
-	return (*C.struct_sockaddr)(storage)
-}
-
-func fromSockaddr(storage *C.struct_sockaddr_storage) netip.AddrPort {
-	switch storage.ss_family {
-	case syscall.AF_INET:
-		raw := (*syscall.RawSockaddrInet4)(unsafe.Pointer(storage))
-		return netip.AddrPortFrom(netip.AddrFrom4(raw.Addr), swapPort(raw.Port))
-	case syscall.AF_INET6:
-		raw := (*syscall.RawSockaddrInet6)(unsafe.Pointer(storage))
-		ip := netip.AddrFrom16(raw.Addr).Unmap()
-		if ip.IsLinkLocalUnicast() && raw.Scope_id != 0 {
-			ip = ip.WithZone(zoneName(int(raw.Scope_id)))
-		}
-		return netip.AddrPortFrom(ip, swapPort(raw.Port))
-	}
-	return netip.AddrPort{}
-}
-
-// swapPort converts between the host's byte order and the network's.
-func swapPort(port uint16) uint16 {
-	var bytes [2]byte
-	binary.BigEndian.PutUint16(bytes[:], port)
-	return binary.NativeEndian.Uint16(bytes[:])
-}
-
-func zoneName(index int) string {
-	if link, err := net.InterfaceByIndex(index); err == nil {
-		return link.Name
-	}
-	return strconv.Itoa(index)
+	c.destroyID(id.handle)
+	delete(c.ids, id.uid)
 }

@@ -112,7 +112,7 @@ func addressOf(mem []byte) C.uint64_t {
 func (d *device) EventFD() int { return d.removal.fd }
 
 var events = map[C.uint]verbs.Event{
-	C.IBV_EVENT_DEVICE_FATAL:        {Kind: verbs.DeviceFailed, Cause: "the device has failed or been removed"},
+	C.IBV_EVENT_DEVICE_FATAL:        {Kind: verbs.DeviceFailed, Cause: "IBV_EVENT_DEVICE_FATAL, or gone from sysfs"},
 	C.IBV_EVENT_PORT_ERR:            {Kind: verbs.PortDown, Cause: "the port is down"},
 	C.IBV_EVENT_CQ_ERR:              {Kind: verbs.QueueFailed, Cause: "the completion queue has overrun"},
 	C.IBV_EVENT_SRQ_ERR:             {Kind: verbs.QueueFailed, Cause: "the shared receive queue has failed"},
@@ -154,9 +154,7 @@ func (d *device) TakeEvents(dst []verbs.Event) []verbs.Event {
 }
 
 func (d *device) fail(dst []verbs.Event) []verbs.Event {
-	if !d.failed.Swap(true) {
-		releaseRemovedDevices()
-	}
+	d.failed.Store(true)
 	return append(dst, events[C.IBV_EVENT_DEVICE_FATAL])
 }
 

@@ -32,15 +32,6 @@ var loadIBVerbs = sync.OnceValue(func() error {
 	return nil
 })
 
-var loadRDMACM = sync.OnceValue(func() error {
-	var text [256]C.char
-	if !C.asyncmsgr_load_rdmacm(&text[0], C.size_t(len(text))) {
-		return fmt.Errorf("%w: cannot load librdmacm (%s); install it (on Debian, librdmacm1)",
-			verbs.ErrNoDevice, C.GoString(&text[0]))
-	}
-	return nil
-})
-
 // failure describes a call that returned a null pointer.
 func failure(call string, errno error) error {
 	if errno == nil {

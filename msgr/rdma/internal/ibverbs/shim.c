@@ -25,11 +25,3 @@ bool asyncmsgr_load_ibverbs(char *error, size_t size) {
 	IBVERBS_FUNCTIONS(FIND)
 	return true;
 }
-
-bool asyncmsgr_load_rdmacm(char *error, size_t size) {
-	void *library = dlopen("librdmacm.so.1", RTLD_NOW);
-	if (!library)
-		return copy_error(error, size);
-	RDMACM_FUNCTIONS(FIND)
-	return true;
-}

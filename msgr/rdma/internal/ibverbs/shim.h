@@ -1,4 +1,4 @@
-// What Go calls: a stand-in for each of the libraries' exports, and the
+// What Go calls: a stand-in for each of libibverbs's exports, and the
 // operations that rdma-core's headers define inline.
 
 #pragma once
@@ -17,14 +17,11 @@
 
 extern struct exports {
 	IBVERBS_FUNCTIONS(POINTER)
-	RDMACM_FUNCTIONS(POINTER)
 } asyncmsgr_rdma;
 
 IBVERBS_FUNCTIONS(STAND_IN)
-RDMACM_FUNCTIONS(STAND_IN)
 
 bool asyncmsgr_load_ibverbs(char *error, size_t size);
-bool asyncmsgr_load_rdmacm(char *error, size_t size);
 
 // Devices
 

@@ -36,8 +36,8 @@ type CMChannel interface {
 // at a time, the one that uses its queue pair. Connect and Accept are for the
 // queue pair that was made with the id in its QPConfig.
 type CMID interface {
-	// Port returns the device, number and MTU of the port that the id is bound
-	// to, once its address is resolved or its request has arrived.
+	// Port returns the device and number of the port that the id is bound to,
+	// once its address is resolved or its request has arrived.
 	Port() Port
 	Addrs() (local, remote netip.AddrPort)
 

@@ -138,6 +138,9 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t n, int access) {
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *c) { return NEW(struct ibv_pd, .context = c); }
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr) { abort(); }
 int ibv_get_async_event(struct ibv_context *c, struct ibv_async_event *e) { return errno = is(c, PICKY) ? EIO : EAGAIN, -1; }
+__be64 ibv_get_device_guid(struct ibv_device *d) { abort(); }
+int ibv_get_device_index(struct ibv_device *d) { abort(); }
+void ibv_copy_qp_attr_from_kern(void) { abort(); }
 int ibv_get_cq_event(struct ibv_comp_channel *ch, struct ibv_cq **cq, void **id) { abort(); }
 void ibv_ack_async_event(struct ibv_async_event *e) { abort(); }
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned n) { abort(); }

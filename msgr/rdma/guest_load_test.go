@@ -1,0 +1,231 @@
+package rdma_test
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
+)
+
+func TestGuestHugeMessagesGoByRead(t *testing.T) {
+	const size = 64 << 20
+	device, _ := softroce.Devices(t)
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		stack.WorkRequestLog = true
+		tr := startTraffic(t, device, stack, msgr.Config{}, size)
+		tr.send(tr.connect(), 1)
+		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes, uint64(size))
+		assert.Zero(t, stats(tr.server).CopiedBytes+stats(tr.client).CopiedBytes)
+
+		dump := wrlog.Read(tr.server.Network())[0]
+		assert.Equal(t, []string{"verbs", device.Name, "none"}, []string{dump.Provider, dump.Device, string(dump.Clock)})
+		read := 0
+		for _, e := range dump.Entries {
+			if e.Opcode == wrlog.OpRead {
+				read += e.Bytes
+			}
+		}
+		assert.GreaterOrEqual(t, read, size)
+	})
+}
+
+func TestGuestSlowReaderIsNeverUnready(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	eachKind(t, func(t *testing.T, stack rdma.Stack) {
+		before := device.NotReady(t)
+		tr := startTraffic(t, device, stack, msgr.Config{}, 64, 3000, 20_000)
+		tr.slow.Store(true)
+		tr.send(tr.connect(), 400)
+		assert.Positive(t, stats(tr.client).Stalls, "the sender must have had to wait")
+		assert.Equal(t, before, device.NotReady(t))
+	})
+}
+
+var lossless = msgr.Config{
+	Policy:     msgr.LosslessClient,
+	ConnSend:   msgr.Throttle{Bytes: 1 << 20, Messages: 64},
+	MinBackoff: time.Millisecond, MaxBackoff: 100 * time.Millisecond,
+}
+
+func TestGuestLosslessThroughCuts(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		stack.BulkThreshold = 16 << 10 // Some cuts then fall within a READ.
+		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{Seed: testenv.Rand(t).Uint64(), CutEvery: 60_000})
+		tr := startTraffic(t, device, faulty, lossless, 64, 1, 500, 64, 3000, 64, 64, 200, 20_000, 64, 700)
+		tr.sendUntil(tr.connect(), func() bool { return faulty.Counts().Cuts >= 200 })
+		assert.Empty(t, tr.resets)
+		t.Logf("%d messages through %d cuts", tr.sent, faulty.Counts().Cuts)
+	})
+}
+
+// A fault is something that can happen to a device.
+type fault struct {
+	device softroce.Device
+	strike func(testing.TB) (restore func())
+	down   bool
+}
+
+func eachFault(t *testing.T, test func(*testing.T, rdma.Stack, fault)) {
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		t.Run("removed", func(t *testing.T) {
+			_, device := softroce.Devices(t)
+			test(t, stack, fault{device, device.Remove, false})
+		})
+		t.Run("down", func(t *testing.T) {
+			_, device := softroce.Devices(t)
+			test(t, stack, fault{device, device.Down, true})
+		})
+	})
+}
+
+func TestGuestLosslessOutlivesItsDevice(t *testing.T) {
+	eachFault(t, func(t *testing.T, stack rdma.Stack, f fault) {
+		if f.down && stack.Setup == rdma.SetupCM {
+			t.Skip("Soft-RoCE's rdma_cm does not recover from a port that has been down")
+		}
+		tr := startTraffic(t, f.device, stack, lossless, 64, 3000, 300_000, 20_000)
+		conn := tr.connect()
+		var done atomic.Bool
+		var faults sync.WaitGroup
+		defer faults.Wait()
+		faults.Go(func() {
+			defer done.Store(true)
+			flows := func() bool {
+				enough := tr.received.Load() + 100
+				return assert.EventuallyWithT(t, func(c *assert.CollectT) {
+					assert.GreaterOrEqual(c, tr.received.Load(), enough, conn.Stats().LastError)
+				}, testenv.Patience, 10*time.Millisecond)
+			}
+			for i := 0; flows() && i < 2; i++ {
+				restore := f.strike(t)
+				assert.Eventually(t, func() bool { return conn.Stats().State != msgr.StateOpen }, testenv.Patience, time.Millisecond)
+				restore()
+			}
+		})
+		tr.sendUntil(conn, done.Load)
+		assert.Empty(t, tr.resets)
+	})
+}
+
+func TestGuestLossyConnsHearOfFaults(t *testing.T) {
+	eachFault(t, func(t *testing.T, stack rdma.Stack, f fault) {
+		tr := startTraffic(t, f.device, stack, msgr.Config{}, 64, 300_000)
+		tr.send(tr.connect(), 2)
+		defer f.strike(t)()
+		err := testenv.Receive(t, tr.resets)
+		assert.ErrorIs(t, err, msgr.ErrReset)
+		t.Log(err)
+		tr.awaitNoSockets()
+	})
+}
+
+func TestGuestManyConns(t *testing.T) {
+	const count = 500
+	device, _ := softroce.Devices(t)
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		idle, unready := device.Resources(t).QueuePairs, device.NotReady(t)
+		tr := startTraffic(t, device, stack, msgr.Config{Loops: 2}, 64, 20_000)
+		ctx := patient(t)
+		conns := make([]*msgr.Conn, count)
+		for i := range conns {
+			conns[i] = tr.connect()
+			if i >= 50 { // Set-up has deadlines, which an emulated host would miss.
+				require.NoError(t, conns[i-50].Ready(ctx))
+			}
+		}
+		for _, conn := range conns {
+			require.NoError(t, conn.Ready(ctx))
+		}
+		assert.Equal(t, idle+2*count, device.Resources(t).QueuePairs)
+		pinned := stats(tr.server).PinnedBytes / count
+		t.Logf("%d bytes are pinned for each conn", pinned)
+		assert.Less(t, pinned, 64<<10)
+
+		var calls sync.WaitGroup
+		for _, conn := range conns {
+			calls.Go(func() {
+				tr.call(ctx, conn, 0)
+				tr.call(ctx, conn, 1)
+			})
+		}
+		calls.Wait()
+		assert.Equal(t, unready, device.NotReady(t))
+	})
+}
+
+func TestGuestOpenAndClose(t *testing.T) {
+	const cycles = 1000
+	device, _ := softroce.Devices(t)
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		testenv.NoLeaks(t)
+		stack.BulkThreshold = 16 << 10
+		tr := startTraffic(t, device, stack, msgr.Config{Loops: 1}, append(slices.Repeat([]int{64}, 19), 20_000)...)
+		ctx := patient(t)
+		// This one keeps the queues open, so that closing them hides no leak.
+		tr.call(ctx, tr.connect(), 0)
+		before := device.Resources(t)
+
+		for i := range uint64(cycles) {
+			conn := tr.connect()
+			if tr.call(ctx, conn, i); i%2 == 0 {
+				require.NoError(t, conn.Close(ctx))
+			} else {
+				conn.MarkDown()
+			}
+			require.False(t, t.Failed())
+		}
+
+		require.Eventually(t, func() bool { return stats(tr.client).Sockets+stats(tr.server).Sockets == 2 }, testenv.Patience, 10*time.Millisecond)
+		after := device.Resources(t)
+		// What stays registered is the pools' regions, which they may have added to.
+		assert.LessOrEqual(t, after.Registrations, tr.client.Pool().Stats().Regions+tr.server.Pool().Stats().Regions)
+		after.Registrations = before.Registrations
+		assert.Equal(t, before, after)
+		assert.Less(t, tr.client.Pool().Stats().InUseChunks+tr.server.Pool().Stats().InUseChunks, 100)
+	})
+}
+
+func TestGuestAutomaticChoice(t *testing.T) {
+	device, other := softroce.Devices(t)
+	for name, test := range map[string]struct {
+		server, client   rdma.Stack
+		source           netip.Addr
+		provider, reason string
+	}{
+		"both have a card":        {provider: "verbs"},
+		"no card has the address": {source: netip.MustParseAddr("127.0.0.1"), provider: "shm", reason: "does not have the address 127.0.0.1"},
+		"the cards do not reach each other": {
+			client: rdma.Stack{Device: other.Name}, provider: "shm", reason: "verbs: ",
+		},
+		"only TCP is left": {
+			client: rdma.Stack{Provider: rdma.Verbs, Device: other.Name, Fallback: true}, server: rdma.Stack{Fallback: true}, reason: "verbs: ",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			addr, err := newMessenger(t, test.server, msgr.Config{}).Listen(device.AnyPort())
+			require.NoError(t, err)
+			conn, err := newMessenger(t, test.client, msgr.Config{Source: test.source, HandshakeTimeout: testenv.Patience}).Connect(addr.String())
+			require.NoError(t, err)
+			_, err = conn.Ping(patient(t))
+			require.NoError(t, err)
+			socket := conn.Stats().Socket
+			t.Logf("%+v", socket)
+			assert.Equal(t, test.provider, socket.Provider)
+			assert.Contains(t, socket.Fallback, test.reason)
+			assert.Equal(t, test.reason == "", socket.Fallback == "")
+		})
+	}
+}
