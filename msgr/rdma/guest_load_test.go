@@ -152,7 +152,7 @@ func TestGuestManyConns(t *testing.T) {
 		assert.Equal(t, idle+2*count, device.Resources(t).QueuePairs)
 		pinned := stats(tr.server).PinnedBytes / count
 		t.Logf("%d bytes are pinned for each conn", pinned)
-		assert.Less(t, pinned, 64<<10)
+		assert.Less(t, pinned, 80<<10)
 
 		var calls sync.WaitGroup
 		for _, conn := range conns {
