@@ -144,7 +144,16 @@ func Notes(set results.Set) []string {
 	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.Provider == "shm" && r.System == results.Messenger }) {
 		notes = append(notes, "rdma/shm is the RDMA stack over shared memory on one host. It says nothing about RDMA cards.")
 	}
+	if slices.ContainsFunc(set.Machine.Devices, isSoftware) &&
+		slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.Provider == "verbs" }) {
+		notes = append(notes, "This host has a software RDMA device. Figures from one say nothing about RDMA cards.")
+	}
 	return slices.Concat(notes, set.Notes, set.Failures)
+}
+
+// isSoftware goes by the names that Soft-RoCE and soft iWARP devices usually have.
+func isSoftware(device string) bool {
+	return strings.Contains(device, "rxe") || strings.Contains(device, "siw")
 }
 
 // Single returns the table of one run.

@@ -136,8 +136,11 @@ func check(r bench.Result) error {
 	if err := checkFormat(r.Format); err != nil {
 		return err
 	}
-	if r.System == "" || r.Dispatch == "" || r.Size < 0 || r.Window < 1 || r.Conns < 1 || r.Rate < 0 {
-		return errors.New(`it needs a "system", a "dispatch", a "size", and a "window" and "conns" of at least 1`)
+	if r.System == "" || r.Size < 0 || r.Window < 1 || r.Conns < 1 || r.Rate < 0 {
+		return errors.New(`it needs a "system", a "size", and a "window" and "conns" of at least 1`)
+	}
+	if r.Dispatch != bench.Fast && r.Dispatch != bench.Queued && r.Dispatch != bench.Call {
+		return fmt.Errorf("its dispatch is %q, not fast, queued or call", r.Dispatch)
 	}
 	for _, f := range append(slices.Clone(r.Rounds), r.Figures) {
 		figures := []float64{f.Seconds, f.MsgsPerSec, f.BytesPerSec, f.P50, f.P99, f.P999, f.Max, f.CPUPerMsg, f.AllocsPerMsg}

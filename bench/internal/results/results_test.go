@@ -70,6 +70,7 @@ func TestReadNamesTheCause(t *testing.T) {
 		`{"name":"x"}`:                           `no "format"`,
 		`{"format":2,"size":"4k"}`:               "format 2 needs a newer msgrbench",
 		`{"format":1}`:                           `needs a "system"`,
+		strings.Replace(line, "fast", "Fast", 1): `dispatch is "Fast"`,
 		strings.Replace(line, "1.5", "-1.5", 1):  "negative",
 		strings.Replace(line, "1.5", `"1,5"`, 1): "p50_us",
 	} {

@@ -89,13 +89,21 @@ func (j *judge) atScale() {
 		if r, ok := j.set.Find(stack.At(IdleFew).With(bench.OptionIdle)); ok && r.Idle != nil {
 			j.under(r, "CPU of the server", r.Idle.ServerCPUPercent, 1, Percent)
 		}
+	}
+	for _, stack := range stacks {
 		j.ratio(stack.At(Busy), MessageRate, 1, NetConn.At(Busy))
 		if r, ok := j.set.Find(stack.At(Busy)); ok {
 			j.add(r, "slowest conn over the mean", Ratio(r.SlowestConn), "at least 0.5×", r.SlowestConn >= 0.5)
 		}
+	}
+	for _, stack := range stacks {
 		j.ratio(stack.At(Quiet), CPU, 1.5, NetConn.At(Quiet))
+	}
+	for _, stack := range stacks {
 		j.ratio(stack.At(Huge), ByteRate, 0.5, stack.At(Large))
-		for _, limit := range []bench.Option{bench.OptionOneCore, bench.OptionOneProc} {
+	}
+	for _, limit := range []bench.Option{bench.OptionOneCore, bench.OptionOneProc} {
+		for _, stack := range stacks {
 			j.worstCell(stack, limit, 0.8, func(c Cell) Key { return NetConn.At(c).With(limit) })
 		}
 	}
