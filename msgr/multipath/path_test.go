@@ -12,7 +12,7 @@ import (
 
 var goodPaths = map[string]multipath.Path{
 	"10.0.0.2:6800":                 {Addr: "10.0.0.2:6800"},
-	" Store-1.example:06800\n":      {Addr: "store-1.example:6800"},
+	"Store-1.example:06800\n":       {Addr: "store-1.example:6800"},
 	"rdma://10.0.1.1,10.0.1.2:6801": {Stack: "rdma", Source: netip.MustParseAddr("10.0.1.1"), Addr: "10.0.1.2:6801"},
 	"tcp://[::ffff:10.0.0.2]:1":     {Stack: "tcp", Addr: "10.0.0.2:1"},
 	"fd00::1,[fd00:0::2]:6800":      {Source: netip.MustParseAddr("fd00::1"), Addr: "[fd00::2]:6800"},

@@ -11,8 +11,9 @@ const (
 	// knows most ordinary clients by theirs.
 	Magic = "\x89MPATH\r\n"
 
-	// HelloSize and ReplySize are the sizes of the greetings.
+	// HelloSize is the size of the dialler's greeting.
 	HelloSize = 40
+	// ReplySize is the size of the listener's.
 	ReplySize = 16
 
 	version  = 1
