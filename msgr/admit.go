@@ -2,6 +2,7 @@ package msgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,9 +14,14 @@ import (
 
 // This file decides when a message may join a conn's send queue.
 
-// dispatcherPatience is how long a queued dispatcher waits for room once the
-// reserve is full. It rides out a burst, and breaks a deadlock.
-const dispatcherPatience = time.Second
+const (
+	// dispatcherPatience is how long a queued dispatcher waits for room once
+	// the reserve is full. It rides out a burst, and breaks a deadlock.
+	dispatcherPatience = time.Second
+	// jamTime is how long no dispatcher waits, after one has waited in vain.
+	// Peers that keep jamming each other so lose a tenth of their time at most.
+	jamTime = 10 * dispatcherPatience
+)
 
 // The accounts that a queued message can be charged to. Each of the first two
 // has the size of Config.ConnSend.
@@ -42,9 +48,7 @@ type sendQueue struct {
 	// cannot starve a large one. Those that may use the reserve wait apart.
 	senders, urgent []chan struct{}
 	copying         int
-	// jammed says that a dispatcher has waited in vain. Others do not wait
-	// until the reserve has emptied.
-	jammed bool
+	jammedUntil     time.Time
 	// sealed says that not even replies are taken.
 	sealed bool
 }
@@ -86,7 +90,7 @@ func (c *Conn) admit(ctx context.Context, e *proto.Envelope, size int, o *order)
 	switch {
 	case try(true):
 		return nil
-	case o.noWait, who == fastDispatcher, who == queuedDispatcher && c.jammed:
+	case o.noWait, who == fastDispatcher, who == queuedDispatcher && time.Now().Before(c.jammedUntil):
 		return ErrQueueFull
 	case who == application:
 		return c.waitInLine(ctx, &c.urgent, o, try)
@@ -94,7 +98,9 @@ func (c *Conn) admit(ctx context.Context, e *proto.Envelope, size int, o *order)
 	ctx, cancel := context.WithTimeoutCause(ctx, dispatcherPatience, ErrQueueFull)
 	defer cancel()
 	err := c.waitInLine(ctx, &c.urgent, o, try)
-	c.jammed = err == ErrQueueFull && c.queued[reserve].Messages > 0 //nolint:errorlint // The very cause above.
+	if errors.Is(err, ErrQueueFull) {
+		c.jammedUntil = time.Now().Add(jamTime)
+	}
 	return err
 }
 
@@ -199,7 +205,6 @@ func (c *Conn) refund(freed accounts) {
 	for account, amount := range freed {
 		c.queued[account].subtract(amount)
 	}
-	c.jammed = c.jammed && c.queued[reserve].Messages > 0
 	c.wakeSender()
 }
 
