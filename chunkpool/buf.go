@@ -27,11 +27,15 @@ const generationShift = 32
 // and needs no release. References to one chunk may be shared and released from
 // any goroutine.
 type Buf struct {
-	chunk      *chunk
-	off, n     uint32
-	generation uint32
-	bulk       bool
+	// Four fields are the most that the compiler keeps in registers.
+	chunk  *chunk
+	off, n uint32
+	marks  uint64 // the chunk's generation, placed as in its state, and bulkMark
 }
+
+const bulkMark = 1
+
+func (b Buf) current(state uint64) bool { return (state^b.marks)>>generationShift == 0 }
 
 // Lend wraps the caller's own memory in a Buf. The memory must not change until
 // done, which may be nil, is called by whichever goroutine releases the last
@@ -47,7 +51,7 @@ func lend(r *Region, b []byte, done func()) Buf {
 
 // first makes the first reference to a free chunk.
 func (c *chunk) first(n int) Buf {
-	return Buf{chunk: c, n: uint32(n), generation: uint32(c.state.Add(1) >> generationShift)}
+	return Buf{chunk: c, n: uint32(n), marks: c.state.Add(1) - 1}
 }
 
 // Len returns the number of bytes in b.
@@ -92,18 +96,18 @@ func (b Buf) Find(part []byte) (found Buf, ok bool) {
 // AsBulk returns the same reference, marked as bulk: a run of bytes that the
 // far end will read into one buffer. Slices and lists keep the mark.
 func (b Buf) AsBulk() Buf {
-	b.bulk = true
+	b.marks |= bulkMark
 	return b
 }
 
 // IsBulk reports whether b carries the mark of [Buf.AsBulk].
-func (b Buf) IsBulk() bool { return b.bulk }
+func (b Buf) IsBulk() bool { return b.marks&bulkMark != 0 }
 
 // Share returns a new reference to the same bytes.
 func (b Buf) Share() Buf {
 	if b.chunk != nil {
 		state := b.chunk.state.Add(1)
-		if uint32(state>>generationShift) != b.generation || uint32(state) == 1 {
+		if !b.current(state) || uint32(state) == 1 {
 			panic("chunkpool: Share of a released Buf")
 		}
 	}
@@ -118,14 +122,14 @@ func (b Buf) Release() {
 	}
 	for {
 		state := c.state.Load()
-		if uint32(state>>generationShift) != b.generation {
+		if !b.current(state) {
 			panic("chunkpool: double release")
 		}
 		if uint32(state) > 1 {
 			if c.state.CompareAndSwap(state, state-1) {
 				return
 			}
-		} else if c.state.CompareAndSwap(state, uint64(b.generation+1)<<generationShift) {
+		} else if c.state.CompareAndSwap(state, state-1+1<<generationShift) {
 			break
 		}
 	}
@@ -142,5 +146,5 @@ func (b Buf) Unshared() bool { return b.chunk != nil && uint32(b.chunk.state.Loa
 
 // precedes reports whether next continues b in the same chunk.
 func (b Buf) precedes(next Buf) bool {
-	return b.chunk == next.chunk && b.off+b.n == next.off && b.bulk == next.bulk
+	return b.chunk == next.chunk && b.off+b.n == next.off && b.marks == next.marks
 }

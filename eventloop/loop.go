@@ -132,11 +132,13 @@ func (l *Loop) CPU() (cpu int, pinned bool) { return l.cpu, l.cpu >= 0 }
 
 // run is the loop's own goroutine.
 func (l *Loop) run() {
+	awake.Add(1)
+	defer awake.Add(-1)
 	l.baton.Lock()
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
-		case l.readied || l.now-l.lastYield > l.spin.yieldInterval():
+		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
 			l.yield()
 		case !busy && !l.spin.again(l.now):
 			l.sleep()
@@ -150,6 +152,7 @@ func (l *Loop) run() {
 // anything.
 func (l *Loop) turn() bool {
 	l.readClock()
+	l.spin.look(l.now)
 	busy := false
 	if len(l.pollers) == 0 || l.now-l.lastEvent < hotDescriptors || l.now-l.lastEpoll >= coldInterval {
 		busy = l.takeEvents(l.epoll.poll())
@@ -166,9 +169,16 @@ func (l *Loop) turn() bool {
 
 func (l *Loop) readClock() { l.now = time.Since(l.epoch) }
 
+// wantsYield is asked at each yieldInterval, which is also when the counters are
+// brought up to date.
+func (l *Loop) wantsYield() bool {
+	l.lastYield = l.now
+	l.published.store(&l.counts)
+	return l.spin.crowdsGoroutines()
+}
+
 // yield lets other goroutines have this processor. One that the loop has just
 // readied then runs here, with no wake-up, and may become the loop's guest.
-// Yielding unasked also spares the loop the runtime's preemption signals.
 func (l *Loop) yield() {
 	l.readied, l.lastYield = false, l.now
 	l.published.store(&l.counts)
@@ -187,9 +197,15 @@ func (l *Loop) sleep() {
 	l.counts.Sleeps++
 	l.published.store(&l.counts)
 	l.baton.Unlock()
-	l.epoll.standBy()
+	l.standBy()
 	l.resume()
 	l.lastYield = l.now
+}
+
+func (l *Loop) standBy() {
+	awake.Add(-1)
+	l.epoll.standBy()
+	awake.Add(1)
 }
 
 // resume takes the baton back for the loop's own goroutine. A guest leaves the
@@ -197,7 +213,7 @@ func (l *Loop) sleep() {
 func (l *Loop) resume() {
 	slept := false
 	for l.guest.Load() {
-		l.epoll.standBy()
+		l.standBy()
 		slept = true
 	}
 	l.baton.Lock()

@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,9 +15,18 @@ const (
 	spinScore   = 4
 	missPenalty = 3
 
+	// A loop that has worked for long can afford to spin for long, and its peer
+	// is likely to be as slow: for workFactor times as long as it worked,
+	// within stretchFactor times the limit.
+	workFactor    = 4
+	stretchFactor = 8
+
 	// shareInterval is how often a spinning loop offers its core to other
-	// threads, one of which may be the peer that it is waiting for.
-	shareInterval = 8 * time.Microsecond
+	// threads, one of which may be the peer that it is waiting for. An offer
+	// that lasts longer than takenAfter was taken up, and then the loop makes
+	// one whenever it has nothing to do.
+	shareInterval = 20 * time.Microsecond
+	takenAfter    = 2 * time.Microsecond
 
 	// A pause this long between two looks means that another thread took the
 	// core for a time slice. A sleeper would have been woken ahead of it.
@@ -24,22 +34,32 @@ const (
 	minBackoff   = time.Millisecond
 	maxBackoff   = 500 * time.Millisecond
 
-	// How often a busy loop yields to other goroutines: seldom if they have
-	// processors of their own, since a yield wakes a thread for nothing.
-	soleProcYield  = 50 * time.Microsecond
-	spareProcYield = 4 * time.Millisecond
+	// yieldInterval is how often a busy loop yields to other goroutines, if
+	// loops have all the processors. If not, a yield would only wake a thread
+	// for nothing, which can cost more than the runtime's preemption does.
+	yieldInterval = 50 * time.Microsecond
 )
+
+// awake counts the loops of this process that are not asleep.
+var awake atomic.Int32
 
 // A spinner decides whether to wait for the next event by spinning.
 type spinner struct {
 	limit time.Duration
 	score int
 
-	idle      bool
-	idleSince time.Duration
-	lastLook  time.Duration
-	lastShare time.Duration
+	// A gap is the time between two turns that found work.
+	inGap     bool
+	gapStart  time.Duration
+	gapEnd    time.Duration
+	allowance time.Duration // how much of this gap may be spun through
+	spun      bool          // in this gap
 	spinning  bool
+	lastLook  time.Duration
+
+	lastOffer time.Duration
+	offered   bool // at the last look
+	shared    bool // the last offer was taken up
 
 	backoff      time.Duration
 	crowdedUntil time.Duration
@@ -48,42 +68,16 @@ type spinner struct {
 	procsRead time.Duration
 }
 
-// worked notes a turn that found work, which ends the gap if there was one.
-func (s *spinner) worked(now time.Duration) {
-	if !s.idle {
-		return
+// look notes the start of a turn.
+func (s *spinner) look(now time.Duration) {
+	pause := now - s.lastLook
+	if s.offered {
+		s.offered, s.shared = false, pause > takenAfter
 	}
-	s.checkPause(now)
-	s.idle, s.spinning = false, false
-	if now-s.idleSince <= s.limit {
-		s.score = min(s.score+1, maxScore)
-	} else {
-		s.score = max(s.score-missPenalty, 0)
-	}
-}
-
-// again notes a turn that found nothing, and reports whether to look again.
-func (s *spinner) again(now time.Duration) bool {
-	if !s.idle {
-		s.idle, s.idleSince, s.lastShare = true, now, now
-	}
-	s.checkPause(now)
-	s.spinning = s.score >= spinScore && now-s.idleSince < s.limit && now >= s.crowdedUntil
-	if s.spinning && now-s.lastShare >= shareInterval {
-		s.lastShare = now
-		yieldCore()
-	}
-	if s.procs == 0 || now-s.procsRead > time.Second {
-		s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
-	}
-	return s.spinning
-}
-
-// checkPause backs off if the core is oversubscribed, for twice as long each
-// time that it still is.
-func (s *spinner) checkPause(now time.Duration) {
-	if s.spinning && now-s.lastLook > crowdedPause {
-		if now-s.crowdedUntil > 4*(now-s.lastLook) {
+	// Back off if the core is oversubscribed, for twice as long each time that
+	// it still is.
+	if s.spinning && pause > crowdedPause {
+		if now-s.crowdedUntil > 4*pause {
 			s.backoff = 0
 		}
 		s.backoff = min(max(2*s.backoff, minBackoff), maxBackoff)
@@ -92,9 +86,48 @@ func (s *spinner) checkPause(now time.Duration) {
 	s.lastLook = now
 }
 
-func (s *spinner) yieldInterval() time.Duration {
-	if s.procs == 1 {
-		return soleProcYield
+// worked notes a turn that found work, which ends the gap if there was one.
+func (s *spinner) worked(now time.Duration) {
+	if !s.inGap {
+		return
 	}
-	return spareProcYield
+	// A gap that we slept in includes the time that waking took.
+	if gap := now - s.gapStart; gap <= s.allowance || !s.spun && gap <= 2*s.allowance {
+		s.score = min(s.score+1, maxScore)
+	} else {
+		s.score = max(s.score-missPenalty, 0)
+	}
+	s.inGap, s.spinning, s.gapEnd = false, false, now
+}
+
+// again notes a turn that found nothing, and reports whether to look again.
+func (s *spinner) again(now time.Duration) bool {
+	if !s.inGap {
+		s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
+		s.allowance = min(max(s.limit, workFactor*(now-s.gapEnd)), stretchFactor*s.limit)
+		if s.procs == 0 || now-s.procsRead > time.Second {
+			s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
+		}
+	}
+	s.spinning = s.score >= spinScore && now-s.gapStart < s.allowance && now >= s.crowdedUntil
+	s.spun = s.spun || s.spinning
+	if s.spinning && (s.shared || now-s.lastOffer >= shareInterval) {
+		s.lastOffer, s.offered = now, true
+		yieldCore()
+	}
+	return s.spinning
+}
+
+// crowdsGoroutines reports whether other goroutines may be waiting for the
+// loop's processor.
+func (s *spinner) crowdsGoroutines() bool { return int(awake.Load()) >= s.procs }
+
+// Spun returns how long the loop spun, on a core of its own, for this turn's
+// work. That time was wasted: a callback that could start the far end sooner, at
+// a lower cost, should. Call it on the loop.
+func (l *Loop) Spun() time.Duration {
+	if s := &l.spin; s.spinning && !s.shared {
+		return l.now - s.gapStart
+	}
+	return 0
 }

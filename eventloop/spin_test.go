@@ -13,10 +13,12 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 	// gaps reports whether the loop spun at the start of the last of n gaps.
 	gaps := func(n int, each time.Duration) (spun bool) {
 		for range n {
+			s.look(now)
 			if spun = s.again(now); spun && each > s.limit {
 				require.False(t, s.again(now+s.limit), "a spin has a limit")
 			}
 			now += each
+			s.look(now)
 			s.worked(now)
 		}
 		return spun
@@ -32,6 +34,7 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 	require.True(t, gaps(50, brief))
 	require.True(t, s.again(now))
 	now += 2 * crowdedPause
+	s.look(now)
 	s.worked(now)
 	require.False(t, gaps(1, brief), "another thread took the core")
 	now += 2 * maxBackoff

@@ -2,8 +2,8 @@ package eventloop
 
 import "sync/atomic"
 
-// Stats is a snapshot of a loop's counters. Those of a busy loop are up to a
-// few milliseconds old.
+// Stats is a snapshot of a loop's counters. Those of a busy loop may be a
+// moment old.
 type Stats struct {
 	Load    int    `json:"load"`    // see Loop.AddLoad
 	Turns   uint64 `json:"turns"`   // that found work

@@ -40,7 +40,9 @@ type accounts [3]load
 // sendQueue is a conn's messages on their way to the session. The conn's lock
 // guards it.
 type sendQueue struct {
-	inbox fairq.FIFO[*proto.Envelope]
+	inbox  fairq.FIFO[*proto.Envelope]
+	spare  fairq.FIFO[*proto.Envelope]
+	spares int
 	// queued counts each message until it is written, or on a lossless conn
 	// acknowledged.
 	queued accounts
@@ -66,45 +68,47 @@ func (c *Conn) refusal(o *order) error {
 
 // admit charges a message to an account. The caller holds the lock, which is
 // released while it waits.
-func (c *Conn) admit(ctx context.Context, e *proto.Envelope, size int, o *order) error {
+func (c *Conn) admit(ctx context.Context, size int, priority Priority, o *order) (account uint8, err error) {
 	if err := c.refusal(o); err != nil {
-		return err
+		return 0, err
 	}
 	if c.peerLimit != 0 && size > c.peerLimit {
-		return fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.peerLimit)
+		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.peerLimit)
 	}
-	if len(c.senders) == 0 && c.charge(e, ordinary, size) {
-		return nil
+	if len(c.senders) == 0 && c.charge(ordinary, size) {
+		return ordinary, nil
 	}
 	if o.kind == wire.KindError || o.kind == wire.KindUnhandled {
-		return c.admitFailure(e, size)
+		return failures, c.admitFailure(size)
 	}
-	who := caller()
-	if who == application && Priority(e.Header.Priority) < PriorityHigh {
-		if o.noWait {
-			return ErrQueueFull
-		}
-		return c.waitInLine(ctx, &c.senders, o, func(first bool) bool { return first && c.charge(e, ordinary, size) })
+	if who := caller(); who != application || priority >= PriorityHigh {
+		return reserve, c.admitToReserve(ctx, size, who, o)
 	}
-	try := func(bool) bool { return c.charge(e, reserve, size) }
+	if o.noWait {
+		return 0, ErrQueueFull
+	}
+	return ordinary, c.waitInLine(ctx, ordinary, size, o)
+}
+
+func (c *Conn) admitToReserve(ctx context.Context, size int, who role, o *order) error {
 	switch {
-	case try(true):
+	case c.charge(reserve, size):
 		return nil
 	case o.noWait, who == fastDispatcher, who == queuedDispatcher && time.Now().Before(c.jammedUntil):
 		return ErrQueueFull
 	case who == application:
-		return c.waitInLine(ctx, &c.urgent, o, try)
+		return c.waitInLine(ctx, reserve, size, o)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, dispatcherPatience, ErrQueueFull)
 	defer cancel()
-	err := c.waitInLine(ctx, &c.urgent, o, try)
+	err := c.waitInLine(ctx, reserve, size, o)
 	if errors.Is(err, ErrQueueFull) {
 		c.jammedUntil = time.Now().Add(jamTime)
 	}
 	return err
 }
 
-func (c *Conn) admitFailure(e *proto.Envelope, size int) error {
+func (c *Conn) admitFailure(size int) error {
 	if c.queued[failures].Messages >= c.messenger.config.ConnSend.Messages+failureSlack {
 		// The peer makes calls and reads no answers. Ending the conn fails them all.
 		c.down = resetError(fmt.Errorf("%w: the peer does not read the answers to its calls", ErrQueueFull))
@@ -112,7 +116,6 @@ func (c *Conn) admitFailure(e *proto.Envelope, size int) error {
 		c.service.Post()
 		return c.down
 	}
-	e.Account = failures
 	c.queued[failures].add(one(size))
 	return nil
 }
@@ -130,36 +133,35 @@ func (m *Messenger) budgetFor(account uint8) *budget {
 
 // charge takes room in an account if there is any. A conn with nothing queued
 // always has room, so that absent peers cannot shut out the present ones.
-func (c *Conn) charge(e *proto.Envelope, account uint8, size int) bool {
+func (c *Conn) charge(account uint8, size int) bool {
 	held, budget := &c.queued[account], c.messenger.budgetFor(account)
 	if !c.messenger.config.ConnSend.admits(*held, size) || held.Messages > 0 && !budget.open() {
 		return false
 	}
-	e.Account = account
 	held.add(one(size))
 	budget.take(one(size))
 	return true
 }
 
-// waitInLine waits, in the given line, until try succeeds.
-func (c *Conn) waitInLine(ctx context.Context, line *[]chan struct{}, o *order, try func(first bool) bool) error {
+// waitInLine waits for its turn at an account, and for room in it.
+func (c *Conn) waitInLine(ctx context.Context, account uint8, size int, o *order) error {
+	line, budget := &c.senders, c.messenger.budgetFor(account)
+	if account == reserve {
+		line = &c.urgent
+	}
 	turn := make(chan struct{}, 1)
 	*line = append(*line, turn)
 	defer func() {
 		*line = slices.DeleteFunc(*line, func(other chan struct{}) bool { return other == turn })
 		c.wakeSender()
 	}()
-	budget := &c.messenger.sendBudget
-	if line == &c.urgent {
-		budget = &c.messenger.reserveBudget
-	}
 	for {
 		if err := c.refusal(o); err != nil {
 			return err
 		}
 		// The budget may open between the try and the wait, so look first.
 		wasOpen, first := budget.open(), (*line)[0] == turn
-		if try(first) {
+		if first && c.charge(account, size) {
 			return nil
 		}
 		if ctx.Err() != nil {
@@ -198,18 +200,17 @@ func (c *Conn) wakeSender() {
 
 // refund returns room to the conn's accounts. The caller holds the lock, and
 // calls refundBudgets once it has let go of it.
-func (c *Conn) refund(freed accounts) {
-	if freed == (accounts{}) {
-		return
+func (c *Conn) refund(freed *accounts) {
+	for account := range freed {
+		c.queued[account].subtract(freed[account])
 	}
-	for account, amount := range freed {
-		c.queued[account].subtract(amount)
+	if freed[ordinary].Messages+freed[reserve].Messages > 0 && len(c.senders)+len(c.urgent) > 0 {
+		c.wakeSender()
 	}
-	c.wakeSender()
 }
 
-func (c *Conn) refundBudgets(freed accounts) {
-	for _, account := range [...]uint8{ordinary, reserve} {
+func (c *Conn) refundBudgets(freed *accounts) {
+	for account := range uint8(failures) {
 		if freed[account].Messages > 0 {
 			c.messenger.budgetFor(account).give(freed[account])
 		}

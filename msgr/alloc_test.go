@@ -54,3 +54,27 @@ func BenchmarkCall(b *testing.B) {
 		roundTrip()
 	}
 }
+
+// BenchmarkMessagePath is what one message costs, sent and received, with no
+// socket and no checksum of its payload.
+func BenchmarkMessagePath(b *testing.B) {
+	const window = 64
+	left, done, data := b.N, make(chan struct{}), make([]byte, 64)
+	n := startOn(b, tcp.Stack{}, "", msgr.Config{
+		Pool: newPool(b, chunkpool.Config{}),
+		Dispatcher: msgr.Fast(msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+			if left--; left == 0 {
+				close(done)
+			}
+			return m.Conn().Send(ctx, &msgr.Message{Data: data})
+		})),
+	})
+	self, err := n.Self()
+	require.NoError(b, err)
+	b.ResetTimer()
+	for range window {
+		require.NoError(b, self.Send(b.Context(), &msgr.Message{Data: data}))
+	}
+	<-done
+	b.StopTimer()
+}

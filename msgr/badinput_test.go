@@ -32,7 +32,7 @@ func preamble(tag wire.Tag, lens ...uint32) []byte {
 }
 
 func summed(b []byte) []byte {
-	return binary.LittleEndian.AppendUint32(b, wire.Checksum(0).Add(b).Wire())
+	return binary.LittleEndian.AppendUint32(b, uint32(wire.Sum(b)))
 }
 
 func control(f wire.Control) []byte {

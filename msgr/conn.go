@@ -105,6 +105,9 @@ type loopState struct {
 	timerAt  proto.Time
 	counters Counters
 	ended    bool
+	// When the timer last looked for a quiet conn, and what had been sent by then.
+	checkedAt   proto.Time
+	checkedSent uint64
 	// arrived is for the dispatch queue, at the end of this batch.
 	arrived fairq.FIFO[*inbound]
 	// deferred is a fast message that waits for an event's handler, and all

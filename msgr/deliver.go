@@ -36,7 +36,9 @@ func (c *Conn) deliver(s *socket) {
 	}
 	in := w.spare
 	in.fill(c, m, size)
-	in.target, in.fast = route(c.messenger.config.Dispatcher, in.Type)
+	if in.target, in.fast = w.dispatcher, w.fast; in.target == nil {
+		in.target, in.fast = route(c.messenger.config.Dispatcher, in.Type)
+	}
 	if in.owned {
 		in.hold()
 	}
@@ -50,8 +52,10 @@ func (c *Conn) deliver(s *socket) {
 	default:
 		if c.dispatchFast(in); !in.owned {
 			// The usual case: it was handled where it lay, and nothing holds it.
-			in.answerWith(errNoReply)
-			in.conn, in.Message = nil, Message{in: in}
+			if in.kind == wire.KindRequest {
+				in.answerWith(errNoReply)
+			}
+			in.conn = nil
 			c.session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
 			return
 		}

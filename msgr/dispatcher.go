@@ -66,19 +66,26 @@ var unhandled = DispatcherFunc(func(context.Context, *Message) error { return Er
 
 // route finds the handler for a type, and whether it runs on the loop.
 func route(d Dispatcher, t MessageType) (_ Dispatcher, onLoop bool) {
-	for {
-		switch outer := d.(type) {
-		case nil:
-			return unhandled, true
-		case fast:
-			d, onLoop = outer.Dispatcher, true
-		case *Mux:
-			d = nil
-			if handlers := outer.handlers.Load(); handlers != nil {
-				d = (*handlers)[t]
-			}
-		default:
-			return d, onLoop
-		}
+	d, onLoop = unwrap(d)
+	mux, ok := d.(*Mux)
+	if !ok {
+		return d, onLoop
 	}
+	d = nil
+	if handlers := mux.handlers.Load(); handlers != nil {
+		d = (*handlers)[t]
+	}
+	d, inner := route(d, t)
+	return d, onLoop || inner
+}
+
+// unwrap takes off the mark of [Fast].
+func unwrap(d Dispatcher) (_ Dispatcher, onLoop bool) {
+	for marked, ok := d.(fast); ok; marked, ok = d.(fast) {
+		d, onLoop = marked.Dispatcher, true
+	}
+	if d == nil {
+		return unhandled, true
+	}
+	return d, onLoop
 }

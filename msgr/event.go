@@ -68,7 +68,7 @@ func (c *Conn) report(event Event, unacked []*proto.Envelope) {
 	unwanted := c.messenger.config.OnEvent == nil || minor && c.reported-c.handledEvents.Load() >= maxPendingEvents
 	if unwanted && event.Kind != EventReset {
 		for _, e := range unacked {
-			recycleEnvelope(e)
+			e.Tail.Reset()
 		}
 		return
 	}
@@ -90,7 +90,7 @@ func (c *Conn) handleEvent(queued *queuedEvent) {
 				Front: segments[0], Middle: segments[1], Data: segments[2],
 			})
 		}
-		recycleEnvelope(e)
+		e.Tail.Reset()
 	}
 	if event.Kind == EventReset {
 		event.Undispatched = int(c.undispatched.Load())

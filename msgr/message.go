@@ -93,11 +93,9 @@ func newInbound() *inbound { return inbounds.Get().(*inbound) }
 
 func (in *inbound) fill(c *Conn, m *proto.Incoming, size int) {
 	h := &m.Header
-	in.Message = Message{
-		Type: MessageType(h.Type), Version: h.Version, CompatVersion: h.CompatVersion,
-		Priority: Priority(min(h.Priority, uint16(PriorityHighest))), TID: TID(h.TID),
-		Front: m.Segments[0], Middle: m.Segments[1], Data: m.Segments[2], in: in,
-	}
+	in.Type, in.Version, in.CompatVersion = MessageType(h.Type), h.Version, h.CompatVersion
+	in.Priority, in.TID = Priority(min(h.Priority, uint16(PriorityHighest))), TID(h.TID)
+	in.Front, in.Middle, in.Data, in.Bufs, in.in = m.Segments[0], m.Segments[1], m.Segments[2], nil, in
 	in.conn, in.epoch, in.kind, in.tid, in.size = c, c.loopEpoch, h.Kind, TID(h.TID), size
 	if h.Kind == wire.KindRequest {
 		in.answered.Store(false)

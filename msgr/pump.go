@@ -3,6 +3,7 @@ package msgr
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -10,9 +11,18 @@ import (
 
 // This file is the way in: from a stream's bytes to whole messages.
 
-// readRounds bounds the reads of one pump. A bulk message takes three: its
-// header, its payload and its end.
-const readRounds = 4
+const (
+	// readRounds bounds the reads of one pump. A bulk message takes three: its
+	// header, its payload and its end.
+	readRounds = 4
+
+	// Two ends that each answer a whole batch at once take turns, and each
+	// idles while the other works. So after a wait of splitAfter, the first
+	// half of a batch is answered before the second is begun, if it has at
+	// least splitMessages. From then on the two halves pass each other.
+	splitAfter    = 4 * time.Microsecond
+	splitMessages = 8
+)
 
 // pump feeds the link and does what it asks, until the input runs out or
 // something must be waited for. All that it delivers is answered by one flush.
@@ -24,26 +34,27 @@ func (s *socket) pump() {
 		s.conn.settling.Store(true)
 	}
 	now := s.worker.now()
+	delivered, half := 0, 0
 	for reads := readRounds; !s.paused && !s.closed; {
-		var piece []byte
-		if s.in.Len() > 0 {
-			piece = s.in.Pieces()[0].Bytes()
+		step, n := s.feed(now, half)
+		if delivered += n; n > 0 && reads < readRounds {
+			reads = 0 // Answer first. If there is more, the stream says so.
 		}
-		n, step := s.link.Receive(now, piece)
-		if step == proto.GotMessage {
-			s.conn.deliver(s)
-			if reads < readRounds {
-				reads = 0 // Answer first. If there is more, the stream says so.
+		if half > 0 && s.in.Len() <= half && step == proto.GotMessage {
+			if half = 0; delivered >= splitMessages {
+				s.settle()
+				s.conn.settling.Store(true)
 			}
 		}
-		s.in.Discard(n)
-
 		switch step {
 		case proto.NeedInput:
 			if s.in.Len() > 0 {
 				continue
 			}
 			if reads--; reads >= 0 && s.read(now) {
+				if s.worker.loop.Spun() >= splitAfter {
+					half = s.in.Len() / 2
+				}
 				continue
 			}
 			fallthrough
@@ -64,6 +75,28 @@ func (s *socket) pump() {
 		}
 	}
 	s.settle()
+}
+
+// feed gives the link the first piece of input, and delivers its messages until
+// the link needs something else, the socket is paused, or the input is down to
+// leave bytes.
+func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int) {
+	var piece []byte
+	if s.in.Len() > 0 {
+		piece = s.in.Pieces()[0].Bytes()
+	}
+	for used := 0; ; {
+		var n int
+		n, step = s.link.Receive(now, piece[used:])
+		if used += n; step == proto.GotMessage {
+			s.conn.deliver(s)
+			delivered++
+		}
+		if step != proto.GotMessage || s.paused || s.in.Len()-used < leave {
+			s.in.Discard(used)
+			return step, delivered
+		}
+	}
 }
 
 // read reads once, and reports whether the link has anything new.

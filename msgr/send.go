@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -22,13 +21,13 @@ type order struct {
 	noWait   bool
 }
 
-var envelopes = sync.Pool{New: func() any { return proto.NewEnvelope() }}
+// shareAbove is the size up to which copying a message costs less than counting
+// references to it.
+const shareAbove = 256
 
-func recycleEnvelope(e *proto.Envelope) {
-	e.Tail.Reset()
-	e.Head = e.Head[:0]
-	envelopes.Put(e)
-}
+// maxSpareEnvelopes bounds what a conn keeps for its next messages. It lets go of
+// them whenever its timer finds it quiet.
+const maxSpareEnvelopes = 1024
 
 // Send queues a message. It has finished with m and its slices when it returns;
 // nil means queued, not delivered, and an error means not queued.
@@ -60,31 +59,44 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
 		return fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size, limit)
 	}
 
-	e := envelopes.Get().(*proto.Envelope)
-	e.Header = wire.Header{
-		Type: uint16(m.Type), Version: m.Version, CompatVersion: m.CompatVersion,
-		Priority: uint16(cmp.Or(m.Priority, o.priority, PriorityDefault)), TID: uint64(o.tid), Kind: o.kind,
-	}
-	e.Lens = [...]uint32{uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size - len(m.Front) - len(m.Middle))}
-	if plain <= inlineSize {
-		e.Head = append(append(append(e.Head, m.Front...), m.Middle...), m.Data...)
+	priority := m.Priority
+	if priority == 0 {
+		priority = cmp.Or(o.priority, PriorityDefault)
 	}
 
 	c.mu.Lock()
-	err := c.admit(ctx, e, size, o)
+	account, err := c.admit(ctx, size, priority, o)
+	var copied chunkpool.Buf
 	if err == nil && plain > inlineSize {
-		err = c.copyPayload(ctx, e, m, size, o)
+		copied, err = c.copyPayload(ctx, m, o, account, size)
 	}
 	if err != nil {
 		c.mu.Unlock()
-		recycleEnvelope(e)
 		return err
 	}
+
+	// The fields are set one by one. A literal would be built on the stack and
+	// then copied, which stalls the processor.
+	e := c.spareEnvelope()
+	h := &e.Header
+	h.Seq, h.TID, h.Kind, e.Account = 0, uint64(o.tid), o.kind, account
+	h.Type, h.Priority, h.Version, h.CompatVersion = uint16(m.Type), uint16(priority), m.Version, m.CompatVersion
+	e.Lens[0], e.Lens[1], e.Lens[2] = uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size-len(m.Front)-len(m.Middle))
+	if plain > inlineSize {
+		e.Head = e.Head[:0]
+		e.Tail.Append(copied)
+	} else {
+		e.Head = appendAny(appendAny(appendAny(e.Head[:0], m.Front), m.Middle), m.Data)
+	}
 	for _, buf := range m.Bufs {
-		e.Tail.AppendShared(buf)
+		if size <= shareAbove {
+			e.Head = append(e.Head, buf.Bytes()...)
+		} else {
+			e.Tail.AppendShared(buf)
+		}
 	}
 	if o.call != nil {
-		e.Header.TID = uint64(c.register(o.call))
+		h.TID = uint64(c.register(o.call))
 	}
 	c.inbox.Push(&e.Node)
 	c.mu.Unlock()
@@ -95,10 +107,27 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
 	return nil
 }
 
+// spareEnvelope returns an envelope with no Tail. The caller holds the lock.
+func (c *Conn) spareEnvelope() *proto.Envelope {
+	if n := c.spare.Pop(); n != nil {
+		c.spares--
+		return n.Item
+	}
+	return proto.NewEnvelope()
+}
+
+// appendAny is append that makes no call for nothing.
+func appendAny(dst, src []byte) []byte {
+	if len(src) == 0 {
+		return dst
+	}
+	return append(dst, src...)
+}
+
 // copyPayload copies a large message's slices into the pool. That waits until
 // the message has its place in the queue, so that waiting senders hold no
 // memory, and happens outside the lock, which the caller holds.
-func (c *Conn) copyPayload(ctx context.Context, e *proto.Envelope, m *Message, size int, o *order) error {
+func (c *Conn) copyPayload(ctx context.Context, m *Message, o *order, account uint8, size int) (chunkpool.Buf, error) {
 	c.copying++
 	c.mu.Unlock()
 	buf, err := c.allocate(ctx, len(m.Front)+len(m.Middle)+len(m.Data), o)
@@ -107,7 +136,6 @@ func (c *Conn) copyPayload(ctx context.Context, e *proto.Envelope, m *Message, s
 		for _, segment := range [...][]byte{m.Front, m.Middle, m.Data} {
 			b = b[copy(b, segment):]
 		}
-		e.Tail.Append(buf)
 	}
 	c.mu.Lock()
 	if c.copying--; c.closing {
@@ -119,13 +147,14 @@ func (c *Conn) copyPayload(ctx context.Context, e *proto.Envelope, m *Message, s
 	}
 	if err != nil {
 		var freed accounts
-		freed[e.Account] = one(size)
-		c.refund(freed)
+		freed[account] = one(size)
+		c.refund(&freed)
 		c.mu.Unlock()
-		c.refundBudgets(freed)
+		c.refundBudgets(&freed)
+		buf.Release()
 		c.mu.Lock()
 	}
-	return err
+	return buf, err
 }
 
 func (c *Conn) allocate(ctx context.Context, n int, o *order) (chunkpool.Buf, error) {

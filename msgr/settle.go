@@ -2,7 +2,9 @@ package msgr
 
 import (
 	"fmt"
+	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -41,6 +43,14 @@ func (c *Conn) settle() {
 
 func (c *Conn) expire() {
 	c.timerAt = proto.Never
+	if now := c.worker.now(); now-c.checkedAt >= time.Second {
+		if c.counters.MessagesSent == c.checkedSent {
+			c.mu.Lock()
+			c.spare, c.spares = fairq.FIFO[*proto.Envelope]{}, 0
+			c.mu.Unlock()
+		}
+		c.checkedAt, c.checkedSent = now, c.counters.MessagesSent
+	}
 	c.session.Expire(c.worker.now())
 	c.settle()
 }
@@ -112,22 +122,27 @@ func (c *Conn) accept(now proto.Time, s *socket) {
 // where other goroutines can see it.
 func (c *Conn) publish() {
 	var freed accounts
-	finished := c.session.Finished()
-	for n := finished.Pop(); n != nil; n = finished.Pop() {
+	finished, count := c.session.Finished(), 0
+	for n := finished.Peek(); n != nil; n = n.Next() {
 		c.trace(TraceSent, &n.Item.Header, n.Item.Size())
 		freed[n.Item.Account].add(one(n.Item.Size()))
-		recycleEnvelope(n.Item)
+		if count++; n.Item.Tail.Len() > 0 {
+			n.Item.Tail.Reset()
+		}
 	}
 	c.counters.Replayed, c.counters.Duplicates = c.session.Replayed, c.session.Duplicates
 	held, awaitsRelease := c.session.Held(), c.throttled || c.session.AwaitsRelease()
 
 	c.mu.Lock()
-	c.refund(freed)
+	if c.refund(&freed); c.spares < maxSpareEnvelopes {
+		c.spare.Append(&finished)
+		c.spares += count
+	}
 	c.published, c.unacked, c.wantRelease = c.counters, c.session.Unacked(), awaitsRelease
 	c.state, c.held = ConnState(c.session.State()), load{int(held.Bytes), int(held.Messages)}
 	missed := !c.ended && awaitsRelease && c.released.Messages > 0
 	c.mu.Unlock()
-	c.refundBudgets(freed)
+	c.refundBudgets(&freed)
 	if missed {
 		c.service.Defer()
 	}
@@ -197,7 +212,7 @@ func (c *Conn) remoteReset(event proto.Event) {
 	c.epoch, c.released, c.lastErr = c.loopEpoch, load{}, err
 	unacked, freed := c.giveUp(event.Unacked, err)
 	c.mu.Unlock()
-	c.refundBudgets(freed)
+	c.refundBudgets(&freed)
 	c.report(Event{Kind: EventRemoteReset, Err: err}, unacked)
 }
 
@@ -228,7 +243,7 @@ func (c *Conn) end(event proto.Event) {
 	c.refuse(err)
 	c.mu.Unlock()
 
-	c.refundBudgets(freed)
+	c.refundBudgets(&freed)
 	c.publish()
 	c.report(Event{Kind: EventReset, Err: err}, unacked)
 }
@@ -243,7 +258,7 @@ func (c *Conn) giveUp(unacked []*proto.Envelope, cause error) (_ []*proto.Envelo
 		freed[e.Account].add(one(e.Size()))
 	}
 	c.counters.Unacked += uint64(len(unacked))
-	c.refund(freed)
+	c.refund(&freed)
 	c.failCalls(cause)
 	return unacked, freed
 }

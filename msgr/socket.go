@@ -87,9 +87,9 @@ func (s *socket) fail(err error) {
 // settle does what follows from the link's state: it writes, or closes.
 func (s *socket) settle() {
 	switch {
-	case s.closed:
 	case s.conn != nil:
 		s.conn.settle()
+	case s.closed:
 	default:
 		if s.flush(s.worker.now()); s.link.Err() != nil {
 			s.worker.reject(s.stream.Info(), s.link.Err())

@@ -26,6 +26,9 @@ type worker struct {
 	// clockOffset turns the loop's time into the messenger's.
 	clockOffset proto.Time
 
+	// dispatcher takes every message, unless it is nil and a Mux decides.
+	dispatcher Dispatcher
+	fast       bool
 	// spare carries each message that is dispatched where it lies.
 	spare *inbound
 	// inFast is set while fast dispatchers may be running.
@@ -47,6 +50,10 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 		messenger: m, loop: loop, cache: cache, workspace: proto.NewWorkspace(cache),
 		clockOffset:   loop.Started().Sub(m.epoch),
 		maxHandshakes: max(1, m.config.MaxHandshakes/m.config.Loops),
+	}
+	w.dispatcher, w.fast = unwrap(m.config.Dispatcher)
+	if _, byType := w.dispatcher.(*Mux); byType {
+		w.dispatcher = nil
 	}
 	w.admit = loop.NewTimer(w.admitWaiting)
 	return w

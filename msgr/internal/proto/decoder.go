@@ -1,7 +1,6 @@
 package proto
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
@@ -54,6 +53,7 @@ type decoder struct {
 	stage         stage
 	preamble      wire.Preamble
 	preambleBytes [wire.PreambleSize]byte // what preamble was parsed from
+	wholeSize     int                     // the frame's size, if nextWhole can take it
 	opening       [wire.PreambleSize + wire.InlineSize]byte
 
 	control []byte   // a control frame's segment
@@ -61,11 +61,38 @@ type decoder struct {
 
 	// The payload on the wire is bodySize bytes, with data at dataOffset.
 	bodySize, dataOffset int
+	counted              int // its segments, less any empty ones at the end
 	need                 int
 	body                 chunkpool.Buf
 	filled               int
 	sums                 [payloadSegments]wire.Checksum
 	expanded             [payloadSegments]int
+}
+
+// nextWhole is the short way for the usual frame: a small message that lies whole
+// at the start of b, with the same preamble as the last. It returns the frame's
+// size, or zero to leave anything else, faults included, to next.
+func (d *decoder) nextWhole(b []byte) int {
+	const payloadAt = wire.PreambleSize + wire.HeaderSize + wire.ChecksumSize
+	if d.wholeSize == 0 || len(b) < d.wholeSize || d.stage != stagePreamble || len(d.partial) > 0 ||
+		!wire.SamePreamble(b, &d.preambleBytes) {
+		return 0
+	}
+	header, payload := b[wire.PreambleSize:payloadAt], b[payloadAt:d.wholeSize]
+	epilogue := payload[d.bodySize:]
+	if epilogue[0] != wire.StatusComplete || !wire.Sum(header[:wire.HeaderSize]).Matches(header[wire.HeaderSize:]) {
+		return 0
+	}
+	for i := range payloadSegments {
+		n := d.preamble.Lens[1+i]
+		d.message.Segments[i] = payload[:n:n]
+		if n > 0 && !d.noChecksum && !wire.Sum(payload[:n]).Matches(epilogue[1+i*wire.ChecksumSize:]) {
+			return 0
+		}
+		payload = payload[n:]
+	}
+	_ = d.message.Header.Parse(header) // It is long enough.
+	return d.wholeSize
 }
 
 // next decodes as far as it can, and at most one frame.
@@ -108,10 +135,10 @@ func (d *decoder) readPreamble() (decoded, error) {
 	}
 	d.stage = stageFirst
 	// The same bytes as last time have been checked already.
-	if d.preamble.Tag != 0 && [wire.PreambleSize]byte(b) == d.preambleBytes {
+	if d.preamble.Tag != 0 && wire.SamePreamble(b, &d.preambleBytes) {
 		return decodedPart, nil
 	}
-	d.preambleBytes = [wire.PreambleSize]byte(b)
+	d.preambleBytes, d.wholeSize = [wire.PreambleSize]byte(b), 0
 	if err := d.preamble.Parse(b); err != nil {
 		return decodedNothing, err
 	}
@@ -131,10 +158,12 @@ func (d *decoder) checkPreamble() error {
 	case p.Compressed && d.compressor == nil:
 		return wire.Malformed("a frame is compressed, and compression was not agreed")
 	}
-	d.bodySize, d.dataOffset = front+middle+data, front+middle
+	d.bodySize, d.dataOffset, d.counted = front+middle+data, front+middle, p.Segments()-1
 	if d.cipher != nil {
 		_, d.bodySize = sealedLayout(p)
 		d.dataOffset = wire.Padded(front) + wire.Padded(middle)
+	} else if p.Tag == wire.TagMessage && !p.Compressed && p.Lens[0] == wire.HeaderSize && d.bodySize > 0 && d.bodySize < d.bulkSize {
+		d.wholeSize = wire.PreambleSize + wire.HeaderSize + wire.ChecksumSize + d.bodySize + wire.EpilogueSize
 	}
 	return nil
 }
@@ -192,7 +221,7 @@ func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 	if first, ok = d.take(n + wire.ChecksumSize); !ok {
 		return nil, false, nil
 	}
-	if wire.Checksum(0).Add(first[:n]).Wire() != binary.LittleEndian.Uint32(first[n:]) {
+	if !wire.Sum(first[:n]).Matches(first[n:]) {
 		return nil, false, wire.Malformed("%w on a %v frame", wire.ErrChecksum, d.preamble.Tag)
 	}
 	return first[:n], true, nil
@@ -216,13 +245,15 @@ func (d *decoder) readSmall() (decoded, error) {
 	if !ok {
 		return decodedNothing, nil
 	}
-	d.split(b)
-	if !d.noChecksum {
-		for i, segment := range &d.message.Segments {
-			d.sums[i] = wire.Checksum(0).Add(segment)
+	for i := range d.sums {
+		n := d.preamble.Lens[1+i]
+		d.message.Segments[i], d.sums[i] = b[:n:n], wire.EmptyChecksum
+		if n > 0 && !d.noChecksum {
+			d.sums[i] = wire.Sum(b[:n])
 		}
+		b = b[n:]
 	}
-	return d.finishChecksummed(b[d.bodySize:])
+	return d.finishChecksummed(b)
 }
 
 // split finds front, middle and data in the payload.
@@ -244,8 +275,8 @@ func (d *decoder) finishChecksummed(epilogue []byte) (decoded, error) {
 		return decodedNothing, err
 	}
 	if !aborted && !d.noChecksum {
-		for i, sum := range d.sums[:d.preamble.Segments()-1] {
-			if sum.Wire() != binary.LittleEndian.Uint32(epilogue[1+i*wire.ChecksumSize:]) {
+		for i, sum := range d.sums[:d.counted] {
+			if !sum.Matches(epilogue[1+i*wire.ChecksumSize:]) {
 				return decodedNothing, wire.Malformed("%w on a message's %s", wire.ErrChecksum, segmentNames[i])
 			}
 		}

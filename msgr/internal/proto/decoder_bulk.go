@@ -26,7 +26,7 @@ func (d *decoder) provide(b chunkpool.Buf) {
 		return
 	}
 	d.body, d.filled, d.stage = b.Slice(b.Len()-d.bodySize, b.Len()), 0, stageBody
-	d.sums = [payloadSegments]wire.Checksum{}
+	d.sums = [...]wire.Checksum{wire.EmptyChecksum, wire.EmptyChecksum, wire.EmptyChecksum}
 }
 
 func (d *decoder) readBody() decoded {

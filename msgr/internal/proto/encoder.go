@@ -1,10 +1,8 @@
 package proto
 
 import (
-	"encoding/binary"
 	"slices"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -14,59 +12,20 @@ const copyBelow = 1024
 
 // An encoder turns frames into bytes.
 type encoder struct {
-	out         chunkpool.List
-	work        *Workspace
+	output
 	cipher      *blockCipher // nil in crc mode
 	compressor  *Compressor
 	compressMin int
 	noChecksum  bool
-	bulkSize    int
 
 	// Frames of one shape tend to follow each other, so the last preamble is
 	// kept with its checksum.
 	preamble      wire.Preamble
 	preambleBytes [wire.PreambleSize]byte
+	counted       int // its payload's segments, less any empty ones at the end
 
-	own    chunkpool.Buf // the reserved space, if it is not the workspace's
 	header [wire.HeaderSize]byte
 }
-
-// reserve returns room for n bytes, which commit then appends to the output. If
-// even the pool's reserve is spent it turns to the heap: the output is bounded,
-// and a link that could not acknowledge might never see memory freed.
-func (e *encoder) reserve(n int) []byte {
-	var err error
-	if n <= stagingSize/2 {
-		var space []byte
-		if space, err = e.work.writer.Reserve(n); err == nil {
-			return space[:n]
-		}
-	} else {
-		e.own, err = e.work.cache.GetUrgent(n)
-	}
-	if err != nil {
-		e.own = chunkpool.Lend(make([]byte, n), nil)
-	}
-	return e.own.Bytes()
-}
-
-func (e *encoder) commit(n int) {
-	if e.own.Len() == 0 {
-		e.work.writer.Commit(&e.out, n)
-		return
-	}
-	e.out.Append(e.marked(e.own))
-	e.own = chunkpool.Buf{}
-}
-
-func (e *encoder) marked(b chunkpool.Buf) chunkpool.Buf {
-	if b.Len() >= e.bulkSize {
-		return b.AsBulk()
-	}
-	return b
-}
-
-func (e *encoder) raw(b []byte) { e.commit(copy(e.reserve(len(b)), b)) }
 
 // noPayload is the payload of a control frame.
 var noPayload Envelope
@@ -76,6 +35,14 @@ func (e *encoder) control(tag wire.Tag, segment []byte) {
 }
 
 func (e *encoder) message(m *Envelope) {
+	if e.cipher == nil && e.compressor == nil {
+		// The usual case writes the header where it belongs.
+		e.shape(wire.TagMessage, false, wire.HeaderSize, m)
+		b := e.startChecksummed(wire.HeaderSize, m)
+		m.Header.Put(b)
+		e.finishChecksummed(b, wire.HeaderSize, m)
+		return
+	}
 	m.Header.Put(e.header[:])
 	if e.compressor == nil || m.Size() < e.compressMin || !e.compressed(m) {
 		e.frame(wire.TagMessage, false, e.header[:], m)
@@ -105,71 +72,75 @@ func (e *encoder) compressed(m *Envelope) bool {
 }
 
 func (e *encoder) frame(tag wire.Tag, compressed bool, first []byte, m *Envelope) {
-	preamble := wire.Preamble{
-		Tag: tag, Compressed: compressed,
-		Lens: [...]uint32{uint32(len(first)), m.Lens[0], m.Lens[1], m.Lens[2]},
-	}
-	if preamble != e.preamble {
-		e.preamble = preamble
-		e.preamble.Put(e.preambleBytes[:])
-	}
-	if e.cipher != nil {
+	if e.shape(tag, compressed, len(first), m); e.cipher != nil {
 		e.sealed(first, m)
-	} else {
-		e.checksummed(first, m)
-	}
-}
-
-// checksummed writes a frame in crc mode. Large pieces go by reference.
-func (e *encoder) checksummed(first []byte, m *Envelope) {
-	n := wire.PreambleSize + len(first) + len(m.Head)
-	if len(first) > 0 {
-		n += wire.ChecksumSize
-	}
-	packed := m.Tail.Len() < copyBelow && m.Size() > 0
-	if packed {
-		n += m.Tail.Len() + wire.EpilogueSize
-	}
-	b := e.reserve(n)
-	*(*[wire.PreambleSize]byte)(b) = e.preambleBytes
-	b = b[wire.PreambleSize:]
-	if len(first) > 0 {
-		binary.LittleEndian.PutUint32(b[copy(b, first):], wire.Checksum(0).Add(first).Wire())
-		b = b[len(first)+wire.ChecksumSize:]
-	}
-	b = b[copy(b, m.Head):]
-	if packed {
-		e.putEpilogue(b[m.Tail.Peek(b[:m.Tail.Len()]):], m)
-	}
-	e.commit(n)
-	if packed || m.Size() == 0 {
 		return
 	}
-	for _, piece := range m.Tail.Pieces() {
-		if piece.Len() < copyBelow {
-			e.raw(piece.Bytes())
-		} else {
-			e.out.AppendShared(e.marked(piece))
-		}
-	}
-	e.putEpilogue(e.reserve(wire.EpilogueSize), m)
-	e.commit(wire.EpilogueSize)
+	b := e.startChecksummed(len(first), m)
+	e.finishChecksummed(b, copy(b, first), m)
 }
 
-func (e *encoder) putEpilogue(b []byte, m *Envelope) {
-	clear(b[:wire.EpilogueSize])
-	b[0] = wire.StatusComplete
+// shape makes the preamble for a frame.
+func (e *encoder) shape(tag wire.Tag, compressed bool, first int, m *Envelope) {
+	p := &e.preamble
+	if p.Tag != tag || p.Compressed != compressed || p.Lens[0] != uint32(first) ||
+		p.Lens[1] != m.Lens[0] || p.Lens[2] != m.Lens[1] || p.Lens[3] != m.Lens[2] {
+		*p = wire.Preamble{Tag: tag, Compressed: compressed, Lens: [...]uint32{uint32(first), m.Lens[0], m.Lens[1], m.Lens[2]}}
+		p.Put(e.preambleBytes[:])
+		e.counted = p.Segments() - 1
+	}
+}
+
+// startChecksummed writes the preamble of a frame in crc mode, and returns the
+// room that follows it, which starts with the first segment's.
+func (e *encoder) startChecksummed(first int, m *Envelope) []byte {
+	n := wire.PreambleSize + first + len(m.Head)
+	if first > 0 {
+		n += wire.ChecksumSize
+	}
+	if e.counted > 0 && m.Tail.Len() == 0 {
+		n += wire.EpilogueSize
+	}
+	b := e.room(n)
+	*(*[wire.PreambleSize]byte)(b) = e.preambleBytes
+	return b[wire.PreambleSize:]
+}
+
+// finishChecksummed writes the rest of the frame. Large pieces go by reference.
+func (e *encoder) finishChecksummed(b []byte, first int, m *Envelope) {
+	if first > 0 {
+		wire.Sum(b[:first]).Put(b[first:])
+		b = b[first+wire.ChecksumSize:]
+	}
+	if e.counted == 0 {
+		return
+	}
+	if b = b[copy(b, m.Head):]; m.Tail.Len() > 0 {
+		for _, piece := range m.Tail.Pieces() {
+			if piece.Len() < copyBelow {
+				e.write(piece.Bytes())
+			} else {
+				e.share(piece)
+			}
+		}
+		b = e.room(wire.EpilogueSize)
+	}
+
+	*(*[wire.EpilogueSize]byte)(b) = [wire.EpilogueSize]byte{wire.StatusComplete}
 	if e.noChecksum {
 		return
 	}
-	r := m.reader()
-	for i, n := range m.Lens[:e.preamble.Segments()-1] {
-		var sum wire.Checksum
+	run, rest := m.Head, m.Tail.Pieces()
+	for i, n := range m.Lens[:e.counted] {
+		sum := wire.EmptyChecksum
 		for left := int(n); left > 0; {
-			run := r.next(left)
-			sum, left = sum.Add(run), left-len(run)
+			if len(run) == 0 {
+				run, rest = rest[0].Bytes(), rest[1:]
+			}
+			part := min(left, len(run))
+			sum, run, left = sum.Add(run[:part]), run[part:], left-part
 		}
-		binary.LittleEndian.PutUint32(b[1+i*wire.ChecksumSize:], sum.Wire())
+		sum.Put(b[1+i*wire.ChecksumSize:])
 	}
 }
 
@@ -194,7 +165,7 @@ const openingSize = wire.PreambleSize + wire.InlineSize + wire.SealSize
 // on one run of bytes and the original must stay as it is.
 func (e *encoder) sealed(first []byte, m *Envelope) {
 	rest, body := sealedLayout(&e.preamble)
-	b := e.reserve(openingSize + rest + body)
+	b := e.room(openingSize + rest + body)
 
 	opening := b[:openingSize]
 	clear(opening)
@@ -207,10 +178,14 @@ func (e *encoder) sealed(first []byte, m *Envelope) {
 		e.cipher.seal(block)
 	}
 	if block := b[openingSize+rest:]; body > 0 {
-		r, at := m.reader(), 0
+		run, pieces, at := m.Head, m.Tail.Pieces(), 0
 		for _, n := range m.Lens {
 			for end := at + int(n); at < end; {
-				at += copy(block[at:], r.next(end-at))
+				if len(run) == 0 {
+					run, pieces = pieces[0].Bytes(), pieces[1:]
+				}
+				part := copy(block[at:end], run)
+				run, at = run[part:], at+part
 			}
 			clear(block[at:wire.Padded(at)])
 			at = wire.Padded(at)
@@ -219,5 +194,4 @@ func (e *encoder) sealed(first []byte, m *Envelope) {
 		block[at] = wire.StatusComplete
 		e.cipher.seal(block)
 	}
-	e.commit(len(b))
 }

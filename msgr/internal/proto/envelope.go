@@ -47,24 +47,6 @@ func (e *Envelope) Segments(buf []byte) (segments [payloadSegments][]byte) {
 	return segments
 }
 
-// A payloadReader yields an envelope's payload in contiguous runs.
-type payloadReader struct {
-	run  []byte
-	rest []chunkpool.Buf
-}
-
-func (e *Envelope) reader() payloadReader { return payloadReader{e.Head, e.Tail.Pieces()} }
-
-// next returns between one and limit bytes.
-func (r *payloadReader) next(limit int) []byte {
-	if len(r.run) == 0 {
-		r.run, r.rest = r.rest[0].Bytes(), r.rest[1:]
-	}
-	run := r.run[:min(limit, len(r.run))]
-	r.run = r.run[len(run):]
-	return run
-}
-
 // Incoming is a message that has arrived. Its slices are good until the link is
 // next called, unless they lie in Body and the driver takes that.
 type Incoming struct {

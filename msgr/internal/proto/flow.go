@@ -20,8 +20,11 @@ const (
 
 // flow is the movement of messages in a session.
 //
-//	Queue → queued ⇄ stalled → the link → unacked → finished
+//	Queue → fresh → queued → stalled → the link → unacked → finished
 type flow struct {
+	// fresh is newer than all of queued, and has one priority. Most messages
+	// go straight from here, and are spared the fair queue.
+	fresh    fairq.FIFO[*Envelope]
 	queued   fairq.Fair[*Envelope]
 	stalled  fairq.Fair[*Envelope] // wait for credit, while answers pass them
 	unacked  fairq.FIFO[*Envelope]
@@ -73,7 +76,9 @@ func fits(window, held wire.Load, size int) bool {
 }
 
 // idle reports whether there is nothing left to deliver.
-func (f *flow) idle() bool { return f.queued.Empty() && f.stalled.Empty() && f.unacked.Empty() }
+func (f *flow) idle() bool {
+	return f.fresh.Empty() && f.queued.Empty() && f.stalled.Empty() && f.unacked.Empty()
+}
 
 // restart begins a new link: all that is unacknowledged goes again, and what was
 // said on the old link may not have arrived.
@@ -93,6 +98,7 @@ func (f *flow) surrender() (all []*Envelope) {
 	for n := f.unacked.Pop(); n != nil; n = f.unacked.Pop() {
 		all = append(all, n.Item)
 	}
+	f.sortFresh()
 	for _, q := range []*fairq.Fair[*Envelope]{&f.stalled, &f.queued} {
 		for n := q.Pop(); n != nil; n = q.Pop() {
 			all = append(all, n.Item)

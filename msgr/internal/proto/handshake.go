@@ -128,7 +128,8 @@ func (l *Link) ownBanner() wire.Banner {
 }
 
 func (l *Link) sendBanner() {
-	l.enc.raw(l.ownBanner().Append(nil))
+	l.enc.write(l.ownBanner().Append(nil))
+	l.enc.end()
 	l.shake.recordSent(&l.enc.out, 0)
 }
 

@@ -103,7 +103,7 @@ type Link struct {
 func newLink(config *Config, work *Workspace, now Time) *Link {
 	return &Link{
 		config: config,
-		enc:    encoder{work: work, bulkSize: config.BulkSize, compressMin: config.CompressMin},
+		enc:    encoder{output: output{work: work, bulkSize: config.BulkSize}, compressMin: config.CompressMin},
 		dec:    decoder{work: work, bulkSize: config.BulkSize, maxMessage: -1},
 		shake:  &handshake{deadline: now + config.HandshakeTimeout},
 	}
@@ -132,6 +132,17 @@ func (l *Link) SetWorkspace(work *Workspace) { l.enc.work, l.dec.work = work, wo
 // driver, and returns how many it used. Call it again with the rest, even if
 // that is nothing, until it says NeedInput.
 func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
+	if n := l.dec.nextWhole(b); n > 0 && l.phase == phaseOpen {
+		l.heard(now, n)
+		step, err := l.session.receiveMessage(now, l)
+		if step == GotMessage {
+			return n, step
+		}
+		if err != nil {
+			l.Fail(now, err)
+		}
+		return n, Changed
+	}
 	l.dec.in = b
 	for step = carryOn; step == carryOn; {
 		if l.phase == phaseOpen {
@@ -204,7 +215,9 @@ func (l *Link) Out() *chunkpool.List { return &l.enc.out }
 // Fill adds what is due to [Link.Out], up to a bound, and reports whether it
 // stopped at that bound.
 func (l *Link) Fill(now Time) (more bool) {
-	return l.phase == phaseOpen && l.session.fill(now, l)
+	more = l.phase == phaseOpen && l.session.fill(now, l)
+	l.enc.end()
+	return more
 }
 
 // Peer returns what is known of the other end so far.
@@ -250,6 +263,7 @@ func (l *Link) abandon(err error) {
 func (l *Link) send(f wire.Control) {
 	before := l.enc.out.Len()
 	l.enc.control(wire.TagOf(f), wire.AppendControl(nil, f))
+	l.enc.end()
 	l.shake.recordSent(&l.enc.out, before)
 }
 

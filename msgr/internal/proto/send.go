@@ -13,9 +13,17 @@ const outLimit = 256 << 10
 
 // Queue takes over a message. The session must not be closed.
 func (s *Session) Queue(now Time, e *Envelope) {
-	push(&s.queued, e)
-	if s.state == Standby {
+	if first := s.fresh.Peek(); first != nil && first.Item.Header.Priority != e.Header.Priority {
+		s.sortFresh()
+	}
+	if s.fresh.Push(&e.Node); s.state == Standby {
 		s.wake(now)
+	}
+}
+
+func (f *flow) sortFresh() {
+	for n := f.fresh.Pop(); n != nil; n = f.fresh.Pop() {
+		push(&f.queued, n.Item)
 	}
 }
 
@@ -24,8 +32,7 @@ func push(q *fairq.Fair[*Envelope], e *Envelope) {
 }
 
 func (s *Session) fill(now Time, l *Link) (more bool) {
-	out := l.Out()
-	before := out.Len()
+	before := l.enc.size()
 	if s.closing == saidGoodbye || before >= outLimit {
 		return before >= outLimit
 	}
@@ -40,10 +47,10 @@ func (s *Session) fill(now Time, l *Link) (more bool) {
 			l.Fail(now, err)
 			return false
 		}
-		more = out.Len() >= outLimit
+		more = l.enc.size() >= outLimit
 	}
 	s.writeControl(now, l)
-	if out.Len() > before {
+	if l.enc.size() > before {
 		l.lastSent = now
 	}
 	return more
@@ -53,8 +60,13 @@ func (s *Session) fill(now Time, l *Link) (more bool) {
 // stays in order behind what already waits for it, but answers pass: the
 // dispatcher that would release the credit may be waiting for one of them.
 func (s *Session) nextMessage() *fairq.Node[*Envelope] {
-	n := s.queued.Peek()
-	if s.stalled.Empty() && (n == nil || s.mayGo(n.Item)) {
+	n := s.fresh.Peek()
+	if s.queued.Empty() && s.stalled.Empty() && (n == nil || s.mayGo(n.Item)) {
+		return s.fresh.Pop()
+	}
+	s.sortFresh()
+	n = s.queued.Peek()
+	if s.stalled.Empty() && s.mayGo(n.Item) {
 		return s.queued.Pop()
 	}
 	for ; n != nil && s.needsCredit(n.Item); n = s.queued.Peek() {

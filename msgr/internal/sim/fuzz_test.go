@@ -69,5 +69,5 @@ func frameStart(tag wire.Tag, dataLen uint32, first []byte) []byte {
 	if len(first) == 0 {
 		return b
 	}
-	return binary.LittleEndian.AppendUint32(append(b, first...), wire.Checksum(0).Add(first).Wire())
+	return binary.LittleEndian.AppendUint32(append(b, first...), uint32(wire.Sum(first)))
 }

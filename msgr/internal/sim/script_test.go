@@ -164,8 +164,8 @@ func (s *script) alter(field, value string) {
 			"server_cookie": (*uint64)(&f.ServerCookie), "global_seq": (*uint64)(&f.GlobalSeq),
 			"connect_seq": (*uint64)(&f.ConnectSeq), "received": (*uint64)(&f.Received),
 		}[field] = n
-		sum := wire.Checksum(0).Add(wire.AppendControl(segment[:0], f)).Wire()
-		copy(segment[len(segment):cap(segment)], []byte{byte(sum), byte(sum >> 8), byte(sum >> 16), byte(sum >> 24)})
+		sum := wire.Sum(wire.AppendControl(segment[:0], f))
+		sum.Put(segment[len(segment):cap(segment)])
 	}
 }
 

@@ -3,7 +3,8 @@ package wire
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/crc32c"
 )
 
 // Tag says what a frame is.
@@ -87,27 +88,27 @@ const flagCompressed = 1
 // ErrChecksum means that bytes were damaged on their way.
 var ErrChecksum = errors.New("wrong checksum")
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// A Checksum is a running CRC-32C of a segment. The zero Checksum has seen no
-// bytes.
+// A Checksum is a running CRC-32C of a segment, as Ceph sends it: with no final
+// inversion.
 type Checksum uint32
 
+// EmptyChecksum is the checksum of no bytes.
+const EmptyChecksum Checksum = 0xffffffff
+
 // Add returns the checksum with p added.
-func (c Checksum) Add(p []byte) Checksum {
-	if len(p) == 0 {
-		return c
-	}
-	return Checksum(crc32.Update(uint32(c), castagnoli, p))
-}
+func (c Checksum) Add(p []byte) Checksum { return Checksum(crc32c.Update(uint32(c), p)) }
 
-// Wire returns the checksum as Ceph sends it, with no final inversion.
-func (c Checksum) Wire() uint32 { return ^uint32(c) }
+// Put encodes the checksum at the start of b.
+func (c Checksum) Put(b []byte) { le.PutUint32(b, uint32(c)) }
 
-// preambleChecksum differs from a segment's in that it starts from zero.
-func preambleChecksum(b []byte) uint32 {
-	return (^Checksum(0)).Add(b[:PreambleSize-ChecksumSize]).Wire()
-}
+// Matches reports whether b starts with the checksum.
+func (c Checksum) Matches(b []byte) bool { return le.Uint32(b) == uint32(c) }
+
+// Sum returns the checksum of a whole segment.
+func Sum(p []byte) Checksum { return EmptyChecksum.Add(p) }
+
+// preambleSum differs from a segment's in that it starts from zero.
+func preambleSum(b []byte) Checksum { return Checksum(0).Add(b[:PreambleSize-ChecksumSize]) }
 
 // Preamble starts every frame.
 type Preamble struct {
@@ -139,12 +140,12 @@ func (p *Preamble) Put(b []byte) {
 	if p.Compressed {
 		b[26] = flagCompressed
 	}
-	le.PutUint32(b[28:], preambleChecksum(b))
+	preambleSum(b).Put(b[28:])
 }
 
 // Parse parses the PreambleSize bytes at the start of b.
 func (p *Preamble) Parse(b []byte) error {
-	if le.Uint32(b[28:]) != preambleChecksum(b) {
+	if !preambleSum(b).Matches(b[28:]) {
 		return Malformed("%w on a frame's preamble", ErrChecksum)
 	}
 	*p = Preamble{Tag: Tag(b[0]), Compressed: b[26]&flagCompressed != 0}
@@ -162,6 +163,13 @@ func (p *Preamble) Parse(b []byte) error {
 		return Malformed("the last segment of a %v frame is empty", p.Tag)
 	}
 	return nil
+}
+
+// SamePreamble reports whether b starts with the given bytes. The compiler
+// compares halves in line, and would make a call for the whole.
+func SamePreamble(b []byte, known *[PreambleSize]byte) bool {
+	return *(*[PreambleSize / 2]byte)(b) == *(*[PreambleSize / 2]byte)(known[:]) &&
+		*(*[PreambleSize / 2]byte)(b[PreambleSize/2:]) == *(*[PreambleSize / 2]byte)(known[PreambleSize/2:])
 }
 
 // ParseStatus reads an epilogue's first byte. A sender that has withdrawn a

@@ -36,20 +36,16 @@ type Header struct {
 	Kind          Kind
 }
 
-// Put encodes the header at the start of b.
+// Put encodes the header at the start of b. It writes whole words, because the
+// checksum reads them back at once, and a load that spans stores stalls.
 func (h *Header) Put(b []byte) {
 	_ = b[HeaderSize-1]
 	le.PutUint64(b, uint64(h.Seq))
 	le.PutUint64(b[8:], h.TID)
-	le.PutUint16(b[16:], h.Type)
-	le.PutUint16(b[18:], h.Priority)
-	le.PutUint16(b[20:], h.Version)
-	le.PutUint32(b[22:], 0)
-	le.PutUint16(b[26:], 0)
-	le.PutUint64(b[28:], uint64(h.Ack))
-	b[36] = headerFlags
-	le.PutUint16(b[37:], h.CompatVersion)
-	le.PutUint16(b[39:], uint16(h.Kind))
+	le.PutUint64(b[16:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32)
+	le.PutUint64(b[24:], uint64(h.Ack)<<32)
+	le.PutUint64(b[32:], uint64(h.Ack)>>32|headerFlags<<32|uint64(h.CompatVersion)<<40|uint64(h.Kind)<<56)
+	b[40] = byte(h.Kind >> 8)
 }
 
 // Parse parses a message's first segment.

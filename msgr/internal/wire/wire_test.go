@@ -70,8 +70,8 @@ func TestTheBytesOnTheWire(t *testing.T) {
 
 func TestChecksumsHaveNoFinalInversion(t *testing.T) {
 	const standardCheckValue = 0xe3069283 // CRC-32C of "123456789"
-	assert.Equal(t, ^uint32(standardCheckValue), wire.Checksum(0).Add([]byte("1234")).Add([]byte("56789")).Wire())
-	assert.Equal(t, uint32(0xffffffff), wire.Checksum(0).Wire())
+	assert.Equal(t, ^uint32(standardCheckValue), uint32(wire.Sum([]byte("1234")).Add([]byte("56789"))))
+	assert.Equal(t, uint32(0xffffffff), uint32(wire.Sum(nil)))
 }
 
 func TestEveryFlippedBitOfAPreambleIsCaught(t *testing.T) {

@@ -1,0 +1,74 @@
+package proto
+
+import "github.com/asyncmsgr/asyncmsgr/chunkpool"
+
+// output is a link's bytes on their way to its socket. Small frames are packed
+// side by side in the workspace's chunk, and a run of them joins the list as one
+// piece.
+type output struct {
+	out      chunkpool.List
+	work     *Workspace
+	bulkSize int
+
+	// The run is the first used bytes of space. Other links share the
+	// workspace, so call end before returning to the driver.
+	space []byte
+	used  int
+}
+
+func (o *output) size() int { return o.out.Len() + o.used }
+
+// room adds n bytes to the output, and returns them to be filled in.
+func (o *output) room(n int) []byte {
+	if len(o.space)-o.used < n {
+		return o.moreRoom(n)
+	}
+	o.used += n
+	return o.space[o.used-n : o.used]
+}
+
+// moreRoom turns to the heap if even the pool's reserve is spent: the output is
+// bounded, and a link that could not acknowledge might never see memory freed.
+func (o *output) moreRoom(n int) []byte {
+	o.end()
+	var own chunkpool.Buf
+	var err error
+	if n > stagingSize/2 {
+		own, err = o.work.cache.GetUrgent(n)
+	} else if o.space, err = o.work.writer.Reserve(n); err == nil {
+		o.used = n
+		return o.space[:n]
+	}
+	if err != nil {
+		own = chunkpool.Lend(make([]byte, n), nil)
+	}
+	o.out.Append(o.marked(own))
+	return own.Bytes()
+}
+
+func (o *output) write(b []byte) { copy(o.room(len(b)), b) }
+
+// share adds a piece by reference.
+func (o *output) share(piece chunkpool.Buf) {
+	o.commit()
+	o.out.AppendShared(o.marked(piece))
+}
+
+func (o *output) marked(b chunkpool.Buf) chunkpool.Buf {
+	if b.Len() >= o.bulkSize {
+		return b.AsBulk()
+	}
+	return b
+}
+
+func (o *output) commit() {
+	if o.used > 0 {
+		o.work.writer.Commit(&o.out, o.used)
+		o.space, o.used = o.space[o.used:], 0
+	}
+}
+
+func (o *output) end() {
+	o.commit()
+	o.space = nil
+}
