@@ -121,7 +121,7 @@ func (s *socket) startRead(into chunkpool.Buf, at int) int {
 	run.Addr += uint64(n)
 	run.length -= n
 	r.into, r.endsRun = r.into.Slice(0, n).Share(), run.length == 0
-	s.reads.Push(r)
+	*s.reads.Add() = r
 	return n
 }
 
@@ -145,7 +145,7 @@ func (s *socket) target(r *read) (target verbs.Segment, ok bool) {
 	if !exposed {
 		return q.window.segment(r.slot), true
 	}
-	if target, r.lease, ok = q.device.memory.leaseTarget(r.slot.Buf, essential); !ok {
+	if target, r.lease, ok = q.device.memory.leaseTarget(q.window.buf(r.slot), essential); !ok {
 		s.returnSlot(r.slot)
 	}
 	return target, ok
@@ -165,11 +165,11 @@ func (s *socket) postReads() {
 
 // readDone takes the completion of the oldest READ.
 func (s *socket) readDone() {
-	r := s.reads.Pop()
+	r := s.reads.At(0)
 	s.counts.bulkReads.Add(1)
 	s.counts.bulkBytes.Add(uint64(r.into.Len()))
-	if r.slot.Len() > 0 {
-		s.counts.copied(copy(r.into.Bytes(), r.slot.Bytes()))
+	if r.slot.length > 0 {
+		s.counts.copied(copy(r.into.Bytes(), s.queue.window.buf(r.slot).Bytes()))
 	}
 	if r.at == ownBuffer {
 		s.buffers.At(0).bytes = r.into.Share()
@@ -177,15 +177,18 @@ func (s *socket) readDone() {
 	if r.endsRun {
 		s.flow.runsDone++
 	}
-	s.freeRead(r)
+	s.dropRead()
 	s.gotInput = true
 	s.unsettle()
 }
 
-func (s *socket) freeRead(r read) {
+// dropRead frees the oldest READ, which the device has finished with.
+func (s *socket) dropRead() {
+	r := s.reads.At(0)
 	s.queue.device.memory.endLease(r.lease)
 	s.returnSlot(r.slot)
 	s.queue.release(r.into)
+	s.reads.Drop()
 }
 
 // abandonReads ends the stream at the first byte that a READ has yet to bring.

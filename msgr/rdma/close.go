@@ -234,7 +234,7 @@ func (s *socket) destroy() {
 
 	s.retire(s.posted())
 	for s.reads.Len() > 0 {
-		s.freeRead(s.reads.Pop())
+		s.dropRead()
 	}
 	switch {
 	case s.receives != q.shared:

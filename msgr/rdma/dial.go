@@ -20,6 +20,7 @@ type dial struct {
 	untried  []Provider
 	trying   Provider
 	probing  bool
+	peerLoop int
 	// rejected has an error for each transport that has been given up.
 	rejected reasons
 }
@@ -142,7 +143,7 @@ func (d *dial) offerNext() error {
 		}
 		offer = d.socket.offer()
 	}
-	offer.Why = d.rejected.Error()
+	offer.Why, offer.Loop = d.rejected.Error(), d.worker.hints.loopFor(d.pending.to.Addr)
 	return d.send(offer.encode(), d.awaitAnswer)
 }
 
@@ -172,7 +173,7 @@ func (d *dial) awaitAnswer() error {
 	if len(d.untried) > 0 {
 		d.timer.Reset(min(d.exchange.probeTime, d.pending.deadline.Sub(loop.Now())/3))
 	}
-	d.step, d.probing = d.awaitGreeting, true
+	d.step, d.probing, d.peerLoop = d.awaitGreeting, true, answer.Loop
 	return nil
 }
 
@@ -192,6 +193,7 @@ func (d *dial) awaitGreeting() error {
 }
 
 func (d *dial) useSocket() error {
+	d.worker.hints.note(d.pending.to.Addr, d.socket, d.peerLoop)
 	d.pending.succeed(d.established(d.rejected.Error()))
 	return nil
 }

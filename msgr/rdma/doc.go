@@ -1,4 +1,54 @@
-// Package rdma carries a messenger's byte streams over reliable queue pairs: on
-// a card through libibverbs, or between processes of one host through shared
-// memory.
+// Package rdma carries a messenger's byte streams over reliable queue pairs: on a
+// card through libibverbs, or between processes of one host through shared memory.
+//
+//	m, err := msgr.New(rdma.Stack{}, config)
+//
+// Nothing else changes. Addresses are still "host:port", and msgr.SocketInfo says
+// what each conn got, and why it got nothing better.
+//
+// # Providers
+//
+// The stack is written once, against a small verbs interface. [Verbs] loads
+// libibverbs at run time, so one binary runs on hosts with and without it. [SHM]
+// enforces a card's rules on shared memory. It joins only processes of one user,
+// and lets each read the whole of the other's pool.
+//
+// # Sending
+//
+// The stream is cut into sends that fit the peer's receive buffers. A send gathers
+// from the caller's chunks with no copy, unless it is short or in too many pieces:
+// then it is pulled up into one buffer. A long piece marked as bulk is not sent at
+// all. It is exposed to the peer, which READs it into the buffer that its reader
+// has posted, and then it is revoked. On a card nothing else is ever open to remote
+// access.
+//
+// # Receiving
+//
+// Each loop polls its own completion queues, and lends the chunks that arrive to
+// the reader. The file read.go has the rules.
+//
+// A send needs a credit, and each credit stands for a posted receive, so a reader
+// that stops holds up only its own peer. A socket always has 2 credits for data and
+// 3 for control. While it is busy it gets more, up to [Stack.MaxCredits], from a
+// stock that the sockets of its completion queue share.
+//
+// A Ceph peer knows nothing of this. It gets bare chunks of its own size, and a
+// receive queue to itself, and is held back by the card's retries.
+//
+// # Memory
+//
+// A region of the pool is registered when it is first used. A card pins what is
+// registered, so the stacks of a process keep within three quarters of its memlock
+// limit. Receive buffers come first. Past that budget data is copied through memory
+// that is registered already, and [Stats] counts the copies.
+//
+// To send from the application's own memory with no copy, map it outside the Go
+// heap and pass it to chunkpool.Adopt. That works on a card; shared memory can share
+// only a pool, and copies anything else.
+//
+// # Faults
+//
+// A port that goes down, a device that is removed, a broken queue and a dead peer
+// each end the sockets concerned. Their readers get the bytes that had arrived, and
+// then the error. A device that comes back is opened again for the next socket.
 package rdma

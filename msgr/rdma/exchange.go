@@ -73,6 +73,9 @@ type message struct {
 	Terms  terms  `json:"terms,omitzero"`
 	// Why, in an offer, says why the better transports were not used.
 	Why string `json:"why,omitempty"`
+	// Loop numbers the listener's loops from 1. The listener says which has the
+	// socket, and the dialler which it would like. See hints.
+	Loop int `json:"loop,omitempty"`
 
 	Refusal string `json:"refusal,omitempty"`
 	Commit  bool   `json:"commit,omitempty"`

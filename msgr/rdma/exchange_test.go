@@ -51,7 +51,7 @@ func TestASocketGetsTheBestThatBothHave(t *testing.T) {
 func TestACardThatCarriesNothingIsPassedOver(t *testing.T) {
 	deaf := &shm.Provider{Profile: shm.Profile{Deaf: true}}
 	client, server := newNode(t, rigged{card: deaf}), newNode(t, rigged{card: deaf})
-	client.setup.(*exchange).probeTime = time.Millisecond
+	client.do(func() { client.setup.(*exchange).probeTime = time.Millisecond })
 	near := client.dial(msgr.DialTarget{Addr: server.addr})
 	require.NoError(t, testenv.Receive(t, near.outcome))
 	far := testenv.Receive(t, server.accepted)

@@ -99,7 +99,7 @@ func TestAPeerThatBreaksTheRulesLosesOnlyItsSocket(t *testing.T) {
 			client.do(func() {
 				s := rogue.inner()
 				for _, send := range sends {
-					s.unretired.Push(sent{})
+					s.unretired.Add()
 					_, err := s.qp.PostSends([]verbs.Send{{ID: requestID(sendRequest, s.posted()), Inline: send}})
 					assert.NoError(t, err)
 				}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/replay"
 )
@@ -30,6 +31,8 @@ type listener struct {
 
 	mu      sync.Mutex
 	answers map[*answer]struct{}
+	closed  bool
+	moving  sync.WaitGroup // answers between two loops
 }
 
 // An answer is the listener's end of an exchange.
@@ -52,18 +55,47 @@ func (x *exchange) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.
 
 func (l *listener) answer(tcp msgr.ConnectedSocket) {
 	a := &answer{listener: l}
-	a.talk = talk{worker: l.network.worker(tcp.Loop()), tcp: tcp, step: a.awaitRecord, fail: a.giveUp}
-	a.timer = tcp.Loop().NewTimer(func() { a.giveUp(os.ErrDeadlineExceeded) })
+	a.tcp, a.fail = tcp, a.giveUp
+	a.resume(a.awaitRecord)
+}
+
+// resume goes on with a step, on the loop that the connection has just reached.
+func (a *answer) resume(step func() error) {
+	l, loop := a.listener, a.tcp.Loop()
+	a.worker, a.step = l.network.worker(loop), step
+	a.timer = loop.NewTimer(func() { a.giveUp(os.ErrDeadlineExceeded) })
 	l.mu.Lock()
 	l.answers[a] = struct{}{}
-	crowded := len(l.answers) > maxAnswers
+	closed, crowded := l.closed, len(l.answers) > maxAnswers
 	l.mu.Unlock()
-	if crowded {
+	switch {
+	case closed:
+		l.forget(a)
+		a.end()
+	case crowded:
 		a.giveUp(fmt.Errorf("%d others are being set up", maxAnswers))
-		return
+	default:
+		a.timer.Reset(stepTime)
+		a.tcp.SetHandler(a)
+		a.run()
 	}
-	a.timer.Reset(stepTime)
-	tcp.SetHandler(a)
+}
+
+// moveTo takes the exchange to another loop, and goes on there with a step.
+func (a *answer) moveTo(loop *eventloop.Loop, step func() error) error {
+	l := a.listener
+	l.forget(a)
+	a.timer.Stop()
+	a.step = nil
+	// Not at once: run, our caller, is still looking at the answer.
+	l.moving.Add(1)
+	a.worker.loop.NewTask(func() {
+		a.tcp.MoveTo(loop, func() {
+			defer l.moving.Done()
+			a.resume(step)
+		})
+	}).Defer()
+	return nil
 }
 
 func (l *listener) forget(a *answer) {
@@ -74,6 +106,9 @@ func (l *listener) forget(a *answer) {
 
 func (l *listener) Close() error {
 	err := l.ServerSocket.Close()
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
 	for loop, w := range l.network.workers {
 		err = errors.Join(err, loop.Do(func() {
 			l.mu.Lock()
@@ -86,6 +121,7 @@ func (l *listener) Close() error {
 			}
 		}))
 	}
+	l.moving.Wait()
 	return err
 }
 
@@ -157,6 +193,14 @@ func (a *answer) awaitOffer() error {
 		return fmt.Errorf("the peer made more than %d offers", maxOffers)
 	}
 	a.timer.Reset(stepTime)
+	loops := a.worker.network.host.Loops.Loops()
+	if wanted := offer.Loop - 1; a.offers == 1 && wanted >= 0 && wanted < len(loops) && wanted != a.worker.index {
+		return a.moveTo(loops[wanted], func() error { return a.consider(offer) })
+	}
+	return a.consider(offer)
+}
+
+func (a *answer) consider(offer message) (err error) {
 	a.why = offer.Why
 	if !slices.Contains(a.worker.network.config.transports(), offer.Provider) {
 		return a.refuse(errors.New("its settings do not allow it"))
@@ -171,7 +215,9 @@ func (a *answer) awaitOffer() error {
 		return a.refuse(err)
 	}
 	a.socket.start(offer.Terms, nil)
-	return a.send(a.socket.offer().encode(), a.awaitOffer)
+	ours := a.socket.offer()
+	ours.Loop = a.worker.index + 1
+	return a.send(ours.encode(), a.awaitOffer)
 }
 
 func (a *answer) refuse(why error) error {

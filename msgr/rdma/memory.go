@@ -29,6 +29,7 @@ type memory struct {
 
 type registered struct {
 	lease
+	err    error // the device will never take the region
 	forget func()
 }
 
@@ -45,14 +46,17 @@ func (m *memory) key(region *chunkpool.Region, p priority) (verbs.Key, error) {
 	defer m.mu.Unlock()
 	r, ok := m.regions[region]
 	if !ok {
-		var err error
-		if r.lease, err = m.lease(describe(region, region.Bytes()), verbs.LocalWrite, p); err != nil {
-			return 0, err
+		mem := describe(region, region.Bytes())
+		if r.lease, r.err = m.lease(mem, verbs.LocalWrite, p); errors.Is(r.err, syscall.EFAULT) {
+			r.lease, r.err = m.lease(mem, 0, p) // Adopted memory may be read-only.
+		}
+		if r.err != nil && !errors.Is(r.err, syscall.EFAULT) && !errors.Is(r.err, verbs.ErrUnsupported) {
+			return 0, r.err // Another try may do better.
 		}
 		r.forget = region.OnRetire(func() { m.drop(region) })
 		m.regions[region] = r
 	}
-	return r.Key, nil
+	return r.Key, r.err
 }
 
 func (m *memory) drop(region *chunkpool.Region) {

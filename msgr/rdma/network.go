@@ -45,6 +45,7 @@ type worker struct {
 	index   int
 	cache   *chunkpool.Cache
 	queues  []*queue
+	hints   hints
 	closing bool
 	counts  counters
 }

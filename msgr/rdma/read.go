@@ -44,8 +44,9 @@ type chunk struct {
 func (c *chunk) empty() bool { return c.bytes.Len() == 0 && c.run.length == 0 }
 
 // arrived takes a chunk from the poller, which notifies after its batch.
-func (s *socket) arrived(c chunk) {
-	s.completed.Push(c)
+func (s *socket) arrived(bytes chunkpool.Buf, run run) {
+	c := s.completed.Add()
+	c.bytes, c.run = bytes, run
 	s.gotInput = true
 }
 
@@ -75,12 +76,12 @@ func (s *socket) beginRead() {
 }
 
 func (s *socket) prefetch() {
-	for s.completed.Len() > 0 {
-		if c := s.completed.Pop(); c.empty() {
+	for ; s.completed.Len() > 0; s.completed.Drop() {
+		if c := s.completed.At(0); c.empty() {
 			s.ended = true
 			s.counts.fins.Add(1)
 		} else {
-			s.buffers.Push(c)
+			*s.buffers.Add() = *c
 		}
 	}
 }
@@ -115,7 +116,7 @@ func (s *socket) lend() (bytes chunkpool.Buf) {
 
 // drained drops the head, and has its receive refilled before the next poll.
 func (s *socket) drained() {
-	s.buffers.Pop()
+	s.buffers.Drop()
 	s.vacate()
 }
 

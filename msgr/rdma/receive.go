@@ -40,9 +40,9 @@ func (r *receiveQueue) claim(n int) (got int, err error) {
 }
 
 func (r *receiveQueue) stage() error {
-	chunk, into, err := r.freshChunk()
+	chunk, into, err := r.freshChunk(digDepth)
 	if err != nil {
-		return err
+		return fmt.Errorf("get a receive buffer: %w", err)
 	}
 	index := uint32(len(r.posted))
 	if len(r.free) > 0 {
@@ -51,28 +51,27 @@ func (r *receiveQueue) stage() error {
 	} else {
 		r.posted = append(r.posted, chunk)
 	}
-	r.staged = append(r.staged, verbs.Receive{ID: requestID(r.kind, index), Into: into})
+	receive := extend(&r.staged)
+	receive.ID, receive.Into = requestID(r.kind, index), into
 	r.unclaimed++
 	return nil
 }
 
-func (r *receiveQueue) freshChunk() (chunk chunkpool.Buf, into verbs.Segment, err error) {
+func (r *receiveQueue) freshChunk(tries int) (chunk chunkpool.Buf, into verbs.Segment, err error) {
 	q := r.queue
-	// Past the budget, a registered chunk may lie under others in the pool.
-	var unregistered chunkpool.List
-	defer unregistered.Reset()
-	for range digDepth {
-		if len(r.kept) > 0 {
-			chunk = pop(&r.kept)
-		} else if chunk, err = q.worker.cache.GetUrgent(r.chunkSize); err != nil {
-			break
-		}
-		if into, err = q.register(chunk); err == nil {
-			return chunk, into, nil
-		}
-		unregistered.Append(chunk)
+	if len(r.kept) > 0 {
+		chunk = pop(&r.kept)
+	} else if chunk, err = q.worker.cache.GetUrgent(r.chunkSize); err != nil {
+		return chunk, into, err
 	}
-	return chunkpool.Buf{}, into, fmt.Errorf("get a receive buffer: %w", err)
+	if into, err = q.register(chunk); err != nil {
+		// Past the budget, a registered chunk may lie under this one in the pool.
+		defer chunk.Release()
+		if tries > 1 {
+			return r.freshChunk(tries - 1)
+		}
+	}
+	return chunk, into, err
 }
 
 // post posts what is staged.
@@ -122,6 +121,13 @@ func (r *receiveQueue) close() {
 	r.posted, r.kept, r.free, r.staged = nil, nil, nil, nil
 }
 
+// extend appends a zero item, for the caller to fill in place.
+func extend[T any](list *[]T) *T {
+	var zero T
+	*list = append(*list, zero)
+	return &(*list)[len(*list)-1]
+}
+
 func pop[T any](stack *[]T) (top T) {
 	last := len(*stack) - 1
 	top, (*stack)[last] = (*stack)[last], top
@@ -134,6 +140,12 @@ func pop[T any](stack *[]T) (top T) {
 func (s *socket) postFirstReceives() error {
 	s.queue.lock()
 	defer s.queue.unlock()
+	// Refills may draw on the pool's reserve. A new socket must not use it up.
+	trial, err := s.queue.worker.cache.Get(s.receives.chunkSize)
+	if err != nil {
+		return fmt.Errorf("get a receive buffer: %w", err)
+	}
+	trial.Release()
 	n, err := s.receives.claim(s.flow.data.granted + s.flow.control.granted)
 	s.claimedReceives += n
 	return errors.Join(err, s.postReceives())
@@ -185,7 +197,7 @@ func (s *socket) received(whole chunkpool.Buf, length int) {
 	}
 	switch h.kind {
 	case kindBytes:
-		s.arrived(chunk{bytes: s.receives.bytes(whole, headerSize, length)})
+		s.arrived(s.receives.bytes(whole, headerSize, length), run{})
 		if s.closed {
 			s.unsettle()
 		}
@@ -195,10 +207,10 @@ func (s *socket) received(whole chunkpool.Buf, length int) {
 		s.vacate()
 		return
 	case kindRun:
-		s.arrived(chunk{run: h.run})
+		s.arrived(chunkpool.Buf{}, h.run)
 	case kindFIN:
 		s.gotFIN = true
-		s.arrived(chunk{})
+		s.arrived(chunkpool.Buf{}, run{})
 	case kindNews:
 	}
 	s.receives.keep(whole)
@@ -238,12 +250,12 @@ func (s *socket) accept(h *header, send []byte) error {
 func (s *socket) receivedBare(whole chunkpool.Buf, length int) {
 	s.flow.data.granted--
 	if length > 0 {
-		s.arrived(chunk{bytes: s.receives.bytes(whole, 0, length)})
+		s.arrived(s.receives.bytes(whole, 0, length), run{})
 		s.unsettle()
 		return
 	}
 	whole.Release()
-	s.arrived(chunk{})
+	s.arrived(chunkpool.Buf{}, run{})
 	s.gotFIN, s.deaf = true, true
 	s.failf("the peer has closed: %w", syscall.EPIPE)
 }

@@ -75,14 +75,18 @@ func (l *lines) String() string {
 	return l.text.String()
 }
 
-// watched is the test whose leaks are being checked, from its first host on.
 var watched *testing.T
 
-func newTestHost(t *testing.T, logger zerolog.Logger) msgr.Host {
+// watchLeaks checks a test for leaks, from its first call on.
+func watchLeaks(t *testing.T) {
 	if watched != t {
 		watched = t
 		testenv.NoLeaks(t)
 	}
+}
+
+func newTestHost(t *testing.T, logger zerolog.Logger) msgr.Host {
+	watchLeaks(t)
 	pool, err := chunkpool.New(chunkpool.Config{Debug: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })

@@ -47,29 +47,28 @@ func (s *socket) headerSize(k kind) int {
 
 // sendCopy stages a send in one buffer: the header, and then a copy of up to
 // length bytes from src. It returns how many it took.
-func (s *socket) sendCopy(h header, src *chunkpool.List, length int) (n int, ok bool) {
+func (s *socket) sendCopy(h *header, src *chunkpool.List, length int) (n int, ok bool) {
 	b, size := &s.queue.batch, s.headerSize(h.kind)
-	var send verbs.Send
+	var segments []verbs.Segment
 	var record sent
 	var space []byte
 	if total := size + length; total <= s.maxInline {
 		// Growing leaves earlier sends with the old array, which still holds them.
 		b.inline = slices.Grow(b.inline, total)[:len(b.inline)+total]
 		space = b.inline[len(b.inline)-total:]
-		send.Inline = space
 	} else {
 		segment, ok := s.scratch(total, &record)
 		if !ok {
 			return 0, false
 		}
 		b.segments = append(b.segments, segment)
-		space, send.Segments = segment.Bytes, b.segments[len(b.segments)-1:]
+		space, segments = segment.Bytes, b.segments[len(b.segments)-1:]
 	}
 	if length > 0 {
 		n = src.Peek(space[size:])
 		s.queue.discard(src, n)
 	}
-	s.stage(&h, space, send, record)
+	s.stage(h, space, segments, record)
 	return n, true
 }
 
@@ -99,7 +98,7 @@ func (s *socket) gather(src *chunkpool.List, length int) bool {
 	}
 	src.MoveTo(&s.held, length)
 	record.held += length
-	s.stage(&header{kind: kindBytes}, b.segments[start].Bytes, verbs.Send{Segments: b.segments[start:]}, record)
+	s.stage(&header{kind: kindBytes}, b.segments[start].Bytes, b.segments[start:], record)
 	return true
 }
 
@@ -124,20 +123,23 @@ func (s *socket) scratch(n int, record *sent) (segment verbs.Segment, ok bool) {
 	return q.window.segment(record.slot), true
 }
 
-// stage adds a send to the batch, and writes its header to space.
-func (s *socket) stage(h *header, space []byte, send verbs.Send, record sent) {
+// stage writes a header to the start of space, and adds to the batch a send of the
+// segments, or of space inline if there are none.
+func (s *socket) stage(h *header, space []byte, segments []verbs.Segment, record sent) {
 	if !s.ceph {
 		s.flow.stamp(h)
 		h.put(space)
 	}
-	s.unretired.Push(record)
-	s.awaited = s.awaited || len(send.Segments) > 0 || h.kind == kindFIN
-	s.unsignalled++
-	send.ID = requestID(sendRequest, s.posted())
-	if s.unsignalled >= s.sendDepth/4 {
-		s.signal(&send)
+	*s.unretired.Add() = record
+	send := extend(&s.queue.batch.sends)
+	send.ID, send.Segments = requestID(sendRequest, s.posted()), segments
+	if len(segments) == 0 {
+		send.Inline = space
 	}
-	s.queue.batch.sends = append(s.queue.batch.sends, send)
+	s.awaited = s.awaited || len(segments) > 0 || h.kind == kindFIN
+	if s.unsignalled++; s.unsignalled >= s.sendDepth/4 {
+		s.signal(send)
+	}
 }
 
 func (s *socket) signal(send *verbs.Send) {
@@ -164,9 +166,10 @@ func (s *socket) postSends() {
 func (s *socket) retire(count uint32) {
 	held := 0
 	for ; s.retired != count; s.retired++ {
-		record := s.unretired.Pop()
+		record := s.unretired.At(0)
 		held += record.held
 		s.returnSlot(record.slot)
+		s.unretired.Drop()
 	}
 	s.queue.discard(&s.held, held)
 }

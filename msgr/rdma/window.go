@@ -24,10 +24,7 @@ type window struct {
 }
 
 // A slot is part of the window. The zero slot is none.
-type slot struct {
-	chunkpool.Buf // borrowed
-	offset        int
-}
+type slot struct{ offset, length int }
 
 func (w *window) open(q *queue) (err error) {
 	if w.whole, err = q.worker.cache.GetUrgent(windowSize); err != nil {
@@ -41,7 +38,12 @@ func (w *window) open(q *queue) (err error) {
 	return err
 }
 
-func (w *window) segment(s slot) verbs.Segment { return verbs.Segment{Bytes: s.Bytes(), Key: w.key} }
+// buf lends a slot's memory.
+func (w *window) buf(s slot) chunkpool.Buf { return w.whole.Slice(s.offset, s.offset+s.length) }
+
+func (w *window) segment(s slot) verbs.Segment {
+	return verbs.Segment{Bytes: w.buf(s).Bytes(), Key: w.key}
+}
 
 // takeSlot returns a slot of n bytes, or of as many as a slot has.
 func (s *socket) takeSlot(n int) (slot, bool) {
@@ -50,12 +52,11 @@ func (s *socket) takeSlot(n int) (slot, bool) {
 		return slot{}, false
 	}
 	s.slots++
-	offset := pop(&w.free)
-	return slot{w.whole.Slice(offset, offset+min(n, slotSize)), offset}, true
+	return slot{pop(&w.free), min(n, slotSize)}, true
 }
 
 func (s *socket) returnSlot(slot slot) {
-	if w := &s.queue.window; slot.Len() > 0 {
+	if w := &s.queue.window; slot.length > 0 {
 		s.slots--
 		w.free = append(w.free, slot.offset)
 	}

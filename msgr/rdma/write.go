@@ -85,7 +85,7 @@ func (s *socket) sendNext(src *chunkpool.List) bool {
 	if s.gather(src, length) {
 		return true
 	}
-	n, ok := s.sendCopy(header{kind: kindBytes}, src, length)
+	n, ok := s.sendCopy(&header{kind: kindBytes}, src, length)
 	if ok {
 		s.counts.copied(n)
 	}
@@ -111,7 +111,7 @@ func (s *socket) measure(src *chunkpool.List) (length, pieces int) {
 }
 
 func (s *socket) pullUp(src *chunkpool.List, length int) bool {
-	n, ok := s.sendCopy(header{kind: kindBytes}, src, length)
+	n, ok := s.sendCopy(&header{kind: kindBytes}, src, length)
 	if ok {
 		s.counts.pullUps.Add(1)
 		s.counts.pullUpBytes.Add(uint64(n))
@@ -124,11 +124,11 @@ func (s *socket) pullUp(src *chunkpool.List, length int) bool {
 
 // sendRun stages the offer of bytes, the front of src, for the peer to READ.
 func (s *socket) sendRun(src *chunkpool.List, bytes chunkpool.Buf, e verbs.Exposure) bool {
-	if _, ok := s.sendCopy(header{kind: kindRun, run: run{e.Remote, bytes.Len()}}, nil, 0); !ok {
+	if _, ok := s.sendCopy(&header{kind: kindRun, run: run{e.Remote, bytes.Len()}}, nil, 0); !ok {
 		s.queue.device.memory.revoke(s.qp, e, bytes)
 		return false
 	}
-	s.exposed.Push(exposure{e, bytes.Share()})
+	*s.exposed.Add() = exposure{e, bytes.Share()}
 	src.Discard(bytes.Len())
 	s.counts.runsSent.Add(1)
 	return true
@@ -137,7 +137,8 @@ func (s *socket) sendRun(src *chunkpool.List, bytes chunkpool.Buf, e verbs.Expos
 // revoke takes back the oldest n runs.
 func (s *socket) revoke(n int) {
 	for range n {
-		e := s.exposed.Pop()
+		e := *s.exposed.At(0)
+		s.exposed.Drop()
 		s.queue.device.memory.revoke(s.qp, e.Exposure, e.bytes)
 		s.queue.release(e.bytes)
 	}
@@ -185,7 +186,7 @@ func (s *socket) speak() {
 
 func (s *socket) sendHeader(k kind) (ok bool) {
 	if s.hasRoom() {
-		_, ok = s.sendCopy(header{kind: k}, nil, 0)
+		_, ok = s.sendCopy(&header{kind: k}, nil, 0)
 	}
 	if ok {
 		s.counts.controlSends.Add(1)

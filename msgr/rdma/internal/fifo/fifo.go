@@ -12,7 +12,7 @@ type Queue[T any] struct {
 func (q *Queue[T]) Len() int { return q.n }
 
 // At returns the item that has i before it. The pointer is good until the next
-// Push.
+// Add.
 func (q *Queue[T]) At(i int) *T {
 	if uint(i) >= uint(q.n) {
 		panic("fifo: no such item")
@@ -20,22 +20,22 @@ func (q *Queue[T]) At(i int) *T {
 	return &q.items[(q.head+i)&(len(q.items)-1)]
 }
 
-// Push adds an item at the tail.
-func (q *Queue[T]) Push(item T) {
+// Add adds a zero item at the tail, for the caller to fill in. Items are handled
+// in place because copying one that has just been written stalls the processor.
+func (q *Queue[T]) Add() *T {
 	if q.n == len(q.items) {
 		q.grow()
 	}
-	q.items[(q.head+q.n)&(len(q.items)-1)] = item
 	q.n++
+	return &q.items[(q.head+q.n-1)&(len(q.items)-1)]
 }
 
-// Pop removes the item at the head, and returns it.
-func (q *Queue[T]) Pop() (item T) {
-	head := q.At(0)
-	item, *head = *head, item
+// Drop removes the item at the head.
+func (q *Queue[T]) Drop() {
+	var zero T
+	*q.At(0) = zero
 	q.head = (q.head + 1) & (len(q.items) - 1)
 	q.n--
-	return item
 }
 
 func (q *Queue[T]) grow() {

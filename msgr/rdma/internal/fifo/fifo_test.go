@@ -14,12 +14,15 @@ func TestQueueAgreesWithASlice(t *testing.T) {
 	var model []int
 	for i := range 2000 {
 		if len(model) == 0 || r.IntN(9) < 5 {
-			q.Push(i)
+			item := q.Add()
+			require.Zero(t, *item)
+			*item = i
 			model = append(model, i)
 			at := r.IntN(len(model))
 			require.Equal(t, model[at], *q.At(at))
 		} else {
-			require.Equal(t, model[0], q.Pop())
+			require.Equal(t, model[0], *q.At(0))
+			q.Drop()
 			model = model[1:]
 		}
 		require.Equal(t, len(model), q.Len())

@@ -167,8 +167,8 @@ func (c *cq) CreateSRQ(depth int) (verbs.SRQ, error) {
 
 func (r *receiveQueue) PostReceives(receives []verbs.Receive) (int, error) {
 	n := min(len(receives), r.depth-r.posted.Len())
-	for _, receive := range receives[:n] {
-		r.posted.Push(receive)
+	for i := range n {
+		*r.posted.Add() = receives[i]
 	}
 	r.cq.expect(n)
 	if n < len(receives) {
@@ -177,9 +177,11 @@ func (r *receiveQueue) PostReceives(receives []verbs.Receive) (int, error) {
 	return n, nil
 }
 
-func (r *receiveQueue) take() verbs.Receive {
+func (r *receiveQueue) take() verbs.RequestID {
+	id := r.posted.At(0).ID
+	r.posted.Drop()
 	r.cq.outstanding--
-	return r.posted.Pop()
+	return id
 }
 
 func (r *receiveQueue) Close() error {

@@ -5,10 +5,11 @@
 //
 // Each queue pair has a page: a sealed memory file that only it writes, and
 // that its peer maps read-only. The page holds the send queue, a slot for each
-// send. A small send lies in its slot. A large one leaves there only references
-// to the sender's registered memory, whose file the peer also maps read-only.
-// The receiver does the one copy, when it polls, and so does a READ. No peer
-// ever writes to our memory, and every offset that it gives us is checked.
+// send. An inline send lies in its slot. Any other leaves references there: to
+// copies in the page for short segments, and for long ones to the sender's
+// registered memory, whose file the peer also maps read-only. The receiver copies
+// from there when it polls, and so does a READ. No peer ever writes to our memory,
+// and every offset that it gives us is checked.
 //
 // A Unix socket joins the two ends. It carries the files, rings a bell when the
 // peer has said that it is not polling, and hangs up when the peer dies.

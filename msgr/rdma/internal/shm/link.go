@@ -18,6 +18,7 @@ const (
 	noFD = -1
 	// maxFiles bounds the files that one end may pass, its page included.
 	maxFiles = 64
+	pageFile = 0
 )
 
 // A link is the Unix socket between two queue pairs. Its packets are a byte

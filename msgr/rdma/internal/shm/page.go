@@ -31,6 +31,7 @@ type page struct {
 	*status
 	slots     []slot // a ring, whose length is a power of two
 	exposures []exposure
+	spill     []byte // holds copies of short segments
 }
 
 type status struct {
@@ -78,21 +79,25 @@ type exposure struct {
 
 const (
 	statusSize = int(unsafe.Sizeof(status{}))
+	spillSize  = 64 << 10
+	spillStart = statusSize
+	slotsStart = spillStart + spillSize
 	entrySize  = slotSize + int(unsafe.Sizeof(exposure{}))
 )
 
 // pageSize returns the size of a page for a send queue of the given depth.
-func pageSize(depth int) int { return statusSize + entrySize<<bits.Len(uint(depth-1)) }
+func pageSize(depth int) int { return slotsStart + entrySize<<bits.Len(uint(depth-1)) }
 
 func pageAt(mem []byte) (page, error) {
-	depth := (len(mem) - statusSize) / entrySize
+	depth := (len(mem) - slotsStart) / entrySize
 	if depth < 1 || depth > maxDepth || pageSize(depth) != len(mem) {
 		return page{}, fmt.Errorf("a queue pair's page cannot have %d bytes", len(mem))
 	}
 	return page{
 		status:    (*status)(unsafe.Pointer(&mem[0])),
-		slots:     unsafe.Slice((*slot)(unsafe.Pointer(&mem[statusSize])), depth),
-		exposures: unsafe.Slice((*exposure)(unsafe.Pointer(&mem[statusSize+depth*slotSize])), depth),
+		spill:     mem[spillStart:slotsStart],
+		slots:     unsafe.Slice((*slot)(unsafe.Pointer(&mem[slotsStart])), depth),
+		exposures: unsafe.Slice((*exposure)(unsafe.Pointer(&mem[slotsStart+depth*slotSize])), depth),
 	}, nil
 }
 

@@ -37,6 +37,7 @@ type qp struct {
 	posted    uint32                 // sends, ever
 	sends     fifo.Queue[unfinished] // the last of those, not yet retired
 	signalled int                    // among them
+	spill     spill
 	reads     fifo.Queue[verbs.Read]
 	maxReads  int
 
@@ -58,6 +59,7 @@ type qp struct {
 type unfinished struct {
 	id        verbs.RequestID
 	signalled bool
+	spilled   int
 }
 
 func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
@@ -129,7 +131,7 @@ func (q *qp) listen() bool {
 	q.cq.activate(q)
 	heard, err := q.link.listen(q.device, &q.cq.ear)
 	if err == nil && q.peer.status == nil && len(q.link.received) > 0 {
-		q.peer, err = pageAt(q.link.received[0].mem)
+		q.peer, err = pageAt(q.link.received[pageFile].mem)
 	}
 	switch {
 	case errors.Is(err, errHungUp):
@@ -258,11 +260,11 @@ func (q *qp) flush(dst []verbs.Completion) int {
 		var op verbs.Op // It is not reported: a card leaves it undefined.
 		switch {
 		case q.sends.Len() > 0:
-			op, done.ID = verbs.OpSend, q.retire().id
+			op, done.ID = verbs.OpSend, q.retire()
 		case q.reads.Len() > 0:
-			op, done.ID = verbs.OpRead, q.takeRead().ID
+			op, done.ID = verbs.OpRead, q.takeRead()
 		case q.receives.posted.Len() > 0 && (q.config.SRQ == nil || q.blamed == verbs.OpReceive):
-			op, done.ID = verbs.OpReceive, q.receives.take().ID
+			op, done.ID = verbs.OpReceive, q.receives.take()
 		default:
 			q.blamed = verbs.OpOther
 			return n

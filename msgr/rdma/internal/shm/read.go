@@ -57,7 +57,7 @@ func (q *qp) PostReads(reads []verbs.Read) (int, error) {
 		if err := q.checkRoom(); err != nil {
 			return n, err
 		}
-		q.reads.Push(read)
+		*q.reads.Add() = read
 		q.cq.expect(1)
 	}
 	return len(reads), nil
@@ -70,13 +70,15 @@ func (q *qp) read(dst []verbs.Completion) int {
 		q.fail(verbs.OpRead, status, status.String())
 		return 0
 	}
-	dst[0] = verbs.Completion{ID: q.takeRead().ID, QP: q.endpoint.QP, Op: verbs.OpRead}
+	q.succeed(&dst[0], q.takeRead(), verbs.OpRead, 0)
 	return 1
 }
 
-func (q *qp) takeRead() verbs.Read {
+func (q *qp) takeRead() verbs.RequestID {
+	id := q.reads.At(0).ID
+	q.reads.Drop()
 	q.cq.outstanding--
-	return q.reads.Pop()
+	return id
 }
 
 func (q *qp) copyExposed(read *verbs.Read) verbs.Status {

@@ -21,12 +21,17 @@ func (q *qp) receive(dst []verbs.Completion) (n int) {
 			q.fail(verbs.OpReceive, status, status.String())
 			break
 		}
-		dst[n] = verbs.Completion{ID: q.receives.take().ID, QP: q.endpoint.QP, Length: uint32(length), Op: verbs.OpReceive}
+		q.succeed(&dst[n], q.receives.take(), verbs.OpReceive, length)
 		q.taken++
 		q.untold, q.owesBell = true, q.owesBell || shape.signalled != 0
 		copied += length
 	}
 	return n
+}
+
+func (q *qp) succeed(done *verbs.Completion, id verbs.RequestID, op verbs.Op, length int) {
+	done.ID, done.QP, done.Op, done.Length = id, q.endpoint.QP, op, uint32(length)
+	done.Status, done.DeviceTime = verbs.Success, 0
 }
 
 // ready reports whether there is a receive for the send that has come.

@@ -44,13 +44,14 @@ func (q *qp) postSend(send *verbs.Send) error {
 	if q.profile.IWARP && !q.config.Dialler && q.posted == 0 && q.taken == 0 {
 		q.fail(verbs.OpSend, verbs.LocalOperationError, "on iWARP the dialling end must send first")
 	}
+	spilled := q.spill.used
 	if !q.failed {
 		if err := q.fill(q.own.slot(q.posted), send); err != nil {
 			q.fail(verbs.OpSend, verbs.LocalProtectionError, err.Error())
 		}
 	}
 	q.posted++
-	q.sends.Push(unfinished{send.ID, send.Signalled})
+	*q.sends.Add() = unfinished{send.ID, send.Signalled, q.spill.used - spilled}
 	if send.Signalled {
 		q.signalled++
 	}
@@ -61,15 +62,11 @@ var errUnregistered = errors.New("a segment is not in the memory that its key na
 
 func (q *qp) fill(s *slot, send *verbs.Send) error {
 	for i, segment := range send.Segments {
-		r, offset := q.device.locate(segment, 0)
-		if r == nil {
-			return errUnregistered
-		}
-		file, err := q.link.pass(r.FD, r.inode)
+		ref, err := q.refer(segment)
 		if err != nil {
 			return err
 		}
-		s.references()[i] = reference{uint64(r.Offset) + uint64(offset), uint32(len(segment.Bytes)), file}
+		s.references()[i] = ref
 	}
 	// The peer is reading the first line again and again, so write it last and
 	// all at once.
@@ -89,6 +86,45 @@ func (q *qp) fill(s *slot, send *verbs.Send) error {
 	return nil
 }
 
+// refer returns where the peer will find a segment's bytes.
+func (q *qp) refer(segment verbs.Segment) (reference, error) {
+	r, offset := q.device.locate(segment, 0)
+	if r == nil {
+		return reference{}, errUnregistered
+	}
+	length := len(segment.Bytes)
+	if at, ok := q.spill.take(length); ok {
+		copy(q.own.spill[at:], segment.Bytes)
+		return reference{uint64(spillStart + at), uint32(length), pageFile}, nil
+	}
+	file, err := q.link.pass(r.FD, r.inode)
+	return reference{uint64(r.Offset) + uint64(offset), uint32(length), file}, err
+}
+
+// Segments shorter than maxSpill are copied to the page, while it has room. They
+// are as a rule headers, in memory that is about to be written again. If the peer
+// read them in place, each of those writes would wait to get its cache line back.
+// One copy waits for all the lines at once.
+const maxSpill = 4096
+
+// spill shares out the page's spill area, as a ring.
+type spill struct{ next, used int }
+
+func (s *spill) take(n int) (at int, ok bool) {
+	if s.used == 0 {
+		s.next = 0 // A quiet queue pair touches only the first page.
+	}
+	at, skipped := s.next, 0
+	if at+n > spillSize {
+		at, skipped = 0, spillSize-at
+	}
+	if n >= maxSpill || s.used+skipped+n > spillSize {
+		return 0, false
+	}
+	s.next, s.used = at+n, s.used+skipped+n
+	return at, true
+}
+
 // retireSends completes the signalled sends that the peer has taken, and frees
 // the slots up to the last of them.
 func (q *qp) retireSends(dst []verbs.Completion) (n int) {
@@ -99,7 +135,7 @@ func (q *qp) retireSends(dst []verbs.Completion) (n int) {
 	}
 	for i := 0; i < q.sends.Len()-int(untaken) && n < len(dst); i++ {
 		if send := *q.sends.At(i); send.signalled {
-			dst[n] = verbs.Completion{ID: send.id, QP: q.endpoint.QP, Op: verbs.OpSend}
+			q.succeed(&dst[n], send.id, verbs.OpSend, 0)
 			n++
 			for ; i >= 0; i-- {
 				q.retire()
@@ -109,11 +145,13 @@ func (q *qp) retireSends(dst []verbs.Completion) (n int) {
 	return n
 }
 
-func (q *qp) retire() unfinished {
-	send := q.sends.Pop()
+func (q *qp) retire() verbs.RequestID {
+	send := *q.sends.At(0)
+	q.sends.Drop()
 	if send.signalled {
 		q.signalled--
 	}
+	q.spill.used -= send.spilled
 	q.cq.outstanding--
-	return send
+	return send.id
 }
