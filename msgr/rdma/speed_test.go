@@ -91,7 +91,7 @@ func newRally(tb testing.TB, size int, bulk bool) func(n int) {
 	return func(n int) {
 		trips = n
 		start.Post()
-		<-client.done
+		require.NoError(tb, <-client.done)
 	}
 }
 
