@@ -54,7 +54,7 @@ func (c *cmSetup) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.S
 		}
 	})
 	if err = errors.Join(stopped, err); err != nil {
-		return nil, fmt.Errorf("listen on %q: %w", addr, err)
+		return nil, err
 	}
 	return l, nil
 }

@@ -6,6 +6,7 @@ package softroce
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -123,6 +124,20 @@ func (d Device) Resources(tb testing.TB) Resources {
 	require.NoError(tb, json.Unmarshal(run(tb, "rdma", "-j", "resource", "show", d.Name), &devices))
 	require.Len(tb, devices, 1)
 	return devices[0]
+}
+
+// Unprivileged returns a program that runs the named one as an ordinary user,
+// who may pin only so many bytes.
+func Unprivileged(tb testing.TB, name string, memlock int) (path string) {
+	tb.Helper()
+	original, err := exec.LookPath(name)
+	require.NoError(tb, err)
+	// That user may have no way into the checkout, so the program is passed open.
+	script := fmt.Sprintf("#!/bin/sh\nexec prlimit --memlock=%d setpriv --reuid=65534 --regid=65534 --clear-groups "+
+		"/proc/self/fd/9 \"$@\" 9<'%s'\n", memlock, strings.ReplaceAll(original, "'", `'\''`))
+	path = filepath.Join(tb.TempDir(), name)
+	require.NoError(tb, os.WriteFile(path, []byte(script), 0o700))
+	return path
 }
 
 func run(tb testing.TB, name string, args ...string) []byte {

@@ -47,6 +47,10 @@ func (c *cmChannel) Listen(addr netip.AddrPort, trafficClass uint8) (verbs.CMID,
 		c.setOption(id.handle, C.RDMA_OPTION_ID_REUSEADDR, bytesOf(new(C.int(1))))
 		bind := C.struct_rdma_ucm_bind_ip{id: id.handle, addr: toSockaddr(addr)}
 		if err := c.command("bind", C.RDMA_USER_CM_CMD_BIND_IP, bytesOf(&bind), nil); err != nil {
+			// This is how rdma_cm reports a clash with a listener on every address.
+			if errors.Is(err, syscall.EADDRNOTAVAIL) && addr.Addr().IsUnspecified() {
+				return failure("rdma_cm bind", syscall.EADDRINUSE)
+			}
 			return explainNoDevice(err, "has the address", addr.Addr())
 		}
 		listen := C.struct_rdma_ucm_listen{id: id.handle, backlog: listenBacklog}
