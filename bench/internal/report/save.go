@@ -10,6 +10,7 @@ import (
 	"html/template"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,6 +100,7 @@ const (
 )
 
 // Embed puts the report of a set, which is saved in dir, into a Markdown document.
+// Of the measurements it takes the standard cells, and links to the rest.
 func Embed(document, dir string, set results.Set) error {
 	text, err := os.ReadFile(document)
 	if err != nil {
@@ -117,7 +119,9 @@ func Embed(document, dir string, set results.Set) error {
 		return err
 	}
 	images = strings.ReplaceAll(images, " ", "%20") + "/"
-	return replaceFile(document, []byte(before+beginMark+p.markdown(images)+endMark+after))
+	p.Measurements = slices.DeleteFunc(p.Measurements, func(t Table) bool { return t.Title != standardTitle })
+	link := "\n[The whole report](" + images + MarkdownName + ") has the other cells and settings.\n"
+	return replaceFile(document, []byte(before+beginMark+p.markdown(images)+link+endMark+after))
 }
 
 // replaceFile leaves either the old content or the new.

@@ -29,31 +29,37 @@ func withRows(tables ...Table) []Table {
 // The titles of the tables of measurements.
 const (
 	standardTitle = "Standard cells"
+	optionsTitle  = "Standard cells with other settings"
 	otherTitle    = "Other cells"
 	loadTitle     = "Open loop"
 	limitedTitle  = "On one core"
 )
 
-func titleFor(key results.Key) string {
+func titleFor(set results.Set, key results.Key) string {
+	byDefault := key
+	byDefault.Options = ""
+	_, hasDefault := set.Find(byDefault)
 	switch {
 	case key.Options.Has(bench.OptionOneCore), key.Options.Has(bench.OptionOneProc):
 		return limitedTitle
 	case key.Rate != 0:
 		return loadTitle
-	case slices.Contains(results.Standard, key.Cell):
-		return standardTitle
+	case !slices.Contains(results.Standard, key.Cell):
+		return otherTitle
+	case key != byDefault && hasDefault:
+		return optionsTitle
 	}
-	return otherTitle
+	return standardTitle
 }
 
 func measurements(set results.Set) []Table {
 	var tables []Table
-	for _, title := range []string{standardTitle, otherTitle, loadTitle, limitedTitle} {
+	for _, title := range []string{standardTitle, optionsTitle, otherTitle, loadTitle, limitedTitle} {
 		t := Table{Title: title, Words: 2, Header: []string{
 			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "spread", "rate ×", "median ×",
 		}}
 		for _, r := range set.Results {
-			if key := results.KeyOf(r); r.Idle == nil && titleFor(key) == title {
+			if key := results.KeyOf(r); r.Idle == nil && titleFor(set, key) == title {
 				t.add(tone(r), measurement(set, r)...)
 			}
 		}

@@ -50,7 +50,9 @@ type launch struct {
 	program string
 	args    []string
 	env     []string // Added to our own.
-	oneCore bool
+	// core, unless zero, pins the process to the first, or second, processor that
+	// we may use. If there is no such processor, it is not pinned.
+	core int
 }
 
 // A process is a child that cannot outlive us.
@@ -81,8 +83,8 @@ func (l launch) start(ctx context.Context) (*process, error) {
 		defer close(p.exited)
 		defer p.terminate()
 		var err error
-		if l.oneCore {
-			err = pinToOneCore()
+		if l.core != 0 {
+			err = pinThread(l.core)
 		}
 		if err == nil {
 			err = p.cmd.Start()
@@ -94,18 +96,20 @@ func (l launch) start(ctx context.Context) (*process, error) {
 	return p, <-started
 }
 
-// pinToOneCore keeps this thread to the first processor that it may use.
-func pinToOneCore() error {
-	var allowed, first unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+// pinThread keeps this thread to the nth processor that it may use, from 1.
+func pinThread(n int) error {
+	var allowed, only unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil || allowed.Count() < n {
 		return os.NewSyscallError("sched_getaffinity", err)
 	}
-	for cpu := 0; first.Count() == 0; cpu++ {
-		if allowed.IsSet(cpu) {
-			first.Set(cpu)
+	cpu := -1
+	for n > 0 {
+		if cpu++; allowed.IsSet(cpu) {
+			n--
 		}
 	}
-	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &first))
+	only.Set(cpu)
+	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &only))
 }
 
 // wait waits for the process to exit. If it fails, the error has its last words.

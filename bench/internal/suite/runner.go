@@ -173,7 +173,7 @@ func (r *Runner) launch(command string, t Trial) launch {
 	for _, option := range t.Options.List() {
 		switch option {
 		case bench.OptionOneCore:
-			l.oneCore = true
+			l.core = 1
 		case bench.OptionOneProc:
 			l.env = append(l.env, "GOMAXPROCS=1")
 		case bench.OptionSecure:

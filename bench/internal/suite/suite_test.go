@@ -80,7 +80,7 @@ func TestFailedTrialIsReportedAndNotRepeated(t *testing.T) {
 }
 
 func TestOneCoreReachesTheChild(t *testing.T) {
-	p, err := launch{program: "grep", args: []string{"Cpus_allowed_list", "/proc/self/status"}, oneCore: true}.start(t.Context())
+	p, err := launch{program: "grep", args: []string{"Cpus_allowed_list", "/proc/self/status"}, core: 1}.start(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, p.wait())
 	assert.Regexp(t, `^Cpus_allowed_list:\s+\d+\n$`, p.stdout.String())

@@ -23,6 +23,9 @@ type tool struct {
 	bounds   results.Contender
 	provider string
 	env      []string
+	// spins is set if its two ends never sleep. They are given a core each, since
+	// on the same one they would take turns by the scheduler's tick.
+	spins bool
 	// timed is set if the tool runs for a time, and not for a count of messages.
 	timed    bool
 	measures func(results.Cell) bool
@@ -41,7 +44,7 @@ func plainCell(c results.Cell) bool { return c.Conns == 1 && c.Rate == 0 && c.Si
 
 var tools = map[results.Contender]tool{
 	results.UCX: {
-		bounds: results.RDMA, provider: "shm", env: []string{"UCX_TLS=sm,self"},
+		bounds: results.RDMA, provider: "shm", spins: true, env: []string{"UCX_TLS=sm,self"},
 		measures: plainCell, commands: ucxCommands, parse: parseUCX,
 	},
 	results.Iperf: {
@@ -50,7 +53,7 @@ var tools = map[results.Contender]tool{
 		commands: iperfCommands, parse: parseIperf,
 	},
 	results.Perftest: {
-		bounds: results.RDMA, provider: "verbs",
+		bounds: results.RDMA, provider: "verbs", spins: true,
 		measures: plainCell, commands: perftestCommands, parse: parsePerftest,
 	},
 }
@@ -78,7 +81,8 @@ func (r *Runner) measureTool(ctx context.Context, tool tool, t Trial) (bench.Res
 		r.rates[t.Key] = trial.MsgsPerSec
 	}
 	figures, err := r.runTool(ctx, tool, t, int64(r.rates[t.Key]*t.Duration.Seconds()))
-	r.rates[t.Key] = figures.MsgsPerSec
+	// One bad round must not make the next too short to get up to speed.
+	r.rates[t.Key] = max(figures.MsgsPerSec, r.rates[t.Key]/2)
 	return bench.Result{
 		Format: bench.Format,
 		Setup: bench.Setup{
@@ -100,7 +104,14 @@ func (r *Runner) runTool(ctx context.Context, tool tool, t Trial, count int64) (
 		Cell: t.Cell, duration: t.Duration, host: r.Host, device: r.Device,
 		port: strconv.Itoa(port), count: strconv.FormatInt(max(count, 10, int64(t.Window)), 10),
 	})
-	server, err := launch{program: program, args: serverArgs, env: tool.env}.start(ctx)
+	start := func(args []string, core int) (*process, error) {
+		l := launch{program: program, args: args, env: tool.env}
+		if tool.spins {
+			l.core = core
+		}
+		return l.start(ctx)
+	}
+	server, err := start(serverArgs, 1)
 	if err != nil {
 		return bench.Figures{}, err
 	}
@@ -108,7 +119,7 @@ func (r *Runner) runTool(ctx context.Context, tool tool, t Trial, count int64) (
 	if err := server.until(func() bool { return isListening(port) }); err != nil {
 		return bench.Figures{}, err
 	}
-	client, err := launch{program: program, args: clientArgs, env: tool.env}.start(ctx)
+	client, err := start(clientArgs, 2)
 	if err == nil {
 		err = client.wait()
 	}
