@@ -121,7 +121,8 @@ func TestSchemaDescribesEachCounter(t *testing.T) {
 		}
 	}
 	one := d.mustCall("perf dump", admin.Args{"logger": "messenger", "counter": "faults", "format": "json"})
-	assert.Equal(t, `{"messenger":{"faults":0}}`+"\n", one)
+	assert.JSONEq(t, `{"messenger": {"faults": 0}}`, one)
+	assert.NotContains(t, one, " ", "the format json is compact")
 }
 
 func TestCommandsActOnTheMessenger(t *testing.T) {
