@@ -65,7 +65,8 @@ func newStatusCommand() *cobra.Command {
 
 func showStatus(w io.Writer, s status) error {
 	table := cli.NewTable(w)
-	table.Row("messenger", fmt.Sprintf("%s, process %d, %d loops", s.Name, s.PID, len(s.Loops)))
+	table.Row("messenger", fmt.Sprintf("%s, process %d", s.Name, s.PID))
+	table.Row("loops", len(s.Loops))
 	table.Row("listening", strings.Join(s.Addrs, " "))
 	table.Row("conns", fmt.Sprintf("%d, %d open, %d ever", s.Conns, s.OpenConns, s.CreatedConns))
 	table.Row("sent", fmt.Sprintf("%d messages, %s", s.MessagesSent, size(s.BytesSent)))
