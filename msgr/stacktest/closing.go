@@ -57,11 +57,14 @@ func testBulkCutShort(f *fixture) {
 // testCloseDelivers closes the moment that the last byte is taken, with input
 // that was never read.
 func testCloseDelivers(f *fixture) {
-	for _, size := range []int{0, 100, f.scaled(3 * mib)} {
+	for _, c := range []struct {
+		size int
+		way  readWay
+	}{{0, byCopy}, {100, byBulk}, {f.scaled(3 * mib), byCopy}} {
 		f.eachWay(func(from, to *end) {
-			f.wait(to.write(to.whole([]byte("never read"))), from.read(1, byCopy))
-			data := f.random(size)
-			read := to.read(size+1, anyWay)
+			f.wait(to.write(to.whole([]byte("never read"))), from.read(1, c.way))
+			data := f.random(c.size)
+			read := to.read(c.size+1, anyWay)
 			f.wait(from.write(from.scattered(data)...))
 			from.close()
 			from.close()
