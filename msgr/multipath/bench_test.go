@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 )
@@ -29,6 +31,24 @@ func BenchmarkFailover(b *testing.B) {
 			b.ReportMetric(time.Duration(r.maxPause.Load()).Seconds(), "s-pause")
 		})
 	}
+}
+
+// BenchmarkStallWhileIdle reports the longest round trip after a path has stalled
+// with heartbeats at their slow rate. The request and its reply may both try it.
+func BenchmarkStallWhileIdle(b *testing.B) {
+	r := proxied(b, options{}, plain, plain)
+	var longest time.Duration
+	for i := 0; b.Loop(); i = 1 - i {
+		time.Sleep(1500 * time.Millisecond)
+		r.proxies[i].Stall()
+		for range 2 {
+			trip, err := r.conn.Ping(patient(b))
+			require.NoError(b, err)
+			longest = max(longest, trip)
+		}
+		r.proxies[i].Resume()
+	}
+	b.ReportMetric(longest.Seconds(), "s-pause")
 }
 
 // BenchmarkMinLatency moves a delay of 5 ms from path to path. It reports the

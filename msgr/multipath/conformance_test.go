@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
@@ -22,7 +23,7 @@ func TestConformanceOverTwoPaths(t *testing.T) {
 	stack := &twoPaths{Stack: multipath.Stack{
 		Stacks: map[string]msgr.Stack{"tcp": tcp.Stack{}, "rdma": rdma.Stack{Provider: rdma.SHM}},
 	}}
-	stacktest.Suite{Client: stack, InProcess: true}.Run(t)
+	stacktest.Suite{Client: stack, InProcess: true, Small: testenv.Race()}.Run(t)
 }
 
 // twoPaths gives each listener an RDMA one beside it, and tells every network.

@@ -46,11 +46,8 @@ func Example() {
 
 	socket := network.Stats()[0]
 	fmt.Println(string(reply.Front), "with", socket.Policy.Status())
-	for _, p := range socket.Paths {
-		fmt.Println(p.Path.Stack, p.State)
-	}
+	fmt.Println("tcp is", socket.Paths[0].State, "and rdma carried it:", socket.Paths[1].SentBytes > 0)
 	// Output:
 	// still here with min-inflight (MI: 1)
-	// tcp disconnected
-	// rdma connected
+	// tcp is disconnected and rdma carried it: true
 }

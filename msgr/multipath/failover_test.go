@@ -3,6 +3,7 @@ package multipath_test
 import (
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -130,6 +131,9 @@ func TestErrorGivesEachPathsCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := proxied(t, options{client: stack}, plain, plain)
 			r.proxies[0].Close()
+			eventually(t, "the first path is refused", func() bool {
+				return strings.Contains(r.client.socket().Paths[0].Cause, syscall.ECONNREFUSED.Error())
+			})
 			r.proxies[1].Down()
 			_ = r.conn.Wait(patient(t))
 			err := r.conn.Err()

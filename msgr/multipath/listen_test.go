@@ -2,6 +2,7 @@ package multipath_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -11,8 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
@@ -140,4 +143,52 @@ func TestCloseDropsStrangers(t *testing.T) {
 func TestListenOnUnknownStack(t *testing.T) {
 	_, err := startNode(t, multipath.Stack{}, echo).Messenger.Listen("rdma://" + anyPort)
 	assert.ErrorContains(t, err, `no stack is named "rdma"`)
+}
+
+func TestStrangersAreBounded(t *testing.T) {
+	const bound = 4096
+	stack := msgrtest.NewMemory()
+	stacks := map[string]msgr.Stack{"memory": stack}
+	addr := startNode(t, multipath.Stack{Stacks: stacks, ConnectTimeout: time.Hour}, echo).listen(anyPort)
+
+	loops, err := eventloop.NewGroup(1, eventloop.Config{})
+	require.NoError(t, err)
+	defer loops.Close()
+	client := startMessenger(t, multipath.Stack{Stacks: stacks}, msgr.Config{})
+	network, err := stack.Open(msgr.Host{Loops: loops, Pool: client.Pool()})
+	require.NoError(t, err)
+	defer network.Close()
+
+	loop, dropped := loops.Pick(), make(chan struct{}, bound+1)
+	silent := make([]silentClient, bound+1)
+	require.NoError(t, loop.Do(func() {
+		for i := range silent {
+			silent[i] = silentClient{dropped: dropped}
+			silent[i].socket = network.Dial(loop, msgr.DialTarget{Addr: addr}, &silent[i])
+		}
+	}))
+	testenv.Receive(t, dropped)
+	_, err = call(t, client, addr)
+	assert.NoError(t, err, "a real client still gets in")
+	assert.LessOrEqual(t, len(dropped), 1)
+	require.NoError(t, loop.Do(func() {
+		for _, c := range silent {
+			c.socket.Abort()
+		}
+	}))
+}
+
+type silentClient struct {
+	socket  msgr.ConnectedSocket
+	dropped chan<- struct{}
+}
+
+func (c *silentClient) Connected(error) {}
+func (c *silentClient) Writable()       {}
+
+func (c *silentClient) Readable() {
+	if _, err := c.socket.Read(make([]byte, 1)); !errors.Is(err, msgr.ErrWouldBlock) {
+		c.socket.Abort()
+		c.dropped <- struct{}{}
+	}
 }

@@ -12,7 +12,9 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 func TestChangingPathsUnderLoad(t *testing.T) {
@@ -165,4 +167,11 @@ func TestStats(t *testing.T) {
 	var decoded multipath.SocketStats
 	require.NoError(t, json.Unmarshal(text, &decoded))
 	assert.Equal(t, client, decoded)
+}
+
+func TestFind(t *testing.T) {
+	_, ok := multipath.Find(startMessenger(t, msgrtest.NewFaulty(multipath.Stack{}, msgrtest.Plan{}), msgr.Config{}).Network())
+	assert.True(t, ok)
+	_, ok = multipath.Find(startMessenger(t, msgrtest.NewFaulty(tcp.Stack{}, msgrtest.Plan{}), msgr.Config{}).Network())
+	assert.False(t, ok)
 }

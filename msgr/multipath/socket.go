@@ -40,10 +40,10 @@ type socket struct {
 	joined  [frame.MaxPaths]uint64 // the latest attempt accepted in each slot
 	move    func()                 // a MoveTo that waits for posted buffers to fill
 
-	expiry       time.Time // when the socket is given up; zero for never
-	tellReadable bool
-	closed       bool
-	ended        bool
+	expiry                     time.Time // when the socket is given up; zero for never
+	tellReadable, tellWritable bool
+	closed                     bool
+	ended                      bool
 }
 
 // newSocket returns a socket that has yet to sit on its loop.
@@ -98,6 +98,7 @@ func (s *socket) release(closeStream func()) {
 func (s *socket) flush() {
 	seat := s.seat
 	readable, writable := s.stream.Flush()
+	s.tellReadable, s.tellWritable = s.tellReadable || readable, s.tellWritable || writable
 	s.review()
 	if s.move != nil && !s.stream.Posted() {
 		s.move()
@@ -107,11 +108,12 @@ func (s *socket) flush() {
 	if s.dialler != nil && !s.reportDial() {
 		return
 	}
-	if seat.socket != nil && s.handler != nil && (readable || s.tellReadable) {
+	if seat.socket != nil && s.handler != nil && s.tellReadable {
 		s.tellReadable = false
 		s.handler.Readable()
 	}
-	if seat.socket != nil && s.handler != nil && writable {
+	if seat.socket != nil && s.handler != nil && s.tellWritable {
+		s.tellWritable = false
 		s.handler.Writable()
 	}
 }

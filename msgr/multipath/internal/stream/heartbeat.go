@@ -77,6 +77,7 @@ func (s *Stream) Tick() time.Duration {
 		s.calm = 0
 	}
 	if s.calm == idleTicks {
+		s.segments.trim()
 		return idleTicks * s.config.Heartbeat
 	}
 	return s.config.Heartbeat

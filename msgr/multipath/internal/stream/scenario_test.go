@@ -236,6 +236,8 @@ func TestSegmentsAreBounded(t *testing.T) {
 	assert.Equal(t, uint64(maxSegments), w.client.stream.sent)
 	w.routes[0].freeze(false, false)
 	require.True(t, w.runUntil(time.Second, w.server.hasAll))
+	w.run(2 * time.Second)
+	assert.Empty(t, w.client.stream.segments.places, "an idle stream gives the room back")
 }
 
 func TestAcksRideOnReplies(t *testing.T) {

@@ -5,8 +5,12 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
 
-// maxSegments bounds the unacknowledged segments, however short they are.
-const maxSegments = 4096
+const (
+	// maxSegments bounds the unacknowledged segments, however short they are.
+	maxSegments = 4096
+	// fewSegments is how many an idle stream keeps room for.
+	fewSegments = 8
+)
 
 // A segment is a range of our stream that the peer may not have yet.
 type segment struct {
@@ -46,5 +50,12 @@ func (r *segmentRing) pop() {
 	r.first++
 	if r.len--; r.len == 0 {
 		r.first = 0 // Light traffic then keeps to places that are in the cache.
+	}
+}
+
+// trim gives back the room that a burst took, if the ring is empty.
+func (r *segmentRing) trim() {
+	if r.len == 0 && len(r.places) > fewSegments {
+		*r = segmentRing{}
 	}
 }

@@ -16,9 +16,18 @@ import (
 )
 
 var (
-	seeds   = flag.Int("seeds", 150, "how many worlds to simulate")
+	seeds   = flag.Int("seeds", defaultSeeds(), "how many worlds to simulate")
 	oneSeed = flag.Uint64("seed", 0, "simulate only this world")
 )
+
+// defaultSeeds spares the race detector, which is slow and has nothing to find
+// on one goroutine.
+func defaultSeeds() int {
+	if testenv.Race() {
+		return 40
+	}
+	return 200
+}
 
 // storm is how long faults go on.
 const storm = 4 * time.Second

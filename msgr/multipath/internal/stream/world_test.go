@@ -234,6 +234,9 @@ func (h *host) checkTold() {
 
 // exhaust takes all of the pool for a while.
 func (h *host) exhaust(d time.Duration) {
+	if h.world.rand.IntN(2) == 0 {
+		h.memory.Headers.Release() // Not even a frame can be sent.
+	}
 	for size := 256 * kib; size >= 256; size /= 2 {
 		for b, err := h.memory.Cache.GetUrgent(size); err == nil; b, err = h.memory.Cache.GetUrgent(size) {
 			h.hoard.Append(b)
