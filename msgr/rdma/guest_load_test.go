@@ -173,13 +173,12 @@ func TestGuestOpenAndClose(t *testing.T) {
 		testenv.NoLeaks(t)
 		stack.BulkThreshold = 16 << 10
 		tr := startTraffic(t, device, stack, msgr.Config{Loops: 1}, append(slices.Repeat([]int{64}, 19), 20_000)...)
-		ctx := patient(t)
 		// This one keeps the queues open, so that closing them hides no leak.
-		tr.call(ctx, tr.connect(), 0)
+		tr.call(patient(t), tr.connect(), 0)
 		before := device.Resources(t)
 
 		for i := range uint64(cycles) {
-			conn := tr.connect()
+			ctx, conn := patient(t), tr.connect()
 			if tr.call(ctx, conn, i); i%2 == 0 {
 				require.NoError(t, conn.Close(ctx))
 			} else {
