@@ -44,6 +44,9 @@ var (
 	ErrIncompatible = proto.ErrIncompatible
 	// ErrProtocol means that the peer's bytes were damaged or made no sense.
 	ErrProtocol = wire.ErrMalformed
+	// ErrTampered is the ErrProtocol of a frame in secure mode that was altered,
+	// repeated or put out of order on its way.
+	ErrTampered = proto.ErrTampered
 	// ErrTooLarge means that a message exceeds one end's Config.MaxMessageSize.
 	// When Send returns it, the conn is unharmed.
 	ErrTooLarge = proto.ErrTooLarge

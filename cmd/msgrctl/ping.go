@@ -114,7 +114,6 @@ func (p *pinger) run(ctx context.Context, out io.Writer, addr string) error {
 	return err
 }
 
-// measure takes an interruption as the normal end.
 func (p *pinger) measure(ctx context.Context, text io.Writer, c *msgr.Conn, times *roundTrips) error {
 	for pause := time.Duration(0); p.count == 0 || times.Count < p.count; pause = p.interval {
 		select {
@@ -125,7 +124,7 @@ func (p *pinger) measure(ctx context.Context, text io.Writer, c *msgr.Conn, time
 		d, err := c.Ping(limited)
 		cancel()
 		if ctx.Err() != nil {
-			break
+			return nil //nolint:nilerr // An interruption is the normal end.
 		}
 		if err != nil {
 			return fmt.Errorf("keepalive %d: %w", times.Count+1, err)

@@ -3,6 +3,7 @@ package cephx
 import (
 	"context"
 	"crypto/subtle"
+	"errors"
 	"fmt"
 	"syscall"
 	"time"
@@ -37,13 +38,17 @@ func (s *server) Step(_ context.Context, request []byte) ([]byte, *msgr.AuthResu
 
 func (*server) Close(error) {}
 
+// refuse adds the number that the client is told. Its text, such as "no such file",
+// would mislead, so the precision of zero leaves that out.
+func refuse(told syscall.Errno, cause error) error { return fmt.Errorf("%w%.0w", cause, told) }
+
 // challenge ignores the global id that the client asks for: it gets a new one.
 func (s *server) challenge(r *reader) ([]byte, error) {
 	if r.u8() == exchangeTicket {
-		return nil, fmt.Errorf("cephx: the client shows a ticket, which only a Ceph daemon can verify: %w", syscall.EOPNOTSUPP)
+		return nil, refuse(syscall.EOPNOTSUPP, errors.New("cephx: the client shows a ticket, which only a Ceph daemon can verify"))
 	}
 	if s.client = r.name(); r.err != nil {
-		return nil, fmt.Errorf("%w: %w", badPayload("the client's name", r.err), syscall.EINVAL)
+		return nil, refuse(syscall.EINVAL, badPayload("the client's name", r.err))
 	}
 	s.challenges.server = randomNonce()
 	return writer{}.u8(1).u64(s.challenges.server), nil
@@ -58,12 +63,12 @@ func (s *server) verify(r *reader) (Key, error) {
 	s.challenges.client = r.u64()
 	proof := r.take(8)
 	if r.err != nil {
-		return Key{}, fmt.Errorf("%w: %w", badPayload("the client's proof", r.err), syscall.EINVAL)
+		return Key{}, refuse(syscall.EINVAL, badPayload("the client's proof", r.err))
 	}
 
 	entry, err := s.auth.lookup(s.client)
 	if err != nil {
-		return Key{}, fmt.Errorf("%w: %w", err, syscall.ENOENT)
+		return Key{}, refuse(syscall.ENOENT, err)
 	}
 	for _, key := range []Key{entry.Key, entry.PendingKey} {
 		if !key.IsZero() && subtle.ConstantTimeCompare(proof, writer{}.u64(s.challenges.proof(key))) == 1 {
@@ -73,9 +78,9 @@ func (s *server) verify(r *reader) (Key, error) {
 	}
 	// Our challenge has defeated a replay already. This only names it.
 	if s.auth.seen.has(s.challenges.client) {
-		return Key{}, fmt.Errorf("%w of %s: %w", ErrReplayed, s.client, syscall.EALREADY)
+		return Key{}, refuse(syscall.EALREADY, fmt.Errorf("%w of %s", ErrReplayed, s.client))
 	}
-	return Key{}, fmt.Errorf("%w for %s: %w", ErrWrongKey, s.client, syscall.EACCES)
+	return Key{}, refuse(syscall.EACCES, fmt.Errorf("%w for %s", ErrWrongKey, s.client))
 }
 
 func (s *server) grant(key Key) ([]byte, msgr.AuthResult) {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 )
 

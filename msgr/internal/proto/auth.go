@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
@@ -101,7 +102,7 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 	case *wire.AuthBadMethod:
 		errno := syscall.Errno(uint32(-f.Result))
 		if errno != syscall.EOPNOTSUPP {
-			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, errno)
+			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, refusal{errno})
 		}
 		for i := h.tried + 1; i < len(l.config.Methods); i++ {
 			if slices.Contains(f.Methods, l.config.Methods[i].ID) {
@@ -116,6 +117,21 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 	}
 	return nil
 }
+
+// A refusal words a peer's errno for what it means in a handshake.
+type refusal struct{ errno syscall.Errno }
+
+var refusalTexts = map[syscall.Errno]string{
+	syscall.EACCES:       "our key or name is not valid there",
+	syscall.ENOENT:       "it does not know our name",
+	syscall.EPERM:        "we are not authorized",
+	syscall.EALREADY:     "it takes our handshake for a replay",
+	syscall.EKEYEXPIRED:  "our certificate is out of date",
+	syscall.EKEYREJECTED: "it does not trust our certificate",
+}
+
+func (r refusal) Error() string { return cmp.Or(refusalTexts[r.errno], r.errno.Error()) }
+func (r refusal) Unwrap() error { return r.errno }
 
 // handleAuthRequest is the acceptor's side.
 func (l *Link) handleAuthRequest(frame wire.Control) error {
@@ -142,16 +158,16 @@ func (l *Link) handleAuthRequest(frame wire.Control) error {
 }
 
 func (l *Link) refuse(method wire.AuthMethod, errno syscall.Errno) {
-	refusal := &wire.AuthBadMethod{Method: method, Result: -int32(errno)}
+	answer := &wire.AuthBadMethod{Method: method, Result: -int32(errno)}
 	for _, m := range l.config.Methods {
-		refusal.Methods = append(refusal.Methods, m.ID)
+		answer.Methods = append(answer.Methods, m.ID)
 		for _, mode := range m.Modes {
-			if !slices.Contains(refusal.Modes, mode) {
-				refusal.Modes = append(refusal.Modes, mode)
+			if !slices.Contains(answer.Modes, mode) {
+				answer.Modes = append(answer.Modes, mode)
 			}
 		}
 	}
-	l.send(refusal)
+	l.send(answer)
 }
 
 // finishAuth switches to the agreed mode, and signs what we have received, so

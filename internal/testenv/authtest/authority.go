@@ -16,17 +16,17 @@ import (
 // An Authority issues certificates.
 type Authority struct {
 	tb   testing.TB
-	root tls.Certificate
+	Root tls.Certificate
 	Pool *x509.CertPool
 }
 
 // NewAuthority returns an authority with a root of its own.
 func NewAuthority(tb testing.TB) *Authority {
 	a := &Authority{tb: tb, Pool: x509.NewCertPool()}
-	a.root = a.Issue("test root", func(c *x509.Certificate) {
+	a.Root = a.Issue("test root", func(c *x509.Certificate) {
 		c.IsCA, c.BasicConstraintsValid, c.KeyUsage = true, true, x509.KeyUsageCertSign
 	})
-	a.Pool.AddCert(a.root.Leaf)
+	a.Pool.AddCert(a.Root.Leaf)
 	return a
 }
 
@@ -44,7 +44,7 @@ func (a *Authority) Issue(name string, changes ...func(*x509.Certificate)) tls.C
 	for _, change := range changes {
 		change(template)
 	}
-	signer := a.root
+	signer := a.Root
 	if signer.Leaf == nil {
 		signer = tls.Certificate{Leaf: template, PrivateKey: private}
 	}
