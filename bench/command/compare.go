@@ -74,7 +74,11 @@ func (s *sweep) carryOut(cmd *cobra.Command, measure func(context.Context, *suit
 
 func (s *sweep) show(cmd *cobra.Command, set results.Set) error {
 	if !s.json {
-		return report.WriteText(cmd.OutOrStdout(), report.Tables(set), append(report.Notes(set), "Machine: "+set.Machine.String()+".")...)
+		notes := append(report.Notes(set), "Machine: "+set.Machine.String()+".")
+		if set.Server != nil {
+			notes = append(notes, "Server: "+set.Server.String()+".")
+		}
+		return report.WriteText(cmd.OutOrStdout(), report.Tables(set), notes...)
 	}
 	for _, note := range set.Notes {
 		fmt.Fprintln(cmd.ErrOrStderr(), cli.Lines(note))
