@@ -30,7 +30,10 @@ func Main(peers ...Peer) { cli.Main(newRoot(peers)) }
 
 func newRoot(peers []Peer) *cobra.Command {
 	root := newCompare(peers)
-	root.Use, root.Short, root.Example = "msgrbench", "Measure the messenger", ""
+	root.Use, root.Short = "msgrbench", "Measure the messenger"
+	root.Example = `  msgrbench    # TCP and RDMA against net.Conn
+  msgrbench serve --listen :7000
+  msgrbench run --connect 10.0.0.2:7000 --size 4k --window 32`
 	root.Long = `msgrbench measures the messenger, on TCP and on RDMA, beside plain net.Conn.
 
 A request carries a payload and gets an 8-byte reply, as a write to a storage
