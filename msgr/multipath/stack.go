@@ -54,7 +54,7 @@ type Stack struct {
 	// means 16 MiB.
 	Window int
 	// Heartbeat is the time between a path's heartbeats. On an idle socket it
-	// is ten times as long. Zero means 100 ms; the least is 1 ms.
+	// grows to fifty times as long. Zero means 100 ms; the least is 1 ms.
 	Heartbeat time.Duration
 	// MaxMisses is how many heartbeats in a row a path may miss, beyond two
 	// round trips, before it is closed. Zero means 20.

@@ -15,7 +15,11 @@ const (
 	stallTicks = 2
 
 	// After idleTicks with no traffic, heartbeats come that many times slower.
-	idleTicks = 10
+	// After dormantTicks they come dormantFactor times slower than at first.
+	// Traffic restores them at once, so failover takes no longer for it.
+	idleTicks     = 10
+	dormantTicks  = 40
+	dormantFactor = 50
 
 	// A ping or pong that follows at most quietBytes has waited in no queue
 	// of our making.
@@ -66,26 +70,34 @@ func (s *Stream) Tick() time.Duration {
 	busy := s.traffic != s.sent+s.next || s.segments.len > 0 || s.starved || s.ended && !s.endSeen
 	s.traffic = s.sent + s.next
 	for _, p := range s.up {
-		if s.judge(p, deaf); p.link != nil {
-			s.beat(p)
-			busy = busy || p.misses > 0 || p.stalled || p.off != p.end
+		// On an idle path, the dialler's heartbeats do for both ends.
+		spared := s.calm >= idleTicks && !s.announces && p.heard
+		if s.judge(p, deaf); p.link == nil {
+			continue
 		}
+		if p.asked = !spared; p.asked {
+			s.beat(p)
+		}
+		busy = busy || p.misses > 0 || p.stalled || p.off != p.end
 	}
 	s.elect(false)
 	s.driver.Wake()
-	if s.calm = min(s.calm+1, idleTicks); busy {
+	if s.calm = min(s.calm+1, dormantTicks); busy {
 		s.calm = 0
 	}
-	if s.calm == idleTicks {
+	switch {
+	case s.calm < idleTicks:
+		return s.config.Heartbeat
+	case s.calm < dormantTicks:
 		s.segments.trim()
 		return idleTicks * s.config.Heartbeat
 	}
-	return s.config.Heartbeat
+	return dormantFactor * s.config.Heartbeat
 }
 
 // rouse returns heartbeats to their full rate.
 func (s *Stream) rouse() {
-	if s.calm == idleTicks {
+	if s.calm >= idleTicks {
 		s.calm = 0
 		s.driver.Rouse()
 	}
@@ -105,8 +117,7 @@ func (s *Stream) judge(p *Path, deaf bool) {
 	} else if p.loaded && p.told {
 		p.stuck++
 	}
-	p.asked, p.heard = true, false
-	p.loaded, p.told, p.moved = p.inFlight() > 0, false, false
+	p.loaded, p.heard, p.told, p.moved = p.inFlight() > 0, false, false, false
 
 	allowance := s.ticks(2 * max(p.latency, p.trips[0]))
 	patience := s.config.MaxMisses + allowance

@@ -85,7 +85,7 @@ func TestFailover(t *testing.T) {
 
 func TestStalledPathIsRelievedBeforeItIsClosed(t *testing.T) {
 	w := scenario(t, frame.RoundRobin, lan, lan)
-	w.run(5 * time.Second) // Heartbeats are now at their idle rate.
+	w.run(time.Minute) // Heartbeats are now at their slowest.
 	w.routes[0].freeze(true, true)
 	w.client.send(100)
 	require.True(t, w.runUntil(400*ms, w.server.hasAll))
@@ -255,13 +255,19 @@ func TestAcksRideOnReplies(t *testing.T) {
 
 func TestIdleHeartbeatsAreSlow(t *testing.T) {
 	w := scenario(t, frame.RoundRobin, lan)
+	writesIn := func(d time.Duration) int {
+		ends := w.routes[0].ends
+		before := ends[0].frames + ends[1].frames
+		w.run(d)
+		return ends[0].frames + ends[1].frames - before
+	}
 	w.run(2 * time.Second)
-	before := w.routes[0].ends[0].frames
-	w.run(time.Minute)
-	assert.LessOrEqual(t, w.routes[0].ends[0].frames-before, 2*60+2, "a ping and a pong each second")
+	assert.InDelta(t, 2*20, writesIn(20*time.Second), 2, "a ping and a pong each second")
+	w.run(20 * time.Second)
+	assert.InDelta(t, 2*20, writesIn(100*time.Second), 2, "and later, each five")
 
 	w.routes[0].freeze(true, true)
-	assert.True(t, w.runUntil(4*time.Second, func() bool { return w.client.drops > 0 }))
+	assert.True(t, w.runUntil(20*time.Second, func() bool { return w.client.drops > 0 && w.server.drops > 0 }))
 }
 
 func TestCloseDeliversThroughAFailure(t *testing.T) {
