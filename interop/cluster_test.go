@@ -89,12 +89,14 @@ func startCluster(t *testing.T, auth string, options ...string) *cluster {
 
 func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }
 
-// startMonitor returns when the monitor has elected itself and loaded its maps.
+// startMonitor returns when the monitor answers.
 func (c *cluster) startMonitor() {
 	const lastMap = "[DBG] : mgrmap e"
 	before := c.logged("mon.a.log", lastMap)
 	c.killMonitor = c.start(func() bool { return c.logged("mon.a.log", lastMap) > before },
 		"ceph-mon", append([]string{c.dir, c.monitor, c.auth}, c.options...)...)
+	// For a moment more it hangs up on whoever authenticates. Ceph's own client retries.
+	require.Equal(c.t, c.fsid()+"\n", string(c.tool("ceph", "--ms-inject-socket-failures=0", "--mon-client-hunt-interval=1", "fsid")))
 }
 
 // logged counts a phrase in a daemon's log.

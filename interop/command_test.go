@@ -88,7 +88,6 @@ func TestOurCommandsOnAClusterWithOurKeyring(t *testing.T) {
 
 	run(t, msgrctl, "keygen", "client.admin", "mon.", "--cap", "mon=allow *", "-o", keyring)
 	c.startMonitor()
-	require.Equal(t, string(c.tool("ceph", "fsid")), c.fsid()+"\n")
 	require.Contains(t, string(run(t, build(t, "examples/cephstatus"), "-keyring", keyring, c.monitor)), "id:     "+c.fsid())
 	ping := string(run(t, msgrctl, "ping", c.monitor, "--keyring", keyring, "--count", "3", "--interval", "0"))
 	for _, want := range []string{"mon.0 at v2:" + c.monitor, "as Ceph speaks it", "cephx", "secure", "3 answered"} {

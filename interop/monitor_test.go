@@ -128,9 +128,9 @@ func TestMonitorThatDropsSocketsAndRestarts(t *testing.T) {
 // It then answers only pings, which carry nothing, so its log is the witness.
 func TestLosslessSessionWithAMonitorThatDropsSockets(t *testing.T) {
 	needCeph(t)
-	const rounds, window = 200, 10
+	const least, window = 2000, 10
 	c := startCluster(t, "none", "ms_inject_socket_failures = 60", "ms_initial_backoff = 0.01", "ms_max_backoff = 0.1", "debug_ms = 1")
-	answers := make(chan struct{}, rounds*window)
+	answers := make(chan struct{}, least)
 	var events [msgr.EventReset + 1]atomic.Int64
 	m := newMessenger(t, tcp.Stack{}, msgr.Config{
 		Name: msgr.Mon(7), Policy: msgr.LosslessPeer,
@@ -140,9 +140,10 @@ func TestLosslessSessionWithAMonitorThatDropsSockets(t *testing.T) {
 	_, err := m.Listen("127.0.0.1:0")
 	require.NoError(t, err)
 	conn := connect(t, m, c.monitor)
-	for range rounds {
+	sent, ctx := 0, patient(t)
+	for ; sent < least || conn.Stats().Replayed == 0; sent += window {
 		for range window {
-			require.NoError(t, conn.Send(patient(t), &msgr.Message{Type: typePing}))
+			require.NoError(t, conn.Send(ctx, &msgr.Message{Type: typePing}))
 		}
 		for range window {
 			testenv.Receive(t, answers)
@@ -154,7 +155,7 @@ func TestLosslessSessionWithAMonitorThatDropsSockets(t *testing.T) {
 	require.Eventually(t, func() bool {
 		log, _ := os.ReadFile(c.path("mon.a.log"))
 		seen = dispatched.FindAllSubmatch(log, -1)
-		return len(seen) >= rounds*window
+		return len(seen) >= sent
 	}, patience, 50*time.Millisecond)
 	for i, line := range seen {
 		require.Equal(t, strconv.Itoa(i+1), string(line[1]), "the monitor dispatches each ping once, in order")
@@ -165,6 +166,5 @@ func TestLosslessSessionWithAMonitorThatDropsSockets(t *testing.T) {
 	t.Logf("we dialled %d times, and the monitor %d: %+v", events[msgr.EventConnected].Load(), events[msgr.EventAccepted].Load(), stats.Counters)
 	require.True(t, stats.Peer.Lossless)
 	require.NotZero(t, stats.Reconnects)
-	require.NotZero(t, stats.Replayed)
 	require.Zero(t, stats.RemoteResets)
 }

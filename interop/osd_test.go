@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,7 +80,13 @@ func TestOSDWithNoAuthentication(t *testing.T) {
 	c := startCluster(t, "none")
 	m := newMessenger(t, tcp.Stack{}, msgr.Config{})
 	monitor := connect(t, m, c.monitor)
-	c.writeAndReadBack(monitor, connect(t, m, c.startPool(monitor)), "open")
+	addr := c.startPool(monitor)
+	c.writeAndReadBack(monitor, connect(t, m, addr), "open")
+
+	withNoNonce, _, _ := strings.Cut(addr, "/")
+	output, err := exec.CommandContext(patient(t), build(t, "cmd/msgrctl"), "ping", withNoNonce).CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(output), "nonce included")
 }
 
 func TestOSDWithTicketsThatAreRenewed(t *testing.T) {

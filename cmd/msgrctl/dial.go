@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -146,13 +147,15 @@ func (f *dialFlags) mtls() (*mtls.Auth, error) {
 	return mtls.New(&tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots, ServerName: f.serverName})
 }
 
-// hint names the flag that would cure a failed handshake, if one is likely to.
-func (f *dialFlags) hint(err error) string {
+// hint says what would cure a failed handshake, if anything is likely to.
+func (f *dialFlags) hint(err error, addr string) string {
 	switch {
 	case errors.Is(err, cephx.ErrNoTicket):
 		return "\nGive --monitor, to fetch a ticket."
 	case errors.Is(err, syscall.EOPNOTSUPP) && f.keyring == "" && f.cert == "":
 		return "\nGive --keyring or --cert, to authenticate."
+	case errors.Is(err, io.EOF) && !strings.Contains(addr, "/"):
+		return "\nA Ceph daemon does that unless it is dialled by its own address, nonce included: v2:host:port/nonce."
 	default:
 		return ""
 	}

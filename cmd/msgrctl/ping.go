@@ -87,7 +87,7 @@ func (p *pinger) run(ctx context.Context, out io.Writer, addr string) error {
 		return cli.Usagef("%w", err)
 	}
 	if err := c.Ready(ctx); err != nil {
-		return fmt.Errorf("%s: %w%s", addr, err, p.hint(err))
+		return fmt.Errorf("%s: %w%s", addr, err, p.hint(err, addr))
 	}
 	report := pingReport{Handshake: time.Since(start), Peer: c.Peer(), Socket: c.Stats().Socket}
 	text := out
