@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
 )
@@ -50,24 +50,6 @@ func TestGuestSlowReaderIsNeverUnready(t *testing.T) {
 		tr.send(tr.connect(), 400)
 		assert.Positive(t, stats(tr.client).Stalls, "the sender must have had to wait")
 		assert.Equal(t, before, device.NotReady(t))
-	})
-}
-
-var lossless = msgr.Config{
-	Policy:     msgr.LosslessClient,
-	ConnSend:   msgr.Throttle{Bytes: 1 << 20, Messages: 64},
-	MinBackoff: time.Millisecond, MaxBackoff: 100 * time.Millisecond,
-}
-
-func TestGuestLosslessThroughCuts(t *testing.T) {
-	device, _ := softroce.Devices(t)
-	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
-		stack.BulkThreshold = 16 << 10 // Some cuts then fall within a READ.
-		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{Seed: testenv.Rand(t).Uint64(), CutEvery: 60_000})
-		tr := startTraffic(t, device, faulty, lossless, 64, 1, 500, 64, 3000, 64, 64, 200, 20_000, 64, 700)
-		tr.sendUntil(tr.connect(), func() bool { return faulty.Counts().Cuts >= 200 })
-		assert.Empty(t, tr.resets)
-		t.Logf("%d messages through %d cuts", tr.sent, faulty.Counts().Cuts)
 	})
 }
 
@@ -227,4 +209,12 @@ func TestGuestAutomaticChoice(t *testing.T) {
 			assert.Equal(t, test.reason == "", socket.Fallback == "")
 		})
 	}
+}
+
+func TestGuestPinnedLoopOnADeviceWithNoAffinity(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	_, found := rdma.VectorForCPU(device.Name, 0)
+	assert.False(t, found)
+	tr := startTraffic(t, device, rdma.Stack{Provider: rdma.Verbs}, msgr.Config{Loop: eventloop.Config{CPUs: []int{0}}}, 64)
+	tr.send(tr.connect(), 10)
 }

@@ -15,19 +15,19 @@ import (
 
 // A Vector is one of a device's completion vectors.
 type Vector struct {
-	Index int    `json:"index"`
-	IRQ   int    `json:"irq"`
-	CPUs  CPUSet `json:"cpus"`
+	Index int
+	IRQ   int
+	CPUs  CPUSet
 }
 
 // A Map is a device's affinity at one moment.
 type Map struct {
 	// Count is how many completion vectors the device has.
-	Count int `json:"count"`
+	Count int
 	// Vectors are those whose interrupts were found, in order.
-	Vectors []Vector `json:"vectors,omitempty"`
+	Vectors []Vector
 	// Local are the processors nearest to the device, if that is known.
-	Local CPUSet `json:"local_cpus,omitzero"`
+	Local CPUSet
 }
 
 // Read returns the affinity of the named device, which has count completion

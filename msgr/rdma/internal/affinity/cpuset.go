@@ -47,6 +47,3 @@ func (s CPUSet) String() string {
 	}
 	return strings.Join(items, ",")
 }
-
-// MarshalText is String, for JSON.
-func (s CPUSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }

@@ -4,9 +4,13 @@ package ibverbs
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
 // A removalWatch notices that a device is being removed. A card's driver says so
@@ -17,7 +21,7 @@ type removalWatch struct {
 	fd      int // readable when the device's own events are, or the announcements
 	hotplug int // or -1 where we may not listen, and rely on the driver
 	path    string
-	entry   os.FileInfo
+	entry   os.FileInfo // nil where there is no sysfs
 }
 
 func watchRemoval(sysfsPath string, eventFD int) (*removalWatch, error) {
@@ -31,6 +35,13 @@ func watchRemoval(sysfsPath string, eventFD int) (*removalWatch, error) {
 		return nil, err
 	}
 	w.listen()
+	// A removal that began before we listened will not be announced again.
+	if w.entry, err = os.Stat(sysfsPath); errors.Is(err, os.ErrNotExist) {
+		if _, err := os.Stat(filepath.Dir(sysfsPath)); err == nil {
+			w.close()
+			return nil, fmt.Errorf("%w: it is being removed", verbs.ErrNoDevice)
+		}
+	}
 	return w, nil
 }
 
@@ -45,9 +56,6 @@ func (w *removalWatch) listen() {
 		return
 	}
 	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: kernelGroup})
-	if err == nil {
-		w.entry, err = os.Stat(w.path)
-	}
 	if err != nil || w.include(fd) != nil {
 		unix.Close(fd)
 		return
@@ -67,7 +75,7 @@ func (w *removalWatch) removed() bool {
 		}
 		announced = true
 	}
-	if !announced {
+	if !announced || w.entry == nil {
 		return false
 	}
 	entry, err := os.Stat(w.path)

@@ -18,7 +18,11 @@
 enum { TIMED, CLAIMER, PICKY, DEVICES };
 enum { SEND_DEPTH = 100, QP_NUMBER = 77, LID = 5 };
 
-static struct ibv_device devices[] = {{.name = "timed"}, {.name = "claimer"}, {.name = "picky", .transport_type = IBV_TRANSPORT_IWARP}};
+static struct ibv_device devices[] = {
+	{.name = "timed", .dev_path = "/"},
+	{.name = "claimer", .dev_path = "/"},
+	{.name = "picky", .dev_path = "/", .transport_type = IBV_TRANSPORT_IWARP},
+};
 
 static bool is(struct ibv_context *c, int kind) { return c->device == &devices[kind]; }
 static int destroyed(struct ibv_context *c) { return is(c, PICKY) ? EIO : 0; }

@@ -39,7 +39,10 @@ type traffic struct {
 func startTraffic(t *testing.T, device softroce.Device, stack msgr.Stack, config msgr.Config, sizes ...int) *traffic {
 	before := device.Resources(t)
 	t.Cleanup(func() { assert.Equal(t, before, device.Resources(t)) })
+	return startTrafficAt(t, device.AnyPort(), stack, config, sizes...)
+}
 
+func startTrafficAt(t *testing.T, addr string, stack msgr.Stack, config msgr.Config, sizes ...int) *traffic {
 	tr := &traffic{t: t, sizes: sizes, resets: make(chan error, 1)}
 	seed := make([]byte, 4099)
 	for i, random := 0, testenv.Rand(t); i < len(seed); i++ {
@@ -64,7 +67,7 @@ func startTraffic(t *testing.T, device softroce.Device, stack msgr.Stack, config
 	}
 	tr.server, tr.client = newMessenger(t, stack, server), newMessenger(t, stack, client)
 	var err error
-	tr.addr, err = tr.server.Listen(device.AnyPort())
+	tr.addr, err = tr.server.Listen(addr)
 	require.NoError(t, err)
 	return tr
 }
