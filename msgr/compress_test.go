@@ -35,7 +35,7 @@ func TestCompressedMessagesArriveWholeInEachMode(t *testing.T) {
 }
 
 func TestCompressionIsOffUnlessBothEndsShareAMethod(t *testing.T) {
-	both := append(zstdOnly, snappyOnly...)
+	both := []msgr.Compressor{compress.Zstd{}, compress.Snappy{}}
 	for _, test := range []struct {
 		client, server []msgr.Compressor
 		want           msgr.CompressionMethod

@@ -168,7 +168,7 @@ func TestKeysRotateUnderALosslessSessionAndAreNeverLogged(t *testing.T) {
 		raw, err := base64.StdEncoding.DecodeString(key.Reveal())
 		require.NoError(t, err)
 		secret := raw[len(raw)-16:]
-		for _, spelling := range []string{key.Reveal()[16:36], string(secret), hex.EncodeToString(secret), fmt.Sprint(secret)} {
+		for _, spelling := range []string{key.Reveal()[16:36], string(secret), hex.EncodeToString(secret), fmt.Sprintf("%d", secret)} {
 			require.NotContains(t, said, spelling)
 		}
 	}
