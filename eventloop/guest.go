@@ -125,8 +125,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		return false
 	}
 	defer crashOnPanic()
-	l.guest.Store(true)
-	l.epoll.mute(true)
+	l.guests.Add(1)
 	l.attend()
 	l.counts.Visits++
 	l.readClock()
@@ -137,6 +136,10 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	default:
 		l.counts.Tasks++
 		first.fn()
+	}
+	stays := !s.fired() // Muting costs more than a task that ends the wait at once.
+	if stays {
+		l.epoll.mute(true)
 	}
 	for end := l.now + maxVisit; !s.fired() && !l.readied && l.now < end && !l.closing.Load(); {
 		if l.turn() || l.spin.again(l.now) {
@@ -152,9 +155,13 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		l.epoll.wake()
 	}
 	l.published.store(&l.counts)
-	l.guest.Store(false)
-	l.epoll.mute(false)
+	if stays {
+		l.epoll.mute(false)
+	}
 	l.baton.Unlock()
+	// Only now, or the loop's goroutine would queue for the baton, and have to be
+	// woken at the end of every visit.
+	l.guests.Add(-1)
 	return true
 }
 

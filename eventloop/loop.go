@@ -61,7 +61,7 @@ type Loop struct {
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
-	guest      atomic.Bool
+	guests     atomic.Int32
 	waiters    atomic.Int32
 	closing    atomic.Bool
 	load       atomic.Int64
@@ -212,7 +212,7 @@ func (l *Loop) standBy() {
 // loop ready to wake it, so while there is one it sleeps.
 func (l *Loop) resume() {
 	slept := false
-	for l.guest.Load() {
+	for l.guests.Load() > 0 {
 		l.standBy()
 		slept = true
 	}

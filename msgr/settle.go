@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -197,7 +198,9 @@ func (c *Conn) opened(event proto.Event) {
 }
 
 func (c *Conn) faulted(kind EventKind, cause error) {
-	c.counters.Faults++
+	if c.session.Lossless() { // A lossy conn's one fault is counted as it ends.
+		c.counters.Faults++
+	}
 	c.mu.Lock()
 	c.lastErr = cause
 	c.mu.Unlock()
@@ -228,8 +231,9 @@ func (c *Conn) end(event proto.Event) {
 	case err == nil:
 		err = errClosing
 	case err != c.down: //nolint:errorlint // The very error that MarkDown left.
-		err = resetError(err)
-		c.counters.Faults++
+		if err = resetError(err); !errors.Is(err, ErrPeerClosed) && !c.session.Lossless() {
+			c.counters.Faults++
+		}
 	}
 	if c.err == nil || c.err == errClosing { //nolint:errorlint // As above.
 		c.err = err

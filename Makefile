@@ -1,0 +1,79 @@
+# Plain `make` runs the checks that need no daemon or device. .ci/run adds the rest.
+
+MODULES := . bench/peers examples/blobstore examples/grpc
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+ARCH    ?= $(shell go env GOARCH)
+
+LINT_VERSION := v2.15.0
+LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
+
+SEEDS    ?= 1000000
+FUZZTIME ?= 30s
+
+.PHONY: all test bench peers lint lint-tool tidy cross bench-once sim fuzz ceph softroce dist clean
+
+all: tidy lint cross test bench-once
+
+# The race detector changes what allocates, so those tests run once more without it.
+# cloudwego/netpoll has other code under it, so the peers never run with it.
+test:
+	go test -race ./...
+	go test -run 'Alloc|TestSeeds' ./...
+	go -C examples/blobstore test -race ./...
+	go -C examples/grpc test -race ./...
+	go -C bench/peers test ./...
+
+bench:
+	@go build -o bin/ ./cmd/msgrbench
+	@bin/msgrbench compare $(ARGS)
+
+peers:
+	@go -C bench/peers build -o ../../bin/peers .
+	@bin/peers $(ARGS)
+
+lint: $(LINT)
+	for module in $(MODULES); do (cd $$module && go vet ./... && $(LINT) run ./...) || exit; done
+
+lint-tool: $(LINT)
+
+$(LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+tidy:
+	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
+
+cross:
+	CGO_ENABLED=0 go build ./...
+	GOARCH=arm64 go vet ./...
+
+bench-once:
+	go test -run '^$$' -bench . -benchtime 1x ./...
+
+sim:
+	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)
+	go test -count=1 -timeout 0 ./msgr/multipath/internal/stream -seeds=$$(($(SEEDS) / 100))
+
+fuzz:
+	grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9]*' . | while IFS=: read -r file target; do \
+		go -C "$$(dirname "$$file")" test -run '^$$' -fuzz "^$${target#func }$$" -fuzztime $(FUZZTIME) . || exit; \
+	done
+
+ceph:
+	scripts/ceph-suite
+
+softroce:
+	scripts/softroce-suite
+
+# For another ARCH, set CC to a cross compiler: the verbs provider needs cgo.
+dist: NAME = asyncmsgr-$(VERSION)-linux-$(ARCH)
+dist:
+	rm -rf dist/$(NAME) && mkdir -p dist/$(NAME)
+	CGO_ENABLED=1 GOARCH=$(ARCH) go build -trimpath -o dist/$(NAME)/ \
+		-ldflags '-s -X github.com/asyncmsgr/asyncmsgr/internal/cli.version=$(VERSION)' ./cmd/...
+	cp -r LICENSE README.md docs dist/$(NAME)/
+	tar -C dist -czf dist/$(NAME).tar.gz $(NAME)
+	rm -rf dist/$(NAME)
+
+clean:
+	rm -rf bin build dist
