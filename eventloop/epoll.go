@@ -114,15 +114,3 @@ func mustSucceed(call string, err error) {
 		panic(fmt.Sprintf("eventloop: %s: %v", call, err))
 	}
 }
-
-func pinThread(cpu int) error {
-	if cpu < 0 {
-		return unix.EINVAL
-	}
-	var set unix.CPUSet
-	set.Set(cpu)
-	return unix.SchedSetaffinity(0, &set)
-}
-
-// yieldCore lets another thread that wants this core have it.
-func yieldCore() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -14,6 +14,8 @@ const (
 	// context. A wait that long can afford a wake-up.
 	maxVisit = time.Millisecond
 
+	lastTurns = 2
+
 	// inlineGap is the least time between two tasks that run on their
 	// posters' goroutines. Closer than that they are a burst, and the loop
 	// does better by batching them.
@@ -150,10 +152,8 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		}
 		l.doze()
 	}
+	l.handBack()
 	l.readied, l.lastInline = false, -inlineGap // What the guest sends next is an answer, not part of a burst.
-	if !l.leave() {
-		l.epoll.wake()
-	}
 	l.published.store(&l.counts)
 	if stays {
 		l.epoll.mute(false)
@@ -163,6 +163,20 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	// woken at the end of every visit.
 	l.guests.Add(-1)
 	return true
+}
+
+// handBack ends a visit. A little work that turns up at the last moment is cheaper
+// to do than to wake the loop's goroutine for.
+func (l *Loop) handBack() {
+	for range lastTurns {
+		if l.leave() {
+			return
+		}
+		l.turn()
+	}
+	if !l.leave() {
+		l.epoll.wake()
+	}
 }
 
 // doze is a guest's sleep.

@@ -22,7 +22,7 @@ const (
 	// While pollers bring the work, asking epoll on each turn would cost more
 	// than the turn. So descriptors that have been quiet for hotDescriptors
 	// are looked at only every coldInterval.
-	hotDescriptors = 2 * time.Millisecond
+	hotDescriptors = 250 * time.Microsecond
 	coldInterval   = 50 * time.Microsecond
 )
 

@@ -61,8 +61,7 @@ type spinner struct {
 	offered   bool // at the last look
 	shared    bool // the last offer was taken up
 
-	backoff      time.Duration
-	crowdedUntil time.Duration
+	backoff, crowdedUntil time.Duration
 
 	procs     int
 	procsRead time.Duration
@@ -91,8 +90,9 @@ func (s *spinner) worked(now time.Duration) {
 	if !s.inGap {
 		return
 	}
+	gap := now - s.gapStart
 	// A gap that we slept in includes the time that waking took.
-	if gap := now - s.gapStart; gap <= s.allowance || !s.spun && gap <= 2*s.allowance {
+	if gap <= s.allowance || !s.spun && gap <= 2*s.allowance {
 		s.score = min(s.score+1, maxScore)
 	} else {
 		s.score = max(s.score-missPenalty, 0)
@@ -123,8 +123,8 @@ func (s *spinner) again(now time.Duration) bool {
 func (s *spinner) crowdsGoroutines() bool { return int(awake.Load()) >= s.procs }
 
 // Spun returns how long the loop spun, on a core of its own, for this turn's
-// work. That time was wasted: a callback that could start the far end sooner, at
-// a lower cost, should. Call it on the loop.
+// work. That time was wasted: a callback that can start the far end sooner, at a
+// lower cost, should. Call it on the loop.
 func (l *Loop) Spun() time.Duration {
 	if s := &l.spin; s.spinning && !s.shared {
 		return l.now - s.gapStart

@@ -20,7 +20,7 @@ const (
 	// idles while the other works. So after a wait of splitAfter, the first
 	// half of a batch is answered before the second is begun, if it has at
 	// least splitMessages. From then on the two halves pass each other.
-	splitAfter    = 4 * time.Microsecond
+	splitAfter    = 6 * time.Microsecond
 	splitMessages = 8
 )
 

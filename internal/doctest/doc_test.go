@@ -57,7 +57,7 @@ func TestEachSampleIsAnExcerptOfRealCode(t *testing.T) {
 func TestEachLinkLeadsSomewhere(t *testing.T) {
 	pages := files(t, ".md")
 	for name, text := range pages {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):# ]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
 			target := name
 			if link[1] != "" {
 				target = path.Join(path.Dir(name), link[1])

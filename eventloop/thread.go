@@ -1,0 +1,15 @@
+package eventloop
+
+import "golang.org/x/sys/unix"
+
+func pinThread(cpu int) error {
+	if cpu < 0 {
+		return unix.EINVAL
+	}
+	var set unix.CPUSet
+	set.Set(cpu)
+	return unix.SchedSetaffinity(0, &set)
+}
+
+// yieldCore lets another thread that wants this core have it.
+func yieldCore() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
