@@ -15,7 +15,7 @@ func TestBulkIsReadWithNoCopyAndExposedOnlyMeanwhile(t *testing.T) {
 	client.transfer(server, []byte("warm"))
 	before := client.Stats().PinnedBytes
 
-	data := noise(maxRun + 300<<10)
+	data := noise(maxPinnedRun + 300<<10)
 	client.send(client.buffer(data).AsBulk())
 	server.awaitChunks(2)
 	assert.Equal(t, before+len(data), client.Stats().PinnedBytes, "just those bytes, and not their region")

@@ -34,7 +34,7 @@ type device struct {
 	memory  *memory
 
 	// The stack's settings, as far as this device can meet them.
-	chunkSize, bulkThreshold, sendDepth, maxCredits, maxSegments int
+	chunkSize, bulkThreshold, runSize, sendDepth, maxCredits, maxSegments int
 
 	loop  *eventloop.Loop // watches for events
 	watch *eventloop.Watch
@@ -90,6 +90,9 @@ func (d *device) fit(config *Stack) {
 	d.chunkSize = cmp.Or(config.ChunkSize, defaults.chunkSize)
 	if d.bulkThreshold = cmp.Or(config.BulkThreshold, defaults.bulkThreshold); d.bulkThreshold < 0 {
 		d.bulkThreshold = math.MaxInt
+	}
+	if d.runSize = maxRun; d.limits.PinsMemory {
+		d.runSize = maxPinnedRun
 	}
 	d.maxCredits = min(config.MaxCredits, d.limits.MaxDepth-controlCredits)
 	d.sendDepth = max(d.maxCredits, leastSendDepth)

@@ -11,9 +11,12 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
-// maxRun bounds one exposure, so that a long payload fits a small memlock limit
-// a part at a time.
-const maxRun = 1 << 20
+// A long payload is exposed a run at a time. On a card the runs are short, to fit
+// a small memlock limit.
+const (
+	maxPinnedRun = 1 << 20
+	maxRun       = 64 << 20
+)
 
 var errWriteClosed = fmt.Errorf("rdma: write after CloseWrite: %w", syscall.EPIPE)
 
@@ -63,7 +66,7 @@ func (s *socket) sendNext(src *chunkpool.List) bool {
 		if s.exposed.Len() == s.sendDepth {
 			return false
 		}
-		bytes := first.Slice(0, min(first.Len(), maxRun))
+		bytes := first.Slice(0, min(first.Len(), s.queue.device.runSize))
 		e, err := s.queue.device.memory.expose(s.qp, bytes)
 		if err == nil {
 			return s.sendRun(src, bytes, e)

@@ -122,6 +122,12 @@ func (c *cq) Disarm() {
 func (c *cq) FD() int { return c.epoll }
 
 func (c *cq) Acknowledge() {
+	if len(c.byFD) == 1 { // There is no need to ask which.
+		for _, q := range c.byFD {
+			q.listen()
+		}
+		return
+	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(c.epoll), uintptr(unsafe.Pointer(&c.events)), uintptr(len(c.events)), 0, 0, 0)
 	if errno != 0 {
 		return // The descriptor stays readable.
