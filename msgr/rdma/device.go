@@ -17,6 +17,8 @@ const (
 	// Each segment that a card allows for makes every entry of the send queue
 	// larger.
 	cardSegments = 16
+	// poolChunks is how many receive buffers a pool should have room for.
+	poolChunks = 4096
 )
 
 type deviceName struct {
@@ -87,7 +89,11 @@ func (w *worker) openDevice(name deviceName) (*device, error) {
 
 func (d *device) fit(config *Stack) {
 	defaults := providerDefaults[d.provider]
-	d.chunkSize = cmp.Or(config.ChunkSize, defaults.chunkSize)
+	d.chunkSize = defaults.chunkSize
+	for pool := d.network.host.Pool.Stats().MaxBytes; d.chunkSize > slotSize && pool/d.chunkSize < poolChunks; {
+		d.chunkSize /= 2
+	}
+	d.chunkSize = cmp.Or(config.ChunkSize, d.chunkSize)
 	if d.bulkThreshold = cmp.Or(config.BulkThreshold, defaults.bulkThreshold); d.bulkThreshold < 0 {
 		d.bulkThreshold = math.MaxInt
 	}

@@ -59,8 +59,8 @@ type Stack struct {
 	ServiceLevel, DSCP uint8
 
 	// ChunkSize is the size of a receive buffer, from 1 KiB to 1 MiB. Zero
-	// means 8 KiB on a card and 32 KiB on shared memory. The ends need not
-	// agree.
+	// means 8 KiB on a card, and 64 KiB on shared memory, or less in a pool
+	// under 256 MiB. An idle socket holds five. The ends need not agree.
 	ChunkSize int
 	// MaxCredits is the most sends, from 2 to 1024, that a busy peer may have
 	// unread here. An idle one has 2. Zero means 32.
@@ -104,7 +104,7 @@ const (
 // memory does neither.
 var providerDefaults = map[Provider]struct{ chunkSize, bulkThreshold int }{
 	Verbs: {8 << 10, 256 << 10},
-	SHM:   {32 << 10, 16 << 10},
+	SHM:   {64 << 10, 16 << 10},
 }
 
 // withDefaults checks the settings, and fills in those that do not depend on the

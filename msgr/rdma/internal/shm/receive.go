@@ -3,9 +3,8 @@ package shm
 import "github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 
 // pollBytes is what one poll copies for one queue pair before it turns to the
-// next. The caller then finds the bytes still in the cache, and its first
-// answers overlap with the peer's next sends.
-const pollBytes = 16 << 10
+// next, so that the caller finds the bytes still in the cache.
+const pollBytes = 96 << 10
 
 // receive copies the peer's sends into posted receives.
 func (q *qp) receive(dst []verbs.Completion) (n int) {
