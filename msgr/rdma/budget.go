@@ -29,8 +29,8 @@ const (
 
 const (
 	unlimited = math.MaxInt / 8
-	// refusalMemory is how long a refusal by the kernel lowers a budget.
-	refusalMemory = time.Second
+	// After the kernel has refused, it is not asked for more until retryTime.
+	retryTime = time.Second
 )
 
 // processPinned is what all the stacks of the process have registered. The
@@ -43,9 +43,10 @@ type budget struct {
 	maxPinned int
 	tight     atomic.Bool
 
-	mu      sync.Mutex
-	used    int
-	ceiling int // what was in use when the kernel refused more
+	mu   sync.Mutex
+	used int
+	// The kernel refused to go past ceiling, if refused is set, and has not since.
+	ceiling int
 	refused time.Time
 }
 
@@ -61,7 +62,7 @@ func memlockLimit() int {
 // left for the device's own queues, and for the application.
 func (b *budget) allows(n int, p priority) bool {
 	own := b.maxPinned
-	if !b.refused.IsZero() && time.Since(b.refused) < refusalMemory {
+	if !b.refused.IsZero() && (p == tight || time.Since(b.refused) < retryTime) {
 		own = min(own, b.ceiling)
 	}
 	return b.used+n <= own*int(p)/8 && int(processPinned.Load())+n <= b.memlock/4*3*int(p)/8
@@ -72,6 +73,9 @@ func (b *budget) charge(n int, p priority) bool {
 	defer b.mu.Unlock()
 	ok := b.allows(n, p)
 	if ok {
+		if b.used+n > b.ceiling {
+			b.refused = time.Time{}
+		}
 		b.add(n)
 	} else if p == essential {
 		b.tight.Store(true)
@@ -104,7 +108,7 @@ func (b *budget) short() bool {
 	if !b.tight.Load() {
 		return false
 	}
-	b.refund(0) // Time, or another stack, may have made room.
+	b.refund(0) // Another stack may have made room.
 	return b.tight.Load()
 }
 

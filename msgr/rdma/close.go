@@ -236,16 +236,7 @@ func (s *socket) destroy() {
 	for s.reads.Len() > 0 {
 		s.dropRead()
 	}
-	switch {
-	case s.receives != q.shared:
-		s.receives.close()
-	case s.leftSRQ || s.claimedReceives < 0: // Otherwise some may be lost.
-		q.shared.unclaimed += s.claimedReceives
-	}
-	if !s.ceph {
-		q.spare.free += s.flow.window - floorCredits
-	}
-	q.room += s.requests
+	s.returnClaims()
 	q.recent = nil
 	delete(q.sockets, s.number)
 	if len(q.sockets) == 0 {
@@ -253,6 +244,25 @@ func (s *socket) destroy() {
 	}
 	q.counts.sockets.Add(-1)
 	q.worker.network.sockets.Done()
+}
+
+// returnClaims gives the socket's receives, credits and room back to the queue.
+func (s *socket) returnClaims() {
+	q := s.queue
+	switch {
+	case s.receives != q.shared:
+		s.receives.close()
+	case s.leftSRQ || s.claimedReceives < 0:
+		q.shared.unclaimed += s.claimedReceives
+	default:
+		// Each of its receives may be lost or still posted. So none can back a
+		// credit, and their places stay taken while the queue lasts.
+		return
+	}
+	if !s.ceph {
+		q.spare.free += s.flow.window - floorCredits
+	}
+	q.room += s.requests
 }
 
 func (s *socket) cutTether() {
