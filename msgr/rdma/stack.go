@@ -75,7 +75,7 @@ type Stack struct {
 	TracePullUps bool
 	// BulkThreshold is the length from which a piece marked as bulk is left for
 	// the peer to READ. Zero means 256 KiB on a card, where each costs a
-	// registration, and 16 KiB on shared memory; negative means never.
+	// registration, and 48 KiB on shared memory; negative means never.
 	BulkThreshold int
 	// MaxPinned caps the bytes that this stack registers with cards. Whatever
 	// it is, the stacks of a process together keep within the memlock limit.
@@ -104,7 +104,7 @@ const (
 // memory does neither.
 var providerDefaults = map[Provider]struct{ chunkSize, bulkThreshold int }{
 	Verbs: {8 << 10, 256 << 10},
-	SHM:   {64 << 10, 16 << 10},
+	SHM:   {64 << 10, 48 << 10},
 }
 
 // withDefaults checks the settings, and fills in those that do not depend on the
