@@ -15,11 +15,12 @@ const (
 	spinScore   = 4
 	missPenalty = 3
 
-	// A loop that has worked for long can afford to spin for long, and its peer
-	// is likely to be as slow: for workFactor times as long as it worked,
-	// within stretchFactor times the limit.
-	workFactor    = 4
-	stretchFactor = 8
+	// Work earns savings, at savingsRate times its length and up to maxSavings
+	// times the limit, and each gap spends what it lasts beyond the limit. So a
+	// loop in heavy traffic spins through its peer's hiccup. Otherwise it would
+	// sleep, be slow to wake, and put the peer to sleep in turn.
+	savingsRate = 4
+	maxSavings  = 20
 
 	// shareInterval is how often a spinning loop offers its core to other
 	// threads, one of which may be the peer that it is waiting for. An offer
@@ -28,8 +29,8 @@ const (
 	shareInterval = 20 * time.Microsecond
 	takenAfter    = 2 * time.Microsecond
 
-	// A pause this long between two looks means that another thread took the
-	// core for a time slice. A sleeper would have been woken ahead of it.
+	// An offer that lasts this long means that another thread took the core
+	// for a time slice. A sleeper would have been woken ahead of it.
 	crowdedPause = time.Millisecond
 	minBackoff   = time.Millisecond
 	maxBackoff   = 500 * time.Millisecond
@@ -49,13 +50,12 @@ type spinner struct {
 	score int
 
 	// A gap is the time between two turns that found work.
-	inGap     bool
-	gapStart  time.Duration
-	gapEnd    time.Duration
-	allowance time.Duration // how much of this gap may be spun through
-	spun      bool          // in this gap
-	spinning  bool
-	lastLook  time.Duration
+	inGap    bool
+	gapStart time.Duration
+	gapEnd   time.Duration
+	savings  time.Duration
+	spun     bool // in this gap
+	spinning bool
 
 	lastOffer time.Duration
 	offered   bool // at the last look
@@ -69,20 +69,20 @@ type spinner struct {
 
 // look notes the start of a turn.
 func (s *spinner) look(now time.Duration) {
-	pause := now - s.lastLook
-	if s.offered {
-		s.offered, s.shared = false, pause > takenAfter
+	if !s.offered {
+		return
 	}
+	pause := now - s.lastOffer
+	s.offered, s.shared = false, pause > takenAfter
 	// Back off if the core is oversubscribed, for twice as long each time that
 	// it still is.
-	if s.spinning && pause > crowdedPause {
+	if pause > crowdedPause {
 		if now-s.crowdedUntil > 4*pause {
 			s.backoff = 0
 		}
 		s.backoff = min(max(2*s.backoff, minBackoff), maxBackoff)
 		s.crowdedUntil = now + s.backoff
 	}
-	s.lastLook = now
 }
 
 // worked notes a turn that found work, which ends the gap if there was one.
@@ -92,11 +92,12 @@ func (s *spinner) worked(now time.Duration) {
 	}
 	gap := now - s.gapStart
 	// A gap that we slept in includes the time that waking took.
-	if gap <= s.allowance || !s.spun && gap <= 2*s.allowance {
+	if allowed := s.limit + s.savings; gap <= allowed || !s.spun && gap <= allowed+s.limit {
 		s.score = min(s.score+1, maxScore)
 	} else {
 		s.score = max(s.score-missPenalty, 0)
 	}
+	s.savings = max(0, s.savings-max(0, gap-s.limit))
 	s.inGap, s.spinning, s.gapEnd = false, false, now
 }
 
@@ -104,12 +105,12 @@ func (s *spinner) worked(now time.Duration) {
 func (s *spinner) again(now time.Duration) bool {
 	if !s.inGap {
 		s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
-		s.allowance = min(max(s.limit, workFactor*(now-s.gapEnd)), stretchFactor*s.limit)
+		s.savings = min(s.savings+savingsRate*(now-s.gapEnd), maxSavings*s.limit)
 		if s.procs == 0 || now-s.procsRead > time.Second {
 			s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
 		}
 	}
-	s.spinning = s.score >= spinScore && now-s.gapStart < s.allowance && now >= s.crowdedUntil
+	s.spinning = s.score >= spinScore && now-s.gapStart < s.limit+s.savings && now >= s.crowdedUntil
 	s.spun = s.spun || s.spinning
 	if s.spinning && (s.shared || now-s.lastOffer >= shareInterval) {
 		s.lastOffer, s.offered = now, true

@@ -32,13 +32,20 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 	}
 
 	require.True(t, gaps(50, brief))
-	require.True(t, s.again(now))
+	require.True(t, s.again(now) && s.again(now+shareInterval))
 	now += 2 * crowdedPause
 	s.look(now)
 	s.worked(now)
 	require.False(t, gaps(1, brief), "another thread took the core")
 	now += 2 * maxBackoff
 	require.True(t, gaps(50, brief), "the back-off has ended")
+
+	now += s.limit
+	require.True(t, s.again(now) && s.again(now+3*s.limit), "long work earns a long spin")
+	now += 2 * maxSavings * s.limit
+	s.worked(now)
+	require.True(t, s.again(now))
+	require.False(t, s.again(now+s.limit), "the savings are spent")
 
 	s = spinner{}
 	require.False(t, gaps(50, brief), "spinning is off")
