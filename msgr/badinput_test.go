@@ -235,14 +235,14 @@ func TestTheLogHasEachChangeAndLimitsRepeats(t *testing.T) {
 	_, err := c.Ping(patient(t))
 	require.NoError(t, err)
 	c.MarkDown()
-	testenv.Receive(t, causes)
+	require.Error(t, testenv.Receive(t, causes))
 	require.Len(t, log.matching("conn accepted"), 1)
 	require.Len(t, log.matching("conn reset"), 1)
 	assert.Regexp(t, `"peer":"127.0.0.1:\d+","name":"osd.4","stack":"tcp","error":"msgr: conn reset: `, log.matching("conn reset")[0])
 
 	for range 50 {
 		dialRaw(t, server.addr, []byte("garbage garbage"))
-		testenv.Receive(t, causes)
+		require.Error(t, testenv.Receive(t, causes))
 	}
 	assert.NotEmpty(t, log.matching("socket rejected"))
 	assert.Less(t, len(log.matching("socket rejected")), 50)

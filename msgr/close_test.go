@@ -95,6 +95,20 @@ func TestCloseGivesUpAtItsDeadlineAndReturnsTheMessages(t *testing.T) {
 	assert.EqualValues(t, 9, unacked[0].Type)
 }
 
+func TestCloseFailsIfThePeerRestartsMeanwhile(t *testing.T) {
+	stack := msgrtest.NewMemory()
+	server := startOn(t, stack, addrB, msgr.Config{Policy: msgr.StatefulServer, Dispatcher: echo})
+	c := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient}).connect(addrB)
+	mustEcho(t, c, "x")
+	require.NoError(t, server.Close())
+	require.NoError(t, c.Send(patient(t), &msgr.Message{}))
+	closed := inBackground(func() error { return c.Close(patient(t)) })
+	eventually(t, func() bool { return c.Err() != nil })
+
+	startOn(t, stack, addrB, msgr.Config{Policy: msgr.StatefulServer})
+	assert.ErrorIs(t, testenv.Receive(t, closed), msgr.ErrRemoteReset)
+}
+
 func TestMarkDownAndWaitFenceAPeer(t *testing.T) {
 	entered, leave := make(chan *msgr.Conn, 10), make(chan struct{})
 	server := start(t, msgr.Config{Dispatcher: msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {

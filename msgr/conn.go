@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -259,15 +260,15 @@ func (c *Conn) Wait(ctx context.Context) error {
 // Close ends the conn in good order. It takes no more messages except replies,
 // waits for the calls in progress, delivers what is queued, and tells the peer.
 // It returns nil if the peer has received everything. If ctx ends first, the
-// conn is marked down.
+// conn is marked down. From a fast dispatcher it only starts, and says so.
 func (c *Conn) Close(ctx context.Context) error {
 	c.startClose()
 	c.mu.Lock()
 	err := c.await(ctx, func() bool { return c.over })
 	closeErr := c.closeErr
 	c.mu.Unlock()
-	if err == nil {
-		return closeErr
+	if err == nil || errors.Is(err, errWaitOnLoop) {
+		return cmp.Or(err, closeErr)
 	}
 	err = fmt.Errorf("%w: %v gave up on delivering: %w", ErrClosed, c, err)
 	c.markDown(err)

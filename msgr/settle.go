@@ -214,6 +214,9 @@ func (c *Conn) remoteReset(event proto.Event) {
 	c.mu.Lock()
 	c.epoch, c.released, c.lastErr = c.loopEpoch, load{}, err
 	unacked, freed := c.giveUp(event.Unacked, err)
+	if c.closing && len(unacked) > 0 {
+		c.closeFailed(err)
+	}
 	c.mu.Unlock()
 	c.refundBudgets(&freed)
 	c.report(Event{Kind: EventRemoteReset, Err: err}, unacked)
@@ -241,7 +244,7 @@ func (c *Conn) end(event proto.Event) {
 	c.over, c.sealed, c.lastErr = true, true, err
 	unacked, freed := c.giveUp(event.Unacked, err)
 	if event.Err != nil && (len(unacked) > 0 || !c.session.Delivered()) {
-		c.closeErr = fmt.Errorf("msgr: %v may not have delivered everything: %w", c, err)
+		c.closeFailed(err)
 	}
 	c.failPings(err)
 	c.refuse(err)
@@ -250,6 +253,11 @@ func (c *Conn) end(event proto.Event) {
 	c.refundBudgets(&freed)
 	c.publish()
 	c.report(Event{Kind: EventReset, Err: err}, unacked)
+}
+
+// closeFailed leaves Close its error. The caller holds the lock.
+func (c *Conn) closeFailed(cause error) {
+	c.closeErr = fmt.Errorf("msgr: %v may not have delivered everything: %w", c, cause)
 }
 
 // giveUp fails the calls, and adds the messages that the session never saw to

@@ -80,9 +80,9 @@ func (f *flow) idle() bool {
 	return f.fresh.Empty() && f.queued.Empty() && f.stalled.Empty() && f.unacked.Empty()
 }
 
-// restart begins a new link: all that is unacknowledged goes again, and what was
+// restartFlow begins a new link: all that is unacknowledged goes again, and what was
 // said on the old link may not have arrived.
-func (f *flow) restart() {
+func (f *flow) restartFlow() {
 	f.replay = f.unacked.Peek()
 	f.creditDue, f.askedCredit, f.askedAck, f.pongDue = true, false, 0, false
 	f.acknowledging()

@@ -231,7 +231,7 @@ func (s *Session) open(now Time, l *Link) {
 	l.session, s.link, s.state = s, l, Open
 	l.open(now)
 	s.peer, s.opened, s.lastErr = l.peer, true, nil
-	s.flow.restart()
+	s.restartFlow()
 	kind := Accepted
 	if l.dialled {
 		kind = Connected
@@ -327,7 +327,7 @@ func (s *Session) End(cause error) {
 func (s *Session) forget() {
 	if s.confirmed {
 		s.emit(Event{Kind: RemoteReset, Err: ErrPeerRestart, Unacked: s.surrender()})
-		s.flow.renumber()
+		s.renumber()
 	}
 	s.announced = s.announced && !s.confirmed
 	s.clientCookie, s.serverCookie, s.confirmed = 0, 0, false
