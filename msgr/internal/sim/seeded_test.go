@@ -72,7 +72,9 @@ func runSeed(seed uint64, cache *chunkpool.Cache, total *tally) (err error) {
 			err = asError(cause)
 		}
 	}()
-	r.populate()
+	if r.populate(); len(r.clients) == len(r.Nodes) && !r.Nodes[0].Config.Policy(0).Lossy && r.oneIn(3) {
+		r.race()
+	}
 	for range 50 + r.rand.IntN(400) {
 		r.disturb()
 	}
@@ -122,6 +124,20 @@ func (r *run) populate() {
 			c.Expiry = time.Minute
 		}
 	}
+}
+
+// race has two peers dial each other at once, with no faults. Timers would get
+// them through in the end whatever the rule for races said, so the clock stands
+// still: the rule alone must leave one socket, which delivers both messages.
+func (r *run) race() {
+	a, b := r.Nodes[0], r.Nodes[1]
+	r.send(a.Connect(b))
+	r.send(b.Connect(a))
+	for slices.ContainsFunc(r.Ends, (*sim.End).Pending) {
+		r.carry()
+	}
+	r.require(len(r.Ends) == 2 && r.messages[0].delivered && r.messages[1].delivered,
+		"a race ended with %d sockets' ends open, or a message undelivered", len(r.Ends))
 }
 
 func pick[T any](r *run, from []T) (item T, ok bool) {
