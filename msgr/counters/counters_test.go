@@ -46,7 +46,7 @@ func TestEachNumberOfEachNetworkIsListed(t *testing.T) {
 		"loop[{loop 0}]":         numbers(reflect.TypeFor[eventloop.Stats]()),
 		"loop[{loop 1}]":         numbers(reflect.TypeFor[eventloop.Stats]()),
 		"multipath[{network 0}]": 3,
-		"rdma[{network 0}]":      numbers(reflect.TypeFor[rdma.Stats]()),
-		"rdma[{network 1}]":      numbers(reflect.TypeFor[rdma.Stats]()),
+		"rdma[{network 0}]":      numbers(reflect.TypeFor[rdma.Stats]()) + numbers(reflect.TypeFor[rdma.Traffic]()),
+		"rdma[{network 1}]":      numbers(reflect.TypeFor[rdma.Stats]()) + numbers(reflect.TypeFor[rdma.Traffic]()),
 	}, got)
 }

@@ -34,6 +34,7 @@ type device struct {
 	network *Network
 	limits  verbs.Limits
 	memory  *memory
+	counts  []counters // by the worker's index
 
 	// The stack's settings, as far as this device can meet them.
 	chunkSize, bulkThreshold, runSize, sendDepth, maxCredits, maxSegments int
@@ -77,6 +78,7 @@ func (w *worker) openDevice(name deviceName) (*device, error) {
 	}
 	d := &device{Device: n.logged(name, opened), deviceName: name, network: n, limits: opened.Limits(), loop: w.loop}
 	d.memory = &memory{device: d.Device, limits: d.limits, network: n, warn: d.warn, regions: map[*chunkpool.Region]registered{}}
+	d.counts = n.ledger.open(name, len(n.workers))
 	d.fit(&n.config)
 	if d.watch, err = w.loop.Watch(d.EventFD(), eventloop.Readable, func(eventloop.Events) { d.takeEvents() }); err != nil {
 		d.warn(d.Close(), "close a device")

@@ -166,7 +166,7 @@ type fallenBack struct {
 }
 
 func (w *worker) fallBack(tcp msgr.ConnectedSocket, why string) msgr.ConnectedSocket {
-	w.counts.fallbacks.Add(1)
+	w.network.fallbacks.Add(1)
 	return fallenBack{tcp, why}
 }
 

@@ -26,6 +26,8 @@ type Network struct {
 
 	budget        budget
 	registrations atomic.Int64
+	fallbacks     atomic.Uint64
+	ledger        ledger
 
 	mu      sync.Mutex
 	devices map[deviceName]*device // those that have not failed
@@ -47,7 +49,6 @@ type worker struct {
 	queues  []*queue
 	hints   hints
 	closing bool
-	counts  counters
 }
 
 // Networks returns the RDMA networks in a messenger's network: itself, or those

@@ -81,7 +81,7 @@ func (w *worker) queueFor(d *device, need int) (*queue, error) {
 	}
 	depth = min(max(depth, 2*need), mostCQDepth, d.limits.MaxCQDepth)
 	q := &queue{
-		worker: w, device: d, counts: &w.counts, id: verbs.QueueID(d.lastQueue.Add(1)), depth: depth,
+		worker: w, device: d, counts: &d.counts[w.index], id: verbs.QueueID(d.lastQueue.Add(1)), depth: depth,
 		sockets: map[verbs.QPNumber]*socket{}, scratch: w.cache.NewWriter(scratchChunk),
 	}
 	d.hold()

@@ -100,7 +100,7 @@ func (w *worker) newSocket(b blueprint) (*socket, error) {
 	}
 	defer d.release()
 	s := &socket{
-		config: &n.config, counts: &w.counts, logger: &n.host.Logger, serial: d.lastSocket.Add(1), blueprint: b,
+		config: &n.config, counts: &d.counts[w.index], logger: &n.host.Logger, serial: d.lastSocket.Add(1), blueprint: b,
 		info:      msgr.SocketInfo{Stack: stackName, Provider: string(b.provider), Device: d.name, Local: b.local, Remote: b.remote},
 		sendDepth: d.sendDepth, maxCredits: d.maxCredits, maxSegments: d.maxSegments, bulkThreshold: math.MaxInt,
 		flow: newFlow(),

@@ -1,15 +1,37 @@
 package rdma
 
-import "sync/atomic"
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
 
 // Stats is a snapshot of a Network's counters.
 type Stats struct {
-	// Sockets is how many have a queue pair, those being set up or closed included.
-	Sockets int `json:"sockets"`
 	// Registrations is how many ranges are registered or exposed, and PinnedBytes
 	// what they count against the memlock limit.
 	Registrations int `json:"registrations"`
 	PinnedBytes   int `json:"pinned_bytes"`
+	// Fallbacks is the sockets that got TCP.
+	Fallbacks uint64 `json:"fallbacks"`
+	// Traffic is the sum over all devices.
+	Traffic
+}
+
+// DeviceStats is a snapshot of one device's counters. They go on from where they
+// were if it is removed and comes back.
+type DeviceStats struct {
+	Provider Provider `json:"provider"`
+	Device   string   `json:"device"`
+	Traffic
+}
+
+// Traffic counts what sockets have done.
+type Traffic struct {
+	// Sockets is how many have a queue pair, those being set up or closed included.
+	Sockets int `json:"sockets"`
 
 	// BytesReceived is what has arrived in ChunksReceived sends. Bytes fetched by
 	// READ are counted apart.
@@ -43,19 +65,17 @@ type Stats struct {
 
 	// Moves is the sockets that went to a loop other than their completion queue's.
 	Moves uint64 `json:"moves"`
-	// Fallbacks is the sockets that got TCP.
-	Fallbacks uint64 `json:"fallbacks"`
 	// Faults is the sockets that ended with no close at either end.
 	Faults uint64 `json:"faults"`
 }
 
-// counters are one loop's, so that no two loops write to one cache line.
+// counters are one loop's on one device, so that no two loops write to one cache line.
 type counters struct {
 	sockets atomic.Int64
 
 	bytesReceived, chunksReceived, bulkBytes, bulkReads, fins, reads, notifies atomic.Uint64
 	bytesSent, sends, runsSent, controlSends, pullUps, pullUpBytes             atomic.Uint64
-	copies, copiedBytes, stalls, moves, fallbacks, faults                      atomic.Uint64
+	copies, copiedBytes, stalls, moves, faults                                 atomic.Uint64
 
 	_ [64]byte
 }
@@ -65,31 +85,74 @@ func (c *counters) copied(n int) {
 	c.copiedBytes.Add(uint64(n))
 }
 
+func (t *Traffic) add(loops []counters) {
+	for i := range loops {
+		c := &loops[i]
+		t.Sockets += int(c.sockets.Load())
+		t.BytesReceived += c.bytesReceived.Load()
+		t.ChunksReceived += c.chunksReceived.Load()
+		t.BulkBytes += c.bulkBytes.Load()
+		t.BulkReads += c.bulkReads.Load()
+		t.FINs += c.fins.Load()
+		t.Reads += c.reads.Load()
+		t.Notifies += c.notifies.Load()
+		t.BytesSent += c.bytesSent.Load()
+		t.Sends += c.sends.Load()
+		t.RunsSent += c.runsSent.Load()
+		t.ControlSends += c.controlSends.Load()
+		t.PullUps += c.pullUps.Load()
+		t.PullUpBytes += c.pullUpBytes.Load()
+		t.Copies += c.copies.Load()
+		t.CopiedBytes += c.copiedBytes.Load()
+		t.Stalls += c.stalls.Load()
+		t.Moves += c.moves.Load()
+		t.Faults += c.faults.Load()
+	}
+}
+
+// A ledger has the counters of each device that a Network has used.
+type ledger struct {
+	mu      sync.Mutex
+	devices map[deviceName][]counters // by the worker's index
+}
+
+func (l *ledger) open(name deviceName, loops int) []counters {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.devices == nil {
+		l.devices = map[deviceName][]counters{}
+	}
+	if l.devices[name] == nil {
+		l.devices[name] = make([]counters, loops)
+	}
+	return l.devices[name]
+}
+
+func (l *ledger) all() map[deviceName][]counters {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.devices)
+}
+
 // Stats returns the network's counters. Any goroutine may call it.
 func (n *Network) Stats() Stats {
-	s := Stats{Registrations: int(n.registrations.Load()), PinnedBytes: n.budget.pinned()}
-	for _, w := range n.workers {
-		c := &w.counts
-		s.Sockets += int(c.sockets.Load())
-		s.BytesReceived += c.bytesReceived.Load()
-		s.ChunksReceived += c.chunksReceived.Load()
-		s.BulkBytes += c.bulkBytes.Load()
-		s.BulkReads += c.bulkReads.Load()
-		s.FINs += c.fins.Load()
-		s.Reads += c.reads.Load()
-		s.Notifies += c.notifies.Load()
-		s.BytesSent += c.bytesSent.Load()
-		s.Sends += c.sends.Load()
-		s.RunsSent += c.runsSent.Load()
-		s.ControlSends += c.controlSends.Load()
-		s.PullUps += c.pullUps.Load()
-		s.PullUpBytes += c.pullUpBytes.Load()
-		s.Copies += c.copies.Load()
-		s.CopiedBytes += c.copiedBytes.Load()
-		s.Stalls += c.stalls.Load()
-		s.Moves += c.moves.Load()
-		s.Fallbacks += c.fallbacks.Load()
-		s.Faults += c.faults.Load()
+	s := Stats{Registrations: int(n.registrations.Load()), PinnedBytes: n.budget.pinned(), Fallbacks: n.fallbacks.Load()}
+	for _, loops := range n.ledger.all() {
+		s.add(loops)
 	}
 	return s
+}
+
+// DeviceStats returns the counters of each device that has been used, by provider
+// and name. Any goroutine may call it.
+func (n *Network) DeviceStats() (all []DeviceStats) {
+	for name, loops := range n.ledger.all() {
+		s := DeviceStats{Provider: name.provider, Device: name.name}
+		s.add(loops)
+		all = append(all, s)
+	}
+	slices.SortFunc(all, func(a, b DeviceStats) int {
+		return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Device, b.Device))
+	})
+	return all
 }
