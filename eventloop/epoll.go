@@ -22,6 +22,7 @@ type epoll struct {
 	inner, outer int
 	wakeFD       int // an eventfd, for posted work
 	timerFD      int // set to the earliest timer while nobody runs the loop
+	muted        bool
 	events       [eventBatch]unix.EpollEvent
 }
 
@@ -88,6 +89,10 @@ func (e *epoll) standBy() {
 }
 
 func (e *epoll) mute(muted bool) {
+	if muted == e.muted {
+		return
+	}
+	e.muted = muted
 	var event unix.EpollEvent
 	if !muted {
 		event.Events = unix.EPOLLIN

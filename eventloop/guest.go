@@ -14,6 +14,10 @@ const (
 	// context. A wait that long can afford a wake-up.
 	maxVisit = time.Millisecond
 
+	// unmutedVisit is how long a guest that expects a poller to answer leaves
+	// the loop's goroutine to be woken by descriptors.
+	unmutedVisit = 10 * time.Microsecond
+
 	lastTurns = 2
 
 	// inlineGap is the least time between two tasks that run on their
@@ -139,11 +143,11 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		l.counts.Tasks++
 		first.fn()
 	}
-	stays := !s.fired() // Muting costs more than a task that ends the wait at once.
-	if stays {
-		l.epoll.mute(true)
-	}
-	for end := l.now + maxVisit; !s.fired() && !l.readied && l.now < end && !l.closing.Load(); {
+	for start := l.now; !s.fired() && !l.readied && l.now-start < maxVisit && !l.closing.Load(); {
+		// Muting costs more than a poller's round trip, which needs none.
+		if l.descriptorsHot() || l.now-start > unmutedVisit {
+			l.epoll.mute(true)
+		}
 		if l.turn() || l.spin.again(l.now) {
 			continue
 		}
@@ -155,9 +159,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	l.handBack()
 	l.readied, l.lastInline = false, -inlineGap // What the guest sends next is an answer, not part of a burst.
 	l.published.store(&l.counts)
-	if stays {
-		l.epoll.mute(false)
-	}
+	l.epoll.mute(false)
 	l.baton.Unlock()
 	// Only now, or the loop's goroutine would queue for the baton, and have to be
 	// woken at the end of every visit.
@@ -181,6 +183,7 @@ func (l *Loop) handBack() {
 
 // doze is a guest's sleep.
 func (l *Loop) doze() {
+	l.epoll.mute(true)
 	if l.spin.procs == 1 {
 		runtime.Gosched() // The answer may be another goroutine's to give.
 	}

@@ -155,7 +155,7 @@ func (l *Loop) turn() bool {
 	l.readClock()
 	l.spin.look(l.now)
 	busy := false
-	if len(l.pollers) == 0 || l.now-l.lastEvent < hotDescriptors || l.now-l.lastEpoll >= coldInterval {
+	if l.descriptorsHot() || l.now-l.lastEpoll >= coldInterval {
 		busy = l.takeEvents(l.epoll.poll())
 	}
 	busy = l.poll() || busy
@@ -166,6 +166,10 @@ func (l *Loop) turn() bool {
 		l.spin.worked(l.now)
 	}
 	return busy
+}
+
+func (l *Loop) descriptorsHot() bool {
+	return len(l.pollers) == 0 || l.now-l.lastEvent < hotDescriptors
 }
 
 func (l *Loop) readClock() { l.now = time.Since(l.epoch) }
@@ -214,6 +218,7 @@ func (l *Loop) standBy() {
 func (l *Loop) resume() {
 	slept := false
 	for l.guests.Load() > 0 {
+		yieldCore() // The guest may be waiting for this core, and not yet have muted us.
 		l.standBy()
 		slept = true
 	}
