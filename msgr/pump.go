@@ -17,10 +17,11 @@ const (
 	readRounds = 4
 
 	// Two ends that each answer a whole batch at once take turns, and each
-	// idles while the other works. So after a wait of splitAfter, the first
-	// half of a batch is answered before the second is begun, if it has at
-	// least splitMessages. From then on the two halves pass each other.
-	splitAfter    = 6 * time.Microsecond
+	// idles while the other works. So after a wait that is longer than a write
+	// takes, the first half of a batch is answered before the second is begun,
+	// if it has at least splitMessages. From then on the halves pass each other.
+	kernelWrite   = 8 * time.Microsecond
+	directWrite   = 1500 * time.Nanosecond // to an RDMA provider, with no system call
 	splitMessages = 8
 )
 
@@ -52,7 +53,7 @@ func (s *socket) pump() {
 				continue
 			}
 			if reads--; reads >= 0 && s.read(now) {
-				if s.worker.loop.Spun() >= splitAfter {
+				if s.worker.loop.Spun() >= s.writeCost() {
 					half = s.in.Len() / 2
 				}
 				continue
@@ -75,6 +76,13 @@ func (s *socket) pump() {
 		}
 	}
 	s.settle()
+}
+
+func (s *socket) writeCost() time.Duration {
+	if s.direct {
+		return directWrite
+	}
+	return kernelWrite
 }
 
 // feed gives the link the first piece of input, and delivers its messages until

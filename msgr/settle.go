@@ -180,8 +180,8 @@ func (c *Conn) opened(event proto.Event) {
 	if event.Resumed {
 		c.counters.Reconnects++
 	}
-	c.socket.exchange = nil
 	info := c.socket.stream.Info()
+	c.socket.exchange, c.socket.direct = nil, info.Provider != ""
 
 	c.mu.Lock()
 	c.peer, c.info, c.state = peer, info, StateOpen

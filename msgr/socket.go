@@ -30,6 +30,7 @@ type socket struct {
 	blocked  bool // writing waits for Writable
 	shutDown bool
 	closed   bool
+	direct   bool // its writes bypass the kernel
 
 	exchange *exchange
 	// An accepted socket has these until it has a conn.
