@@ -131,7 +131,11 @@ func soakChart(soaks []results.Soak) chart {
 }
 
 var sizeMarks = plot.TickerFunc(func(low, high float64) (ticks []plot.Tick) {
-	for size := bench.Size(1); size <= bench.MaxSize; size *= 4 {
+	step := bench.Size(4)
+	if high/low > 1<<12 {
+		step = 16 // More than seven labels would run into each other.
+	}
+	for size := bench.Size(4); size <= bench.MaxSize; size *= step {
 		if at := float64(size); at >= low && at <= high {
 			ticks = append(ticks, plot.Tick{Value: at, Label: size.String()})
 		}
