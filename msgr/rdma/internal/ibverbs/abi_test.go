@@ -18,12 +18,17 @@ import (
 var realHeaders = func() string {
 	var hide, reveal string
 	for name := range strings.FieldsSeq(`PS_IPOIB PS_TCP PS_UDP PS_IB OPTION_ID OPTION_IB OPTION_IB_PATH
-		OPTION_ID_TOS OPTION_ID_REUSEADDR OPTION_ID_AFONLY OPTION_ID_ACK_TIMEOUT`) {
+		OPTION_ID_TOS OPTION_ID_REUSEADDR OPTION_ID_AFONLY OPTION_ID_ACK_TIMEOUT
+		MC_JOIN_FLAG_FULLMEMBER MC_JOIN_FLAG_SENDONLY_FULLMEMBER MC_JOIN_FLAG_RESERVED`) {
 		hide += fmt.Sprintf("#define RDMA_%s LIBRARY_%[1]s\n", name)
 		reveal += fmt.Sprintf("#undef RDMA_%s\n", name)
 	}
-	return hide + "#include <rdma/rdma_cma.h>\n" + reveal + "#include <rdma/rdma_user_cm.h>\n#include <infiniband/marshall.h>\n"
+	return hide + "#include <rdma/rdma_cma.h>\n" + reveal + "#include <rdma/rdma_user_cm.h>\n" + unpublished
 }()
+
+// libibverbs exports this function, but installs no header for it. So its type is
+// our own word, and only the guest's tests of rdma_cm bear it out.
+const unpublished = "void ibv_copy_qp_attr_from_kern(struct ibv_qp_attr *, struct ib_uverbs_qp_attr *);\n"
 
 // TestABI has the C compiler compare abi.h with rdma-core's headers.
 func TestABI(t *testing.T) {
@@ -32,18 +37,14 @@ func TestABI(t *testing.T) {
 
 	for _, compiler := range []string{"cc", "aarch64-linux-gnu-gcc"} {
 		t.Run(compiler, func(t *testing.T) {
-			if _, err := compile(compiler, realHeaders); err != nil {
-				testenv.Missing(t, "headers", compiler+" or rdma-core's headers are not installed")
-			}
+			needHeaders(t, compiler)
 			output, err := compile(compiler, comparison(t, string(header)))
 			require.NoError(t, err, output)
 		})
 	}
 
 	t.Run("mistakes are caught", func(t *testing.T) {
-		if _, err := compile("cc", realHeaders); err != nil {
-			testenv.Missing(t, "headers", "cc or rdma-core's headers are not installed")
-		}
+		needHeaders(t, "cc")
 		wrong := strings.NewReplacer(
 			"IBV_QPS_ERR = 6", "IBV_QPS_ERR = 5",
 			"uint32_t unused[19]", "uint32_t unused[17]",
@@ -61,6 +62,14 @@ func TestABI(t *testing.T) {
 			require.Contains(t, output, `"`+name+`"`)
 		}
 	})
+}
+
+// needHeaders tries the headers by themselves, so that a mistake in how the test
+// combines them fails it, and does not pass for their absence.
+func needHeaders(t *testing.T, compiler string) {
+	if _, err := compile(compiler, "#include <rdma/rdma_cma.h>\n"); err != nil {
+		testenv.Missing(t, "headers", compiler+" or rdma-core's headers are not installed")
+	}
 }
 
 func compile(compiler, source string) (string, error) {
