@@ -190,7 +190,7 @@ func TestSharedReceivesCompleteInAnyOrder(t *testing.T) {
 	for id := range verbs.RequestID(100) {
 		f.receive(srq, id)
 	}
-	assert.Len(t, f.cq.(*cq).qps[1].receives.pending.slots, 8, "receives that never complete are forgotten")
+	assert.Equal(t, 8, f.cq.(*cq).qps[1].receives.pending.requests.Len(), "receives that never complete are forgotten")
 }
 
 func TestFailures(t *testing.T) {

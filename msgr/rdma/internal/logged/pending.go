@@ -1,6 +1,9 @@
 package logged
 
-import "github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
 
 // A request has been posted, and not yet logged.
 type request struct {
@@ -13,9 +16,7 @@ type request struct {
 
 // pending is the requests of one queue, oldest first.
 type pending struct {
-	slots []request // a power of two of them
-	head  int
-	count int
+	requests fifo.Queue[request]
 	// limit is more than the queue can hold. It is reached only if completions
 	// never come, as when a queue pair is destroyed while it holds a shared
 	// receive, and the oldest request is then forgotten.
@@ -24,34 +25,24 @@ type pending struct {
 
 func newPending(depth int) pending { return pending{limit: 2 * max(depth, 1)} }
 
-func (p *pending) at(i int) *request { return &p.slots[(p.head+i)&(len(p.slots)-1)] }
-
 func (p *pending) push(r request) {
-	if p.count == p.limit {
-		p.pop()
+	if p.requests.Len() == p.limit {
+		p.requests.Drop()
 	}
-	if p.count == len(p.slots) {
-		slots := make([]request, max(2*p.count, 4))
-		for i := range p.count {
-			slots[i] = *p.at(i)
-		}
-		p.slots, p.head = slots, 0
-	}
-	*p.at(p.count) = r
-	p.count++
+	*p.requests.Add() = r
 }
 
 func (p *pending) pop() request {
-	r := *p.at(0)
-	p.head, p.count = p.head+1, p.count-1
+	r := *p.requests.At(0)
+	p.requests.Drop()
 	return r
 }
 
 // find returns the place of the oldest request that c can have ended. As a rule
 // that is the first, or the first that is signalled.
 func (p *pending) find(c *verbs.Completion) (i int, found bool) {
-	for i := range p.count {
-		if r := p.at(i); r.id == c.ID && (!r.unsignalled || c.Status != verbs.Success) {
+	for i := range p.requests.Len() {
+		if r := p.requests.At(i); r.id == c.ID && (!r.unsignalled || c.Status != verbs.Success) {
 			return i, true
 		}
 	}
@@ -64,10 +55,10 @@ func (p *pending) take(c *verbs.Completion) (r request, found bool) {
 	if !found {
 		return r, false
 	}
-	r = *p.at(i)
+	r = *p.requests.At(i)
 	for ; i > 0; i-- {
-		*p.at(i) = *p.at(i - 1)
+		*p.requests.At(i) = *p.requests.At(i - 1)
 	}
-	p.pop()
+	p.requests.Drop()
 	return r, true
 }
