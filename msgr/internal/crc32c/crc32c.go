@@ -2,7 +2,8 @@
 // in or out.
 //
 // Every payload passes through it at both ends. On amd64 it spares a short input
-// the layers of hash/crc32, and folds a long one with AVX-512 where there is any.
+// the layers of hash/crc32, and folds a long one with the widest carry-less
+// multiplication that the processor has.
 package crc32c
 
 import "hash/crc32"

@@ -7,19 +7,42 @@ import (
 )
 
 const (
-	// foldBlock is what one round of fold takes: four registers.
+	// foldBlock is what one round of folding takes.
 	foldBlock = 256
 	// maxFold bounds one call, since assembly cannot be preempted.
 	maxFold = 1 << 20
 )
 
-var (
-	canStep = cpu.X86.HasSSE42
-	canFold = canStep && cpu.X86.HasAVX512F && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512VPCLMULQDQ
+// A method is a way to add a long input.
+type method uint8
 
-	// foldKeys move 16 bytes forward by a block, and by one register.
-	foldKeys = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 4)}
+const (
+	portable method = iota
+	avx2
+	avx512
 )
+
+var (
+	// stepBelow is the length under which Update does the work itself.
+	stepBelow, best = choose()
+
+	// Each pair of keys moves 16 bytes forward: the first by a block, and the
+	// second from one register to the next that it is merged with.
+	keys256 = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 2)}
+	keys512 = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 4)}
+)
+
+func choose() (stepBelow int, best method) {
+	switch x := &cpu.X86; {
+	case !x.HasSSE42:
+		return 0, portable
+	case !x.HasAVX2 || !hasVPCLMULQDQ():
+		return foldBlock, portable
+	case x.HasAVX512F && x.HasAVX512VL:
+		return foldBlock, avx512
+	}
+	return foldBlock, avx2
+}
 
 // keysFor returns the multipliers for the low and high halves of a lane. The
 // method is that of Gopal and others, "Fast CRC Computation for Generic
@@ -36,26 +59,37 @@ func powerOfX(n int) uint64 {
 }
 
 // Update returns crc with p added.
-func Update(crc uint32, p []byte) uint32 {
-	if len(p) < foldBlock && canStep {
-		return step(crc, p)
-	}
-	if !canFold {
+//
+//go:noescape
+func Update(crc uint32, p []byte) uint32
+
+// updateLong is where Update jumps with stepBelow bytes or more.
+func updateLong(crc uint32, p []byte) uint32 { return best.update(crc, p) } //nolint:unused // The assembly uses it.
+
+func (m method) update(crc uint32, p []byte) uint32 {
+	if m == portable {
 		return updatePortably(crc, p)
 	}
 	for len(p) >= foldBlock {
 		n := min(len(p), maxFold) &^ (foldBlock - 1)
-		crc, p = fold(crc, p[:n], &foldKeys), p[n:]
+		if m == avx512 {
+			crc = fold512(crc, p[:n], &keys512)
+		} else {
+			crc = fold256(crc, p[:n], &keys256)
+		}
+		p = p[n:]
 	}
-	return step(crc, p)
+	return Update(crc, p)
 }
 
-// step adds p eight bytes at a time.
+// fold256 and fold512 add p, which is one or more whole blocks.
 //
 //go:noescape
-func step(crc uint32, p []byte) uint32
+func fold256(crc uint32, p []byte, keys *[2][2]uint64) uint32
 
-// fold adds p, which is one or more whole blocks.
-//
 //go:noescape
-func fold(crc uint32, p []byte, keys *[2][2]uint64) uint32
+func fold512(crc uint32, p []byte, keys *[2][2]uint64) uint32
+
+// hasVPCLMULQDQ asks the processor, since package cpu tells only where there is
+// AVX-512 too.
+func hasVPCLMULQDQ() bool
