@@ -37,7 +37,9 @@ func (m Messenger) NewClient(w Workload) (Client, error) {
 		if c.payload, err = c.Pool().Get(int(w.Size)); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
-		fillPattern(c.payload.Bytes(), 0)
+		if fillPattern(c.payload.Bytes(), 0); !w.Mixed {
+			c.whole = []chunkpool.Buf{c.payload}
+		}
 	}
 	return c, nil
 }
@@ -48,6 +50,7 @@ type messengerClient struct {
 	burst  int
 	// payload is shared by every request that is not checked.
 	payload chunkpool.Buf
+	whole   []chunkpool.Buf // just payload, if each of those takes all of it
 
 	// flow is any flow of the run, through which an event can fail it.
 	flow atomic.Pointer[Flow]
@@ -155,6 +158,9 @@ func (s *messengerConn) Send(tag Tag, _ bool) error {
 }
 
 func (s *messengerConn) send(ctx context.Context, tag Tag, mayWait bool) error {
+	if tag&(tagProbe|tagChecked) == 0 && s.client.whole != nil {
+		return s.conn.Send(ctx, &msgr.Message{Type: typeStreamed, TID: msgr.TID(tag), Bufs: s.client.whole})
+	}
 	data, buf, err := s.client.payloadOf(s.flow, tag, mayWait)
 	if err != nil {
 		return err

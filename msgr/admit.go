@@ -37,10 +37,25 @@ const (
 
 type accounts [3]load
 
+// An inbox is the messages that the loop has yet to take.
+type inbox struct {
+	messages fairq.FIFO[*proto.Envelope]
+	load     load
+	mixed    bool // they differ in priority
+}
+
+func (in *inbox) push(e *proto.Envelope, size int) {
+	if first := in.messages.Peek(); first != nil && first.Item.Header.Priority != e.Header.Priority {
+		in.mixed = true
+	}
+	in.messages.Push(&e.Node)
+	in.load.add(one(size))
+}
+
 // sendQueue is a conn's messages on their way to the session. The conn's lock
 // guards it.
 type sendQueue struct {
-	inbox  fairq.FIFO[*proto.Envelope]
+	inbox  inbox
 	spare  fairq.FIFO[*proto.Envelope]
 	spares int
 	// queued counts each message until it is written, or on a lossless conn
@@ -66,14 +81,24 @@ func (c *Conn) refusal(o *order) error {
 	return nil
 }
 
+// admitsAtOnce reports whether admit would simply charge the ordinary account. The
+// caller holds the lock.
+func (c *Conn) admitsAtOnce(size int, o *order) bool {
+	return c.err == nil && (o.answers == nil || o.answers.epoch == c.epoch) && size <= c.sizeLimit && len(c.senders) == 0 &&
+		c.messenger.config.ConnSend.admits(c.queued[ordinary], size) && c.messenger.sendBudget.open()
+}
+
 // admit charges a message to an account. The caller holds the lock, which is
 // released while it waits.
 func (c *Conn) admit(ctx context.Context, size int, priority Priority, o *order) (account uint8, err error) {
+	if limit := c.messenger.config.MaxMessageSize; size > limit {
+		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size, limit)
+	}
 	if err := c.refusal(o); err != nil {
 		return 0, err
 	}
-	if c.peerLimit != 0 && size > c.peerLimit {
-		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.peerLimit)
+	if size > c.sizeLimit {
+		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.sizeLimit)
 	}
 	if len(c.senders) == 0 && c.charge(ordinary, size) {
 		return ordinary, nil

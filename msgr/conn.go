@@ -86,7 +86,7 @@ type Conn struct {
 	epoch     epoch
 	state     ConnState
 	peer      Peer
-	peerLimit int // its largest message, if known
+	sizeLimit int // the largest message that both ends allow, as far as is known
 	info      SocketInfo
 	published Counters
 	unacked   int
@@ -129,7 +129,7 @@ func newConn(w *worker, id ConnID, key proto.Key) *Conn {
 	c.service, c.wake = w.loop.NewTask(c.settle), w.loop.NewTask(c.woken)
 	c.timer, c.timerAt = w.loop.NewTimer(c.expire), proto.Never
 	c.dispatch = c.runDispatchQueue
-	c.lastTID = firstCallTID
+	c.lastTID, c.sizeLimit = firstCallTID, m.config.MaxMessageSize
 	return c
 }
 

@@ -93,18 +93,20 @@ func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int
 	if s.in.Len() > 0 {
 		piece = s.in.Pieces()[0].Bytes()
 	}
-	for used := 0; ; {
+	used, most := 0, s.in.Len()-leave
+	for {
 		var n int
 		n, step = s.link.Receive(now, piece[used:])
-		if used += n; step == proto.GotMessage {
-			s.conn.deliver(s)
-			delivered++
+		if used += n; step != proto.GotMessage {
+			break
 		}
-		if step != proto.GotMessage || s.paused || s.in.Len()-used < leave {
-			s.in.Discard(used)
-			return step, delivered
+		s.conn.deliver(s)
+		if delivered++; s.paused || used > most {
+			break
 		}
 	}
+	s.in.Discard(used)
+	return step, delivered
 }
 
 // read reads once, and reports whether the link has anything new.

@@ -1,7 +1,6 @@
 package msgr
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,59 +51,81 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
 	}
 	plain := len(m.Front) + len(m.Middle) + len(m.Data)
 	size := plain
-	for _, buf := range m.Bufs {
-		size += buf.Len()
-	}
-	if limit := c.messenger.config.MaxMessageSize; size > limit {
-		return fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size, limit)
-	}
-
-	priority := m.Priority
-	if priority == 0 {
-		priority = cmp.Or(o.priority, PriorityDefault)
+	for i := range m.Bufs {
+		size += m.Bufs[i].Len()
 	}
 
 	c.mu.Lock()
-	account, err := c.admit(ctx, size, priority, o)
-	var copied chunkpool.Buf
-	if err == nil && plain > inlineSize {
-		copied, err = c.copyPayload(ctx, m, o, account, size)
-	}
-	if err != nil {
-		c.mu.Unlock()
-		return err
+	var e *proto.Envelope
+	if plain <= inlineSize && c.admitsAtOnce(size, o) {
+		c.queued[ordinary].add(one(size))
+		c.messenger.sendBudget.take(one(size))
+		e = c.spareEnvelope()
+		e.Account = ordinary
+	} else {
+		var err error
+		if e, err = c.prepare(ctx, m, o, size); err != nil {
+			c.mu.Unlock()
+			return err
+		}
 	}
 
 	// The fields are set one by one. A literal would be built on the stack and
 	// then copied, which stalls the processor.
-	e := c.spareEnvelope()
 	h := &e.Header
-	h.Seq, h.TID, h.Kind, e.Account = 0, uint64(o.tid), o.kind, account
-	h.Type, h.Priority, h.Version, h.CompatVersion = uint16(m.Type), uint16(priority), m.Version, m.CompatVersion
+	h.Seq, h.TID, h.Kind, h.Priority = 0, uint64(o.tid), o.kind, uint16(o.priorityOf(m))
+	h.Type, h.Version, h.CompatVersion = uint16(m.Type), m.Version, m.CompatVersion
 	e.Lens[0], e.Lens[1], e.Lens[2] = uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size-len(m.Front)-len(m.Middle))
-	if plain > inlineSize {
-		e.Head = e.Head[:0]
-		e.Tail.Append(copied)
-	} else {
-		e.Head = appendAny(appendAny(appendAny(e.Head[:0], m.Front), m.Middle), m.Data)
+	if e.Head = e.Head[:0]; plain > 0 && plain <= inlineSize {
+		appendAny(&e.Head, m.Front)
+		appendAny(&e.Head, m.Middle)
+		appendAny(&e.Head, m.Data)
 	}
-	for _, buf := range m.Bufs {
+	for i := range m.Bufs {
 		if size <= shareAbove {
-			e.Head = append(e.Head, buf.Bytes()...)
+			e.Head = append(e.Head, m.Bufs[i].Bytes()...)
 		} else {
-			e.Tail.AppendShared(buf)
+			e.Tail.AppendShared(m.Bufs[i])
 		}
 	}
 	if o.call != nil {
 		h.TID = uint64(c.register(o.call))
 	}
-	c.inbox.Push(&e.Node)
+	c.inbox.push(e, size)
 	c.mu.Unlock()
 
 	if o.call == nil && !c.settling.Load() {
 		c.service.RunOrPost()
 	}
 	return nil
+}
+
+func (o *order) priorityOf(m *Message) Priority {
+	switch {
+	case m.Priority != 0:
+		return m.Priority
+	case o.priority != 0:
+		return o.priority
+	}
+	return PriorityDefault
+}
+
+// prepare returns an envelope for a message that may have to wait, or whose slices
+// are too long to lie beside it. The caller holds the lock, which may be released
+// meanwhile.
+func (c *Conn) prepare(ctx context.Context, m *Message, o *order, size int) (*proto.Envelope, error) {
+	account, err := c.admit(ctx, size, o.priorityOf(m), o)
+	var copied chunkpool.Buf
+	if err == nil && len(m.Front)+len(m.Middle)+len(m.Data) > inlineSize {
+		copied, err = c.copyPayload(ctx, m, o, account, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := c.spareEnvelope()
+	e.Account = account
+	e.Tail.Append(copied)
+	return e, nil
 }
 
 // spareEnvelope returns an envelope with no Tail. The caller holds the lock.
@@ -117,11 +138,10 @@ func (c *Conn) spareEnvelope() *proto.Envelope {
 }
 
 // appendAny is append that makes no call for nothing.
-func appendAny(dst, src []byte) []byte {
-	if len(src) == 0 {
-		return dst
+func appendAny(dst *[]byte, src []byte) {
+	if len(src) > 0 {
+		*dst = append(*dst, src...)
 	}
-	return append(dst, src...)
 }
 
 // copyPayload copies a large message's slices into the pool. That waits until

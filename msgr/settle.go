@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -59,8 +60,8 @@ func (c *Conn) expire() {
 // collect gives the session what other goroutines have left for it.
 func (c *Conn) collect(now proto.Time) {
 	c.mu.Lock()
-	inbox, released, down, ping := c.inbox.Take(), c.released, c.down, c.pingWanted
-	c.released, c.pingWanted = load{}, false
+	taken, released, down, ping := c.inbox, c.released, c.down, c.pingWanted
+	c.inbox, c.released, c.pingWanted = inbox{}, load{}, false
 	c.startPings(now)
 	hurry := len(c.senders) > 0 || c.queued[reserve].Messages > 0
 	drain := c.closing && len(c.calls) == 0 && c.copying == 0 && c.unanswered.Load() == 0
@@ -68,11 +69,8 @@ func (c *Conn) collect(now proto.Time) {
 	c.mu.Unlock()
 
 	s := c.session
-	for n := inbox.Pop(); n != nil; n = inbox.Pop() {
-		c.counters.MessagesSent++
-		c.counters.BytesSent += uint64(n.Item.Size())
-		c.trace(TraceQueued, &n.Item.Header, n.Item.Size())
-		s.Queue(now, n.Item)
+	if !taken.messages.Empty() {
+		c.queue(now, &taken)
 	}
 	if released.Messages > 0 {
 		s.Release(wire.Load{Bytes: uint64(released.Bytes), Messages: uint64(released.Messages)})
@@ -90,6 +88,21 @@ func (c *Conn) collect(now proto.Time) {
 		s.End(down)
 	} else if drain {
 		s.Drain()
+	}
+}
+
+// queue gives the session an inbox: as a rule, all at once.
+func (c *Conn) queue(now proto.Time, in *inbox) {
+	c.counters.MessagesSent += uint64(in.load.Messages)
+	c.counters.BytesSent += uint64(in.load.Bytes)
+	c.traceAll(TraceQueued, &in.messages)
+	if !in.mixed {
+		c.session.Queue(now, &in.messages)
+	}
+	for n := in.messages.Pop(); n != nil; n = in.messages.Pop() {
+		var alone fairq.FIFO[*proto.Envelope]
+		alone.Push(n)
+		c.session.Queue(now, &alone)
 	}
 }
 
@@ -124,8 +137,8 @@ func (c *Conn) accept(now proto.Time, s *socket) {
 func (c *Conn) publish() {
 	var freed accounts
 	finished, count := c.session.Finished(), 0
+	c.traceAll(TraceSent, &finished)
 	for n := finished.Peek(); n != nil; n = n.Next() {
-		c.trace(TraceSent, &n.Item.Header, n.Item.Size())
 		freed[n.Item.Account].add(one(n.Item.Size()))
 		if count++; n.Item.Tail.Len() > 0 {
 			n.Item.Tail.Reset()
@@ -185,7 +198,7 @@ func (c *Conn) opened(event proto.Event) {
 
 	c.mu.Lock()
 	c.peer, c.info, c.state = peer, info, StateOpen
-	c.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
+	c.sizeLimit = min(c.messenger.config.MaxMessageSize, int(min(cmp.Or(p.Offer.MaxMessage, maxMessageSize), maxMessageSize)))
 	c.pingWanted = len(c.pings) > 0
 	c.announce()
 	c.mu.Unlock()
@@ -263,9 +276,10 @@ func (c *Conn) closeFailed(cause error) {
 // giveUp fails the calls, and adds the messages that the session never saw to
 // those that it has given up. The caller holds the lock.
 func (c *Conn) giveUp(unacked []*proto.Envelope, cause error) (_ []*proto.Envelope, freed accounts) {
-	for n := c.inbox.Pop(); n != nil; n = c.inbox.Pop() {
+	for n := c.inbox.messages.Pop(); n != nil; n = c.inbox.messages.Pop() {
 		unacked = append(unacked, n.Item)
 	}
+	c.inbox = inbox{}
 	for _, e := range unacked {
 		freed[e.Account].add(one(e.Size()))
 	}

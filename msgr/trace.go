@@ -3,6 +3,8 @@ package msgr
 import (
 	"net/netip"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -45,6 +47,12 @@ type Trace struct {
 func (c *Conn) trace(kind TraceKind, h *wire.Header, size int) {
 	if c.messenger.config.Trace != nil {
 		c.traceMessage(kind, h, size)
+	}
+}
+
+func (c *Conn) traceAll(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
+	for n := messages.Peek(); n != nil && c.messenger.config.Trace != nil; n = n.Next() {
+		c.traceMessage(kind, &n.Item.Header, n.Item.Size())
 	}
 }
 

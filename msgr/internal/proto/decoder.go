@@ -73,26 +73,25 @@ type decoder struct {
 // at the start of b, with the same preamble as the last. It returns the frame's
 // size, or zero to leave anything else, faults included, to next.
 func (d *decoder) nextWhole(b []byte) int {
-	const payloadAt = wire.PreambleSize + wire.HeaderSize + wire.ChecksumSize
-	if d.wholeSize == 0 || len(b) < d.wholeSize || d.stage != stagePreamble || len(d.partial) > 0 ||
-		!wire.SamePreamble(b, &d.preambleBytes) {
+	size := d.wholeSize
+	if size < minWhole || len(b) < size || d.stage != stagePreamble || len(d.partial) > 0 {
 		return 0
 	}
-	header, payload := b[wire.PreambleSize:payloadAt], b[payloadAt:d.wholeSize]
-	epilogue := payload[d.bodySize:]
-	if epilogue[0] != wire.StatusComplete || !wire.Sum(header[:wire.HeaderSize]).Matches(header[wire.HeaderSize:]) {
+	start, epilogue := (*[payloadAt]byte)(b), (*[wire.EpilogueSize]byte)(b[size-wire.EpilogueSize:])
+	if !wire.SamePreamble(start[:], &d.preambleBytes) || epilogue[0] != wire.StatusComplete ||
+		!wire.Sum(start[headerAt:headerSumAt]).Matches(start[headerSumAt:]) {
 		return 0
 	}
-	for i := range payloadSegments {
-		n := d.preamble.Lens[1+i]
-		d.message.Segments[i] = payload[:n:n]
-		if n > 0 && !d.noChecksum && !wire.Sum(payload[:n]).Matches(epilogue[1+i*wire.ChecksumSize:]) {
-			return 0
-		}
-		payload = payload[n:]
+	m, lens := &d.message, &d.preamble.Lens
+	m.Header.Get((*[wire.HeaderSize]byte)(start[headerAt:]))
+	front, middle, data := cut(b[payloadAt:size-wire.EpilogueSize], lens[1], lens[2])
+	m.Segments[0], m.Segments[1], m.Segments[2] = front, middle, data
+	if !d.noChecksum && (len(m.Segments[0]) > 0 && !wire.Sum(m.Segments[0]).Matches(epilogue[frontSumAt:]) ||
+		len(m.Segments[1]) > 0 && !wire.Sum(m.Segments[1]).Matches(epilogue[middleSumAt:]) ||
+		len(m.Segments[2]) > 0 && !wire.Sum(m.Segments[2]).Matches(epilogue[dataSumAt:])) {
+		return 0
 	}
-	_ = d.message.Header.Parse(header) // It is long enough.
-	return d.wholeSize
+	return size
 }
 
 // next decodes as far as it can, and at most one frame.
@@ -163,7 +162,7 @@ func (d *decoder) checkPreamble() error {
 		_, d.bodySize = sealedLayout(p)
 		d.dataOffset = wire.Padded(front) + wire.Padded(middle)
 	} else if p.Tag == wire.TagMessage && !p.Compressed && p.Lens[0] == wire.HeaderSize && d.bodySize > 0 && d.bodySize < d.bulkSize {
-		d.wholeSize = wire.PreambleSize + wire.HeaderSize + wire.ChecksumSize + d.bodySize + wire.EpilogueSize
+		d.wholeSize = minWhole + d.bodySize
 	}
 	return nil
 }

@@ -6,10 +6,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// copyBelow is the size under which copying a piece of payload beside its frame
-// is cheaper than giving the socket one more piece.
-const copyBelow = 1024
-
 // An encoder turns frames into bytes.
 type encoder struct {
 	output
@@ -22,9 +18,11 @@ type encoder struct {
 	// kept with its checksum.
 	preamble      wire.Preamble
 	preambleBytes [wire.PreambleSize]byte
-	counted       int // its payload's segments, less any empty ones at the end
+	blankEpilogue [wire.EpilogueSize]byte // has the checksums of empty segments
+	repeats       bool                    // the next message of this shape is the usual frame
 
 	header [wire.HeaderSize]byte
+	tail   tail
 }
 
 // noPayload is the payload of a control frame.
@@ -34,18 +32,54 @@ func (e *encoder) control(tag wire.Tag, segment []byte) {
 	e.frame(tag, false, segment, &noPayload)
 }
 
+// message writes the usual frame itself: a plain message in crc mode, with the same
+// preamble as the last.
 func (e *encoder) message(m *Envelope) {
-	if e.cipher == nil && e.compressor == nil {
-		// The usual case writes the header where it belongs.
-		e.shape(wire.TagMessage, false, wire.HeaderSize, m)
-		b := e.startChecksummed(wire.HeaderSize, m)
-		m.Header.Put(b)
-		e.finishChecksummed(b, wire.HeaderSize, m)
+	if lens := &e.preamble.Lens; !e.repeats || lens[1] != m.Lens[0] || lens[2] != m.Lens[1] || lens[3] != m.Lens[2] {
+		e.anyMessage(m)
 		return
 	}
+	size := payloadAt + len(m.Head)
+	if m.Tail.Len() == 0 {
+		size += wire.EpilogueSize
+	}
+	b := e.roomAtHand(size)
+	if b == nil {
+		b = e.moreRoom(size)
+	}
+	start := (*[payloadAt]byte)(b)
+	*(*[wire.PreambleSize]byte)(start[:]) = e.preambleBytes
+	m.Header.Put(start[headerAt:])
+	wire.Sum(start[headerAt:headerSumAt]).Put(start[headerSumAt:])
+	copy(b[payloadAt:], m.Head)
+	if m.Tail.Len() > 0 {
+		e.startTail(m)
+		return
+	}
+	e.finish((*[wire.EpilogueSize]byte)(b[len(b)-wire.EpilogueSize:]), m)
+}
+
+func (e *encoder) anyMessage(m *Envelope) {
 	m.Header.Put(e.header[:])
 	if e.compressor == nil || m.Size() < e.compressMin || !e.compressed(m) {
 		e.frame(wire.TagMessage, false, e.header[:], m)
+	}
+}
+
+// finish writes the epilogue of a message that is all Head.
+func (e *encoder) finish(epilogue *[wire.EpilogueSize]byte, m *Envelope) {
+	if *epilogue = e.blankEpilogue; e.noChecksum {
+		return
+	}
+	frontEnd, middleEnd := int(m.Lens[0]), int(m.Lens[0])+int(m.Lens[1])
+	if m.Lens[0] > 0 {
+		wire.Sum(m.Head[:frontEnd]).Put(epilogue[frontSumAt:])
+	}
+	if m.Lens[1] > 0 {
+		wire.Sum(m.Head[frontEnd:middleEnd]).Put(epilogue[middleSumAt:])
+	}
+	if m.Lens[2] > 0 {
+		wire.Sum(m.Head[middleEnd:]).Put(epilogue[dataSumAt:])
 	}
 }
 
@@ -76,71 +110,32 @@ func (e *encoder) frame(tag wire.Tag, compressed bool, first []byte, m *Envelope
 		e.sealed(first, m)
 		return
 	}
-	b := e.startChecksummed(len(first), m)
-	e.finishChecksummed(b, copy(b, first), m)
+	e.write(e.preambleBytes[:])
+	if len(first) > 0 {
+		e.write(first)
+		wire.Sum(first).Put(e.room(wire.ChecksumSize))
+	}
+	switch e.write(m.Head); {
+	case m.Tail.Len() > 0:
+		e.startTail(m)
+	case len(m.Head) > 0:
+		e.finish((*[wire.EpilogueSize]byte)(e.room(wire.EpilogueSize)), m)
+	}
 }
 
 // shape makes the preamble for a frame.
 func (e *encoder) shape(tag wire.Tag, compressed bool, first int, m *Envelope) {
-	p := &e.preamble
-	if p.Tag != tag || p.Compressed != compressed || p.Lens[0] != uint32(first) ||
-		p.Lens[1] != m.Lens[0] || p.Lens[2] != m.Lens[1] || p.Lens[3] != m.Lens[2] {
-		*p = wire.Preamble{Tag: tag, Compressed: compressed, Lens: [...]uint32{uint32(first), m.Lens[0], m.Lens[1], m.Lens[2]}}
-		p.Put(e.preambleBytes[:])
-		e.counted = p.Segments() - 1
-	}
-}
-
-// startChecksummed writes the preamble of a frame in crc mode, and returns the
-// room that follows it, which starts with the first segment's.
-func (e *encoder) startChecksummed(first int, m *Envelope) []byte {
-	n := wire.PreambleSize + first + len(m.Head)
-	if first > 0 {
-		n += wire.ChecksumSize
-	}
-	if e.counted > 0 && m.Tail.Len() == 0 {
-		n += wire.EpilogueSize
-	}
-	b := e.room(n)
-	*(*[wire.PreambleSize]byte)(b) = e.preambleBytes
-	return b[wire.PreambleSize:]
-}
-
-// finishChecksummed writes the rest of the frame. Large pieces go by reference.
-func (e *encoder) finishChecksummed(b []byte, first int, m *Envelope) {
-	if first > 0 {
-		wire.Sum(b[:first]).Put(b[first:])
-		b = b[first+wire.ChecksumSize:]
-	}
-	if e.counted == 0 {
+	p := wire.Preamble{Tag: tag, Compressed: compressed, Lens: [...]uint32{uint32(first), m.Lens[0], m.Lens[1], m.Lens[2]}}
+	if p == e.preamble {
 		return
 	}
-	if b = b[copy(b, m.Head):]; m.Tail.Len() > 0 {
-		for _, piece := range m.Tail.Pieces() {
-			if piece.Len() < copyBelow {
-				e.write(piece.Bytes())
-			} else {
-				e.share(piece)
-			}
-		}
-		b = e.room(wire.EpilogueSize)
-	}
-
-	*(*[wire.EpilogueSize]byte)(b) = [wire.EpilogueSize]byte{wire.StatusComplete}
-	if e.noChecksum {
-		return
-	}
-	run, rest := m.Head, m.Tail.Pieces()
-	for i, n := range m.Lens[:e.counted] {
-		sum := wire.EmptyChecksum
-		for left := int(n); left > 0; {
-			if len(run) == 0 {
-				run, rest = rest[0].Bytes(), rest[1:]
-			}
-			part := min(left, len(run))
-			sum, run, left = sum.Add(run[:part]), run[part:], left-part
-		}
-		sum.Put(b[1+i*wire.ChecksumSize:])
+	e.preamble = p
+	p.Put(e.preambleBytes[:])
+	e.repeats = tag == wire.TagMessage && e.cipher == nil && m.Size() > 0 &&
+		(e.compressor == nil || !compressed && m.Size() < e.compressMin)
+	e.blankEpilogue = [wire.EpilogueSize]byte{wire.StatusComplete}
+	for i := 0; i < p.Segments()-1 && !e.noChecksum; i++ {
+		wire.EmptyChecksum.Put(e.blankEpilogue[frontSumAt+i*wire.ChecksumSize:])
 	}
 }
 

@@ -143,6 +143,10 @@ func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
 		}
 		return n, Changed
 	}
+	return l.receiveAny(now, b)
+}
+
+func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {
 	l.dec.in = b
 	for step = carryOn; step == carryOn; {
 		if l.phase == phaseOpen {
@@ -258,6 +262,7 @@ func (l *Link) Fail(now Time, err error) {
 func (l *Link) abandon(err error) {
 	l.phase, l.err = phaseFailed, err
 	l.dec.release()
+	l.enc.tail.rest.Reset()
 }
 
 func (l *Link) send(f wire.Control) {

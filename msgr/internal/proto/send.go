@@ -11,12 +11,12 @@ import (
 // It is also all that an urgent message can find in front of it.
 const outLimit = 256 << 10
 
-// Queue takes over a message. The session must not be closed.
-func (s *Session) Queue(now Time, e *Envelope) {
-	if first := s.fresh.Peek(); first != nil && first.Item.Header.Priority != e.Header.Priority {
+// Queue takes over some messages of one priority. The session must not be closed.
+func (s *Session) Queue(now Time, messages *fairq.FIFO[*Envelope]) {
+	if first := s.fresh.Peek(); first != nil && first.Item.Header.Priority != messages.Peek().Item.Header.Priority {
 		s.sortFresh()
 	}
-	if s.fresh.Push(&e.Node); s.state == Standby {
+	if s.fresh.Append(messages); s.state == Standby {
 		s.wake(now)
 	}
 }
@@ -32,40 +32,78 @@ func push(q *fairq.Fair[*Envelope], e *Envelope) {
 }
 
 func (s *Session) fill(now Time, l *Link) (more bool) {
-	before := l.enc.size()
+	e := &l.enc
+	before := e.size()
 	if s.closing == saidGoodbye || before >= outLimit {
 		return before >= outLimit
 	}
-	for s.confirmed && !more {
-		if n := s.replay; n != nil {
-			s.replay = n.Next()
-			s.Replayed++
-			s.write(l, n.Item)
-		} else if n = s.nextMessage(); n == nil {
-			break
-		} else if err := s.writeNew(l, n.Item); err != nil {
+	if e.midFrame() {
+		e.continueTail()
+	}
+	if s.confirmed {
+		if err := s.writeMessages(l); err != nil {
 			l.Fail(now, err)
 			return false
 		}
-		more = l.enc.size() >= outLimit
 	}
-	s.writeControl(now, l)
-	if l.enc.size() > before {
+	if more = e.size() >= outLimit; !e.midFrame() {
+		s.writeControl(now, l)
+	}
+	if e.size() > before {
 		l.lastSent = now
 	}
 	return more
 }
 
-// nextMessage takes the queued message to write next, or nil. What needs credit
+// writeMessages writes until the output is full, as it is in the middle of a
+// frame, or no more may go.
+func (s *Session) writeMessages(l *Link) error {
+	done := &s.unacked
+	if s.policy.Lossy {
+		done = &s.finished
+	}
+	for l.enc.size() < outLimit {
+		n := s.replay
+		if n != nil {
+			s.replay = n.Next()
+			s.Replayed++
+		} else {
+			if n = s.fresh.Peek(); s.queued.Empty() && s.stalled.Empty() && (n == nil || s.hasCredit(n.Item.Size()) || !s.needsCredit(n.Item)) {
+				s.fresh.Pop()
+			} else {
+				n = s.nextInTurn()
+			}
+			if n == nil {
+				break
+			}
+			size := n.Item.Size()
+			if limit := l.peer.Offer.MaxMessage; limit != 0 && uint64(size) > limit {
+				s.unacked.Push(n)
+				return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, size, limit)
+			}
+			if s.needsCredit(n.Item) {
+				add(&s.spent, size)
+			}
+			s.outSeq++
+			n.Item.Header.Seq = s.outSeq
+			done.Push(n)
+		}
+		m := n.Item
+		if !l.peer.Has(wire.ExtCalls) {
+			m.Header.Kind = wire.KindPlain
+		}
+		m.Header.Ack = s.acknowledging()
+		l.enc.message(m)
+	}
+	return nil
+}
+
+// nextInTurn takes the queued message to write next, or nil. What needs credit
 // stays in order behind what already waits for it, but answers pass: the
 // dispatcher that would release the credit may be waiting for one of them.
-func (s *Session) nextMessage() *fairq.Node[*Envelope] {
-	n := s.fresh.Peek()
-	if s.queued.Empty() && s.stalled.Empty() && (n == nil || s.mayGo(n.Item)) {
-		return s.fresh.Pop()
-	}
+func (s *Session) nextInTurn() *fairq.Node[*Envelope] {
 	s.sortFresh()
-	n = s.queued.Peek()
+	n := s.queued.Peek()
 	if s.stalled.Empty() && s.mayGo(n.Item) {
 		return s.queued.Pop()
 	}
@@ -86,35 +124,11 @@ func (s *Session) needsCredit(e *Envelope) bool {
 }
 
 func (s *Session) mayGo(e *Envelope) bool {
-	return !s.needsCredit(e) || fits(s.peer.Offer.Window, minus(s.spent, s.refunded), e.Size())
+	return !s.needsCredit(e) || s.hasCredit(e.Size())
 }
 
-// writeNew numbers a message and writes it for the first time.
-func (s *Session) writeNew(l *Link, e *Envelope) error {
-	if limit := l.peer.Offer.MaxMessage; limit != 0 && uint64(e.Size()) > limit {
-		s.unacked.Push(&e.Node)
-		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), limit)
-	}
-	if s.needsCredit(e) {
-		add(&s.spent, e.Size())
-	}
-	s.outSeq++
-	e.Header.Seq = s.outSeq
-	s.write(l, e)
-	if s.policy.Lossy {
-		s.finished.Push(&e.Node)
-	} else {
-		s.unacked.Push(&e.Node)
-	}
-	return nil
-}
-
-func (s *Session) write(l *Link, e *Envelope) {
-	if !l.peer.Has(wire.ExtCalls) {
-		e.Header.Kind = wire.KindPlain
-	}
-	e.Header.Ack = s.acknowledging()
-	l.enc.message(e)
+func (s *Session) hasCredit(size int) bool {
+	return fits(s.peer.Offer.Window, minus(s.spent, s.refunded), size)
 }
 
 // acknowledging returns the ack for a frame that is about to be written.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -137,7 +138,9 @@ func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
 		copy(buf.Bytes(), piece)
 		e.Tail.Append(buf)
 	}
-	c.Session.Queue(w.Now, e)
+	var one fairq.FIFO[*proto.Envelope]
+	one.Push(&e.Node)
+	c.Session.Queue(w.Now, &one)
 	c.Settle()
 }
 

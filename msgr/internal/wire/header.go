@@ -1,5 +1,7 @@
 package wire
 
+import "math/bits"
+
 // A Seq numbers a session's messages in one direction, from 1.
 type Seq uint64
 
@@ -43,7 +45,7 @@ func (h *Header) Put(b []byte) {
 	le.PutUint64(b, uint64(h.Seq))
 	le.PutUint64(b[8:], h.TID)
 	le.PutUint64(b[16:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32)
-	le.PutUint64(b[24:], uint64(h.Ack)<<32)
+	le.PutUint64(b[24:], bits.RotateLeft64(uint64(uint32(h.Ack)), 32)) // The compiler would split a shift into bytes.
 	le.PutUint64(b[32:], uint64(h.Ack)>>32|headerFlags<<32|uint64(h.CompatVersion)<<40|uint64(h.Kind)<<56)
 	b[40] = byte(h.Kind >> 8)
 }
@@ -53,7 +55,13 @@ func (h *Header) Parse(b []byte) error {
 	if len(b) < HeaderSize {
 		return Malformed("a message's header has %d bytes, not %d", len(b), HeaderSize)
 	}
-	h.Seq = Seq(le.Uint64(b))
+	h.Get((*[HeaderSize]byte)(b))
+	return nil
+}
+
+// Get is Parse for a segment that is known to be long enough.
+func (h *Header) Get(b *[HeaderSize]byte) {
+	h.Seq = Seq(le.Uint64(b[:]))
 	h.TID = le.Uint64(b[8:])
 	h.Type = le.Uint16(b[16:])
 	h.Priority = le.Uint16(b[18:])
@@ -61,5 +69,4 @@ func (h *Header) Parse(b []byte) error {
 	h.Ack = Seq(le.Uint64(b[28:]))
 	h.CompatVersion = le.Uint16(b[37:])
 	h.Kind = Kind(le.Uint16(b[39:]))
-	return nil
 }
