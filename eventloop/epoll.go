@@ -13,45 +13,59 @@ import (
 // eventBatch bounds the descriptor events of one turn.
 const eventBatch = 128
 
-// epoll holds a loop's descriptors and makes its system calls.
+// epoll holds a loop's descriptors and makes its system calls. Those that cannot
+// block do not tell the Go scheduler.
 //
-// Everything is watched by inner. The loop's own goroutine sleeps in outer,
-// which watches only inner, so that a guest can take the events without waking
-// it: the guest mutes inner for the length of its visit.
+// Everything is watched by inner. The loop's own goroutine sleeps at a door, so
+// that a guest can take the events without waking it: the guest mutes the loop,
+// by shutting that door, for the length of its visit.
 type epoll struct {
-	inner, outer int
-	wakeFD       int // an eventfd, for posted work
-	timerFD      int // set to the earliest timer while nobody runs the loop
-	muted        bool
-	events       [eventBatch]unix.EpollEvent
+	inner   int
+	wakeFD  int // an eventfd, for posted work
+	timerFD int // set to the earliest timer while nobody runs the loop
+	// door is one of the other two. Only the loop's own goroutine changes it.
+	door, quick, thrifty *door
+	events               [eventBatch]unix.EpollEvent
 }
 
 func newEpoll() (*epoll, error) {
 	e := &epoll{}
-	var errs [4]error
-	e.inner, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	e.outer, errs[1] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	e.wakeFD, errs[2] = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	e.timerFD, errs[3] = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
-	err := errors.Join(errs[:]...)
-	if err == nil {
-		// Edge-triggered, so that neither counter ever has to be read.
-		const edge = unix.EPOLLIN | unix.EPOLLET
-		err = errors.Join(
-			e.control(unix.EPOLL_CTL_ADD, e.wakeFD, edge, 0),
-			e.control(unix.EPOLL_CTL_ADD, e.timerFD, edge, 0),
-			unix.EpollCtl(e.outer, unix.EPOLL_CTL_ADD, e.inner, &unix.EpollEvent{Events: unix.EPOLLIN}),
-		)
-	}
-	if err != nil {
+	if err := e.open(); err != nil {
 		e.close()
 		return nil, fmt.Errorf("create the loop's descriptors: %w", err)
 	}
 	return e, nil
 }
 
+func (e *epoll) open() (err error) {
+	var errs [3]error
+	e.inner, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	e.wakeFD, errs[1] = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	e.timerFD, errs[2] = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	if e.quick, err = newDoor(); err != nil {
+		return err
+	}
+	if e.thrifty, err = newDoor(); err != nil {
+		return err
+	}
+	e.door = e.quick
+	// Edge-triggered, so that neither counter ever has to be read.
+	const edge = unix.EPOLLIN | unix.EPOLLET
+	return errors.Join(
+		e.door.attach(e.inner),
+		e.thrifty.usePoller(),
+		e.control(unix.EPOLL_CTL_ADD, e.wakeFD, edge, 0),
+		e.control(unix.EPOLL_CTL_ADD, e.timerFD, edge, 0),
+	)
+}
+
 func (e *epoll) close() {
-	for _, fd := range []int{e.outer, e.inner, e.wakeFD, e.timerFD} {
+	e.quick.close()
+	e.thrifty.close()
+	for _, fd := range []int{e.inner, e.wakeFD, e.timerFD} {
 		if fd >= 0 {
 			_ = unix.Close(fd)
 		}
@@ -63,15 +77,16 @@ func (e *epoll) control(op, fd int, events uint32, id watchID) error {
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(e.inner, op, fd, &event))
 }
 
-// poll returns the events that are ready. It cannot block, so it does not tell
-// the Go scheduler.
-func (e *epoll) poll() []unix.EpollEvent {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e.inner), uintptr(unsafe.Pointer(&e.events[0])), eventBatch, 0, 0, 0)
+// poll returns the events that are ready.
+func (e *epoll) poll() []unix.EpollEvent { return e.events[:pollNow(e.inner, e.events[:])] }
+
+func pollNow(fd int, events []unix.EpollEvent) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
 	if errno != 0 {
 		mustSucceed("epoll_wait", errno)
-		return nil
+		return 0
 	}
-	return e.events[:n]
+	return int(n)
 }
 
 // wait is poll for a guest that sleeps, for up to a millisecond.
@@ -81,23 +96,19 @@ func (e *epoll) wait() []unix.EpollEvent {
 	return e.events[:max(n, 0)]
 }
 
-// standBy sleeps until inner has events and is not muted, or a signal comes.
-func (e *epoll) standBy() {
-	var event [1]unix.EpollEvent
-	_, err := unix.EpollWait(e.outer, event[:], -1)
-	mustSucceed("epoll_wait", err)
-}
+func (e *epoll) mute(muted bool) { e.door.set(e.inner, !muted) }
 
-func (e *epoll) mute(muted bool) {
-	if muted == e.muted {
-		return
+// chooseDoor picks where the loop's goroutine will sleep.
+func (e *epoll) chooseDoor(quiet bool) {
+	to := e.quick
+	if quiet {
+		to = e.thrifty
 	}
-	e.muted = muted
-	var event unix.EpollEvent
-	if !muted {
-		event.Events = unix.EPOLLIN
+	// If the kernel refuses, as at its limit on watches, the old door will do.
+	if to != e.door && to.attach(e.inner) == nil {
+		e.door.detach(e.inner)
+		e.door = to
 	}
-	mustSucceed("epoll_ctl", unix.EpollCtl(e.outer, unix.EPOLL_CTL_MOD, e.inner, &event))
 }
 
 func (e *epoll) wake() {

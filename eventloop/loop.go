@@ -58,7 +58,8 @@ type Loop struct {
 	stopped  bool
 	counts   Stats
 
-	lastEvent, lastEpoll, lastYield, lastInline time.Duration
+	lastEvent, lastEpoll, lastYield, lastInline, lastWake time.Duration
+	meanSleep                                             time.Duration
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
@@ -138,6 +139,9 @@ func (l *Loop) run() {
 	l.baton.Lock()
 	for !l.closing.Load() {
 		busy := l.turn()
+		if l.now-l.lastWake > quietSleep {
+			l.epoll.chooseDoor(false) // Or each event would wake a thread in Go's poller.
+		}
 		switch {
 		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
 			l.yield()
@@ -154,9 +158,10 @@ func (l *Loop) run() {
 func (l *Loop) turn() bool {
 	l.readClock()
 	l.spin.look(l.now)
-	busy := false
-	if l.descriptorsHot() || l.now-l.lastEpoll >= coldInterval {
-		busy = l.takeEvents(l.epoll.poll())
+	hot := l.descriptorsHot()
+	busy := hot && l.probe()
+	if hot && !busy || l.now-l.lastEpoll >= coldInterval {
+		busy = l.takeEvents(l.epoll.poll()) || busy
 	}
 	busy = l.poll() || busy
 	busy = l.fireTimers() || busy
@@ -201,15 +206,19 @@ func (l *Loop) sleep() {
 	}
 	l.counts.Sleeps++
 	l.published.store(&l.counts)
+	// A locked thread cannot share the poller's.
+	l.epoll.chooseDoor(l.meanSleep > quietSleep && l.cpu < 0)
+	start := l.now
 	l.baton.Unlock()
 	l.standBy()
 	l.resume()
-	l.lastYield = l.now
+	l.meanSleep += (min(l.now-start, longestSleep) - l.meanSleep) / 8
+	l.lastYield, l.lastWake = l.now, l.now
 }
 
 func (l *Loop) standBy() {
 	awake.Add(-1)
-	l.epoll.standBy()
+	l.epoll.door.sleep()
 	awake.Add(1)
 }
 

@@ -23,11 +23,12 @@ const (
 	maxSavings  = 20
 
 	// shareInterval is how often a spinning loop offers its core to other
-	// threads, one of which may be the peer that it is waiting for. An offer
-	// that lasts longer than takenAfter was taken up, and then the loop makes
-	// one whenever it has nothing to do.
-	shareInterval = 20 * time.Microsecond
-	takenAfter    = 2 * time.Microsecond
+	// threads, one of which may be the peer that it is waiting for. Once an
+	// offer is taken up, the loop makes one whenever it has nothing to do.
+	shareInterval = 50 * time.Microsecond
+	// An offer that is shorter than takenAfter was not taken up. A longer one may
+	// only have been slow, so the kernel is asked, at most each shareInterval.
+	takenAfter = 2 * time.Microsecond
 
 	// An offer that lasts this long means that another thread took the core
 	// for a time slice. A sleeper would have been woken ahead of it.
@@ -60,6 +61,8 @@ type spinner struct {
 	lastOffer time.Duration
 	offered   bool // at the last look
 	shared    bool // the last offer was taken up
+	lastAsked time.Duration
+	switches  int64 // the kernel's answer then
 
 	backoff, crowdedUntil time.Duration
 
@@ -73,7 +76,13 @@ func (s *spinner) look(now time.Duration) {
 		return
 	}
 	pause := now - s.lastOffer
-	s.offered, s.shared = false, pause > takenAfter
+	switch s.offered = false; {
+	case pause <= takenAfter:
+		s.shared = false
+	case !s.shared || now-s.lastAsked >= shareInterval:
+		switches := coreSwitches()
+		s.shared, s.switches, s.lastAsked = switches != s.switches, switches, now
+	}
 	// Back off if the core is oversubscribed, for twice as long each time that
 	// it still is.
 	if pause > crowdedPause {
@@ -118,6 +127,10 @@ func (s *spinner) again(now time.Duration) bool {
 	}
 	return s.spinning
 }
+
+// eager reports whether the next event is expected soon, and the core is ours to
+// look for it with.
+func (s *spinner) eager() bool { return s.score >= spinScore && !s.shared }
 
 // crowdsGoroutines reports whether other goroutines may be waiting for the
 // loop's processor.

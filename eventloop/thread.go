@@ -13,3 +13,11 @@ func pinThread(cpu int) error {
 
 // yieldCore lets another thread that wants this core have it.
 func yieldCore() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// coreSwitches returns how often this thread has let another have its core while
+// it could have run.
+func coreSwitches() int64 {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // It fails only for bad arguments.
+	return usage.Nivcsw
+}

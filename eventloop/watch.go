@@ -29,16 +29,23 @@ type watchID uint32
 
 // A Watch is a descriptor's place in a loop. Use it on the loop.
 type Watch struct {
-	loop *Loop
-	fd   int32
-	id   watchID
-	fn   func(Events)
+	loop  *Loop
+	fd    int32
+	id    watchID
+	fn    func(Events)
+	probe func() bool
 }
 
 type watchTable struct {
 	byFD   map[int32]*Watch
 	lastID watchID
+	// latest had the last event, and streak counts how many before it in a row.
+	latest *Watch
+	streak int
 }
+
+// probeStreak is how many events in a row earn a watch its probes.
+const probeStreak = 4
 
 // Watch calls fn when any of the events holds for fd. Call it on the loop, and
 // stop the watch before closing fd.
@@ -56,6 +63,12 @@ func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watch, error) {
 	return w, nil
 }
 
+// SetProbe gives w a way to do its work without being told of an event, such as a
+// read that does not block. It reports whether there was any. While the loop is
+// spinning and w has all the events, it is tried before epoll, which saves a
+// system call. The watch may still be told of what the probe has dealt with.
+func (w *Watch) SetProbe(probe func() bool) { w.probe = probe }
+
 // Change replaces the events that w waits for.
 func (w *Watch) Change(events Events) error {
 	if !w.active() {
@@ -68,7 +81,10 @@ func (w *Watch) Change(events Events) error {
 // this turn has already taken. Stopping a nil or stopped Watch does nothing.
 func (w *Watch) Stop() {
 	if w != nil && w.active() {
-		delete(w.loop.watches.byFD, w.fd)
+		table := &w.loop.watches
+		if delete(table.byFD, w.fd); table.latest == w {
+			table.latest, table.streak = nil, 0
+		}
 		// This fails only if the descriptor is closed, which removes it too.
 		_ = w.loop.epoll.control(unix.EPOLL_CTL_DEL, int(w.fd), 0, w.id)
 	}
@@ -82,6 +98,11 @@ func (l *Loop) takeEvents(events []unix.EpollEvent) bool {
 		if w := l.watches.byFD[event.Fd]; w != nil && w.id == watchID(event.Pad) {
 			l.lastEvent = l.now
 			l.counts.Events++
+			if table := &l.watches; table.latest == w {
+				table.streak++
+			} else {
+				table.latest, table.streak = w, 0
+			}
 			w.fn(Events(event.Events))
 		} else if int(event.Fd) == l.epoll.timerFD {
 			// The clock may have been read just before the alarm went off, so
@@ -90,4 +111,14 @@ func (l *Loop) takeEvents(events []unix.EpollEvent) bool {
 		}
 	}
 	return len(events) > 0
+}
+
+func (l *Loop) probe() bool {
+	table := &l.watches
+	if table.streak < probeStreak || table.latest.probe == nil || !l.spin.eager() || !table.latest.probe() {
+		return false
+	}
+	l.lastEvent = l.now
+	l.counts.Events++
+	return true
 }

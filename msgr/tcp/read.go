@@ -27,6 +27,7 @@ const (
 )
 
 func (s *socket) Read(p []byte) (int, error) {
+	s.lending = false
 	if s.ahead.Len() > 0 || len(p) == 0 {
 		n := s.ahead.Drain(p)
 		s.notifyIfMore()
@@ -48,6 +49,25 @@ func (s *socket) ReadInto(dst *chunkpool.List) error {
 	if err := s.readStatus(); err != nil {
 		return err
 	}
+	s.lending = !s.afterBulk
+	return s.receiveInto(dst)
+}
+
+// probe reads before epoll has said that there is anything, for a reader that has
+// taken all so far, and that wants its bytes lent.
+func (s *socket) probe() bool {
+	if !s.lending || s.hasInput || s.ahead.Len() > 0 || s.readErr != nil || s.handler == nil {
+		return false
+	}
+	if s.receiveInto(&s.ahead) == msgr.ErrWouldBlock { //nolint:errorlint // It is never wrapped.
+		return false
+	}
+	s.tellReadable = true
+	s.seat.deliver()
+	return true
+}
+
+func (s *socket) receiveInto(dst *chunkpool.List) error {
 	w := s.worker
 	space, err := w.input.Reserve(minRead)
 	if err != nil {
@@ -67,6 +87,7 @@ func (s *socket) ReadBulk(dst chunkpool.Buf) (filled int, err error) {
 		return 0, errClosed
 	}
 	buf := dst.Bytes()
+	s.lending = false
 	s.filled += s.ahead.Drain(buf[s.filled:])
 	if s.filled < len(buf) {
 		err = s.receiveBulk(buf[s.filled:])

@@ -35,12 +35,13 @@ type socket struct {
 
 	readErr, writeErr error
 
-	ahead  chunkpool.List // read past the end of a bulk buffer
+	ahead  chunkpool.List // read past the end of a bulk buffer, or by a probe
 	filled int            // of the posted bulk buffer
 
 	hasInput  bool // the kernel may hold bytes, the end or an error
 	peerEnded bool // the end or an error is behind the bytes, with no edge to come
 	afterBulk bool // the last read from the kernel filled a bulk buffer
+	lending   bool // the reader has been taking small messages with ReadInto
 	blocked   bool // a write awaits Writable
 
 	tellReadable, tellWritable bool
@@ -73,7 +74,9 @@ func (s *socket) settle() {
 }
 
 func (s *socket) watch() (err error) {
-	s.seat.watch, err = s.worker.loop.Watch(s.fd, allEvents, s.handleEvents)
+	if s.seat.watch, err = s.worker.loop.Watch(s.fd, allEvents, s.handleEvents); err == nil {
+		s.seat.watch.SetProbe(s.probe)
+	}
 	return err
 }
 
