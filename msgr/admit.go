@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -37,27 +35,11 @@ const (
 
 type accounts [3]load
 
-// An inbox is the messages that the loop has yet to take.
-type inbox struct {
-	messages fairq.FIFO[*proto.Envelope]
-	load     load
-	mixed    bool // they differ in priority
-}
-
-func (in *inbox) push(e *proto.Envelope, size int) {
-	if first := in.messages.Peek(); first != nil && first.Item.Header.Priority != e.Header.Priority {
-		in.mixed = true
-	}
-	in.messages.Push(&e.Node)
-	in.load.add(one(size))
-}
-
 // sendQueue is a conn's messages on their way to the session. The conn's lock
 // guards it.
 type sendQueue struct {
 	inbox  inbox
-	spare  fairq.FIFO[*proto.Envelope]
-	spares int
+	spares spares
 	// queued counts each message until it is written, or on a lossless conn
 	// acknowledged.
 	queued accounts
@@ -81,10 +63,10 @@ func (c *Conn) refusal(o *order) error {
 	return nil
 }
 
-// admitsAtOnce reports whether admit would simply charge the ordinary account. The
-// caller holds the lock.
+// admitsAtOnce reports whether admit would simply charge a small message to the
+// ordinary account. The caller holds the lock.
 func (c *Conn) admitsAtOnce(size int, o *order) bool {
-	return c.err == nil && (o.answers == nil || o.answers.epoch == c.epoch) && size <= c.sizeLimit && len(c.senders) == 0 &&
+	return c.err == nil && (o.answers == nil || o.answers.epoch == c.epoch) && len(c.senders) == 0 &&
 		c.messenger.config.ConnSend.admits(c.queued[ordinary], size) && c.messenger.sendBudget.open()
 }
 

@@ -78,3 +78,30 @@ func BenchmarkMessagePath(b *testing.B) {
 	<-done
 	b.StopTimer()
 }
+
+// BenchmarkHop is what a lone message costs, sent and received through a stack. Both
+// ends are on one loop, so there is no waiting in it.
+func BenchmarkHop(b *testing.B) {
+	for name, stack := range stacksToSecure {
+		b.Run(name, func(b *testing.B) {
+			left, done, data := b.N, make(chan struct{}), make([]byte, 64)
+			n := startOn(b, stack, "127.0.0.1:0", msgr.Config{
+				Loops: 1, Pool: newPool(b, chunkpool.Config{}),
+				Dispatcher: msgr.Fast(msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+					if left--; left == 0 {
+						close(done)
+						return nil
+					}
+					return m.Reply(ctx, &msgr.Message{Data: data})
+				})),
+			})
+			c, err := n.ConnectNew(n.addr)
+			require.NoError(b, err)
+			require.NoError(b, c.Ready(b.Context()))
+			b.ResetTimer()
+			require.NoError(b, c.Send(b.Context(), &msgr.Message{Data: data}))
+			<-done
+			b.StopTimer()
+		})
+	}
+}

@@ -83,19 +83,20 @@ type Conn struct {
 	down        error // the cause of a MarkDown
 	closing     bool
 	// Left here by the loop.
-	epoch     epoch
-	state     ConnState
-	peer      Peer
-	sizeLimit int // the largest message that both ends allow, as far as is known
-	info      SocketInfo
-	published Counters
-	unacked   int
-	held      load
-	lastErr   error
-	err       error         // why the conn takes no more messages
-	over      bool          // the session has ended
-	closeErr  error         // why it did not deliver everything
-	changed   chan struct{} // if not nil, closed when the conn opens or ends
+	epoch       epoch
+	state       ConnState
+	peer        Peer
+	sizeLimit   int // the largest message that both ends allow, as far as is known
+	bundleLimit int // the largest message to bundle, or noBundles
+	info        SocketInfo
+	published   Counters
+	unacked     int
+	held        load
+	lastErr     error
+	err         error         // why the conn takes no more messages
+	over        bool          // the session has ended
+	closeErr    error         // why it did not deliver everything
+	changed     chan struct{} // if not nil, closed when the conn opens or ends
 }
 
 // loopState is the part of a conn that only its loop touches.
@@ -129,7 +130,7 @@ func newConn(w *worker, id ConnID, key proto.Key) *Conn {
 	c.service, c.wake = w.loop.NewTask(c.settle), w.loop.NewTask(c.woken)
 	c.timer, c.timerAt = w.loop.NewTimer(c.expire), proto.Never
 	c.dispatch = c.runDispatchQueue
-	c.lastTID, c.sizeLimit = firstCallTID, m.config.MaxMessageSize
+	c.lastTID, c.sizeLimit, c.bundleLimit = firstCallTID, m.config.MaxMessageSize, noBundles
 	return c
 }
 

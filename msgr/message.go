@@ -92,18 +92,21 @@ var inbounds = sync.Pool{New: func() any {
 func newInbound() *inbound { return inbounds.Get().(*inbound) }
 
 func (in *inbound) fill(c *Conn, m *proto.Incoming, size int) {
-	h := &m.Header
-	in.Type, in.Version, in.CompatVersion = MessageType(h.Type), h.Version, h.CompatVersion
-	in.Priority, in.TID = Priority(min(h.Priority, uint16(PriorityHighest))), TID(h.TID)
-	in.Front, in.Middle, in.Data, in.Bufs, in.in = m.Segments[0], m.Segments[1], m.Segments[2], nil, in
-	in.conn, in.epoch, in.kind, in.tid, in.size = c, c.loopEpoch, h.Kind, TID(h.TID), size
-	if h.Kind == wire.KindRequest {
-		in.answered.Store(false)
-		c.unanswered.Add(1)
-	}
-	if m.Body.Len() > 0 {
+	in.conn, in.epoch = c, c.loopEpoch
+	in.Front, in.Middle, in.Data = m.Segments[0], m.Segments[1], m.Segments[2]
+	if in.describe(&m.Header, size); m.Body.Len() > 0 {
 		in.body, m.Body = m.Body, chunkpool.Buf{}
 		in.own()
+	}
+}
+
+func (in *inbound) describe(h *wire.Header, size int) {
+	in.Type, in.Version, in.CompatVersion = MessageType(h.Type), h.Version, h.CompatVersion
+	in.Priority, in.TID = Priority(min(h.Priority, uint16(PriorityHighest))), TID(h.TID)
+	in.Bufs, in.in, in.kind, in.tid, in.size = nil, in, h.Kind, TID(h.TID), size
+	if h.Kind == wire.KindRequest {
+		in.answered.Store(false)
+		in.conn.unanswered.Add(1)
 	}
 }
 

@@ -40,6 +40,10 @@ func protocolConfig(c *Config) *proto.Config {
 	if c.NoChecksum {
 		p.Extensions |= wire.ExtNoChecksum
 	}
+	// A bundled message can be neither refused for its size nor given a page.
+	if c.MaxMessageSize >= wire.MaxBundled && c.BulkSize > wire.MaxBundled {
+		p.Extensions |= wire.ExtBundles
+	}
 	for _, auth := range c.authMethods() {
 		p.Methods = append(p.Methods, proto.Method{ID: wire.AuthMethod(auth.Method()), Modes: c.modesFor(auth)})
 	}
@@ -47,6 +51,19 @@ func protocolConfig(c *Config) *proto.Config {
 		p.Compressors = append(p.Compressors, proto.Compressor{Method: wire.CompressionMethod(compressor.Method()), Codec: compressor})
 	}
 	return p
+}
+
+const noBundles = -1
+
+// bundleLimit returns the size of the largest message to bundle for a peer.
+func (c *Config) bundleLimit(p *proto.Peer) int {
+	switch {
+	case !p.Has(wire.ExtBundles) || c.Trace != nil: // A trace follows each message's envelope.
+		return noBundles
+	case p.Compression != 0:
+		return min(wire.MaxBundled, c.CompressMin-1)
+	}
+	return wire.MaxBundled
 }
 
 func (c *Config) authMethods() []Auth {

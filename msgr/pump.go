@@ -17,11 +17,12 @@ const (
 	readRounds = 4
 
 	// Two ends that each answer a whole batch at once take turns, and each
-	// idles while the other works. So after a wait that is longer than a write
-	// takes, the first half of a batch is answered before the second is begun,
-	// if it has at least splitMessages. From then on the halves pass each other.
-	kernelWrite   = 8 * time.Microsecond
-	directWrite   = 1500 * time.Nanosecond // to an RDMA provider, with no system call
+	// idles while the other works. So the first half of a batch is answered
+	// before the second is begun, if it has at least splitMessages, and if both
+	// the wait for it and the work on it took longer than a write does. From
+	// then on the halves pass each other.
+	kernelWrite   = 12 * time.Microsecond
+	directWrite   = 2 * time.Microsecond // to an RDMA provider, with no system call
 	splitMessages = 8
 )
 
@@ -41,8 +42,8 @@ func (s *socket) pump() {
 		if delivered += n; n > 0 && reads < readRounds {
 			reads = 0 // Answer first. If there is more, the stream says so.
 		}
-		if half > 0 && s.in.Len() <= half && step == proto.GotMessage {
-			if half = 0; delivered >= splitMessages {
+		if half > 0 && s.unread() <= half && step == proto.GotMessage {
+			if half = 0; delivered >= splitMessages && s.worthSplitting(now) {
 				s.settle()
 				s.conn.settling.Store(true)
 			}
@@ -78,6 +79,16 @@ func (s *socket) pump() {
 	s.settle()
 }
 
+// worthSplitting asks for two slow halves in a row, since a split lasts and one may
+// be a hiccup.
+func (s *socket) worthSplitting(began proto.Time) bool {
+	before := s.slowHalf
+	s.slowHalf = time.Since(s.worker.messenger.epoch)-began >= s.writeCost()
+	return before && s.slowHalf
+}
+
+func (s *socket) unread() int { return s.in.Len() + s.link.Unread() }
+
 func (s *socket) writeCost() time.Duration {
 	if s.direct {
 		return directWrite
@@ -93,15 +104,20 @@ func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int
 	if s.in.Len() > 0 {
 		piece = s.in.Pieces()[0].Bytes()
 	}
-	used, most := 0, s.in.Len()-leave
-	for {
+	used := 0
+	for more := true; more; more = !s.paused && (leave == 0 || s.unread()-used > leave) {
 		var n int
-		n, step = s.link.Receive(now, piece[used:])
-		if used += n; step != proto.GotMessage {
-			break
+		if s.link.Unread() > 0 {
+			if n = s.conn.deliverRun(s, now, max(leave-(s.in.Len()-used), 0)); n > 0 {
+				step, delivered = proto.GotMessage, delivered+n
+				continue
+			}
 		}
-		s.conn.deliver(s)
-		if delivered++; s.paused || used > most {
+		n, step = s.link.Receive(now, piece[used:])
+		if used += n; step == proto.GotMessage {
+			s.conn.deliver(s)
+			delivered++
+		} else if step != proto.GotBundle {
 			break
 		}
 	}

@@ -102,8 +102,8 @@ func TestAnAlteredFrameReachesNoDispatcher(t *testing.T) {
 	}
 
 	const opening, epilogueAndTag = 96, 32
-	for _, size := range []int{64, 100 << 10} {
-		end := opening + size + epilogueAndTag
+	// The smallest goes in a bundle, whose first 48 bytes lie in the opening.
+	for size, end := range map[int]int{74: opening + 64 + 16, 2048: opening + 2048 + epilogueAndTag, 100 << 10: opening + 100<<10 + epilogueAndTag} {
 		for _, at := range []int{0, 40, opening - 1, opening, opening + rng.IntN(size), end - epilogueAndTag, end - 1} {
 			tap, c := open()
 			tap.setEdit(func(b []byte) []byte {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -23,10 +22,6 @@ type order struct {
 // shareAbove is the size up to which copying a message costs less than counting
 // references to it.
 const shareAbove = 256
-
-// maxSpareEnvelopes bounds what a conn keeps for its next messages. It lets go of
-// them whenever its timer finds it quiet.
-const maxSpareEnvelopes = 1024
 
 // Send queues a message. It has finished with m and its slices when it returns;
 // nil means queued, not delivered, and an error means not queued.
@@ -49,49 +44,18 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *order) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	plain := len(m.Front) + len(m.Middle) + len(m.Data)
-	size := plain
+	size := len(m.Front) + len(m.Middle) + len(m.Data)
 	for i := range m.Bufs {
 		size += m.Bufs[i].Len()
 	}
 
 	c.mu.Lock()
-	var e *proto.Envelope
-	if plain <= inlineSize && c.admitsAtOnce(size, o) {
-		c.queued[ordinary].add(one(size))
-		c.messenger.sendBudget.take(one(size))
-		e = c.spareEnvelope()
-		e.Account = ordinary
-	} else {
-		var err error
-		if e, err = c.prepare(ctx, m, o, size); err != nil {
-			c.mu.Unlock()
-			return err
-		}
+	if size <= c.bundleLimit && c.admitsAtOnce(size, o) {
+		c.bundle(m, o, size)
+	} else if err := c.enclose(ctx, m, o, size); err != nil {
+		c.mu.Unlock()
+		return err
 	}
-
-	// The fields are set one by one. A literal would be built on the stack and
-	// then copied, which stalls the processor.
-	h := &e.Header
-	h.Seq, h.TID, h.Kind, h.Priority = 0, uint64(o.tid), o.kind, uint16(o.priorityOf(m))
-	h.Type, h.Version, h.CompatVersion = uint16(m.Type), m.Version, m.CompatVersion
-	e.Lens[0], e.Lens[1], e.Lens[2] = uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size-len(m.Front)-len(m.Middle))
-	if e.Head = e.Head[:0]; plain > 0 && plain <= inlineSize {
-		appendAny(&e.Head, m.Front)
-		appendAny(&e.Head, m.Middle)
-		appendAny(&e.Head, m.Data)
-	}
-	for i := range m.Bufs {
-		if size <= shareAbove {
-			e.Head = append(e.Head, m.Bufs[i].Bytes()...)
-		} else {
-			e.Tail.AppendShared(m.Bufs[i])
-		}
-	}
-	if o.call != nil {
-		h.TID = uint64(c.register(o.call))
-	}
-	c.inbox.push(e, size)
 	c.mu.Unlock()
 
 	if o.call == nil && !c.settling.Load() {
@@ -110,31 +74,31 @@ func (o *order) priorityOf(m *Message) Priority {
 	return PriorityDefault
 }
 
-// prepare returns an envelope for a message that may have to wait, or whose slices
-// are too long to lie beside it. The caller holds the lock, which may be released
-// meanwhile.
-func (c *Conn) prepare(ctx context.Context, m *Message, o *order, size int) (*proto.Envelope, error) {
-	account, err := c.admit(ctx, size, o.priorityOf(m), o)
-	var copied chunkpool.Buf
-	if err == nil && len(m.Front)+len(m.Middle)+len(m.Data) > inlineSize {
-		copied, err = c.copyPayload(ctx, m, o, account, size)
+// bundle packs a small message beside the last, if it can. The caller holds the lock.
+func (c *Conn) bundle(m *Message, o *order, size int) {
+	c.queued[ordinary].add(one(size))
+	c.messenger.sendBudget.take(one(size))
+	c.inbox.load.add(one(size))
+	if o.call != nil {
+		o.tid = c.register(o.call)
 	}
-	if err != nil {
-		return nil, err
+	priority, e := uint8(o.priorityOf(m)), c.inbox.last
+	if e == nil || !e.Takes(priority, o.kind) {
+		e = c.spares.take()
+		e.StartBundle(priority, o.kind)
+		e.Account = ordinary
+		c.inbox.push(e)
 	}
-	e := c.spareEnvelope()
-	e.Account = account
-	e.Tail.Append(copied)
-	return e, nil
-}
 
-// spareEnvelope returns an envelope with no Tail. The caller holds the lock.
-func (c *Conn) spareEnvelope() *proto.Envelope {
-	if n := c.spare.Pop(); n != nil {
-		c.spares--
-		return n.Item
+	record := e.Add()
+	record.SetIdentity(uint64(o.tid), o.kind, priority, uint16(m.Type), m.Version, m.CompatVersion)
+	record.SetLens(len(m.Front), len(m.Middle), size-len(m.Front)-len(m.Middle))
+	appendAny(&e.Head, m.Front)
+	appendAny(&e.Head, m.Middle)
+	appendAny(&e.Head, m.Data)
+	for i := range m.Bufs {
+		e.Head = append(e.Head, m.Bufs[i].Bytes()...)
 	}
-	return proto.NewEnvelope()
 }
 
 // appendAny is append that makes no call for nothing.
@@ -142,6 +106,47 @@ func appendAny(dst *[]byte, src []byte) {
 	if len(src) > 0 {
 		*dst = append(*dst, src...)
 	}
+}
+
+// enclose queues a message in an envelope of its own, once there is room. The caller
+// holds the lock, which may be released meanwhile.
+func (c *Conn) enclose(ctx context.Context, m *Message, o *order, size int) error {
+	priority, plain := o.priorityOf(m), len(m.Front)+len(m.Middle)+len(m.Data)
+	account, err := c.admit(ctx, size, priority, o)
+	var copied chunkpool.Buf
+	if err == nil && plain > inlineSize {
+		copied, err = c.copyPayload(ctx, m, o, account, size)
+	}
+	if err != nil {
+		return err
+	}
+	if o.call != nil {
+		o.tid = c.register(o.call)
+	}
+
+	// The fields are set one by one. A literal would be built on the stack and
+	// then copied, which stalls the processor.
+	e := c.spares.take()
+	e.StartMessage()
+	h := &e.Header
+	h.Seq, h.TID, h.Kind, e.Account = 0, uint64(o.tid), o.kind, account
+	h.Type, h.Priority, h.Version, h.CompatVersion = uint16(m.Type), uint16(priority), m.Version, m.CompatVersion
+	e.Lens[0], e.Lens[1], e.Lens[2] = uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size-len(m.Front)-len(m.Middle))
+	if plain > inlineSize {
+		e.Tail.Append(copied)
+	} else if plain > 0 {
+		e.Head = append(append(append(e.Head, m.Front...), m.Middle...), m.Data...)
+	}
+	for _, buf := range m.Bufs {
+		if size <= shareAbove {
+			e.Head = append(e.Head, buf.Bytes()...)
+		} else {
+			e.Tail.AppendShared(buf)
+		}
+	}
+	c.inbox.load.add(one(size))
+	c.inbox.push(e)
+	return nil
 }
 
 // copyPayload copies a large message's slices into the pool. That waits until

@@ -48,7 +48,7 @@ func (c *Conn) expire() {
 	if now := c.worker.now(); now-c.checkedAt >= time.Second {
 		if c.counters.MessagesSent == c.checkedSent {
 			c.mu.Lock()
-			c.spare, c.spares = fairq.FIFO[*proto.Envelope]{}, 0
+			c.spares = spares{}
 			c.mu.Unlock()
 		}
 		c.checkedAt, c.checkedSent = now, c.counters.MessagesSent
@@ -69,7 +69,7 @@ func (c *Conn) collect(now proto.Time) {
 	c.mu.Unlock()
 
 	s := c.session
-	if !taken.messages.Empty() {
+	if !taken.envelopes.Empty() {
 		c.queue(now, &taken)
 	}
 	if released.Messages > 0 {
@@ -95,11 +95,11 @@ func (c *Conn) collect(now proto.Time) {
 func (c *Conn) queue(now proto.Time, in *inbox) {
 	c.counters.MessagesSent += uint64(in.load.Messages)
 	c.counters.BytesSent += uint64(in.load.Bytes)
-	c.traceAll(TraceQueued, &in.messages)
+	c.traceAll(TraceQueued, &in.envelopes)
 	if !in.mixed {
-		c.session.Queue(now, &in.messages)
+		c.session.Queue(now, &in.envelopes)
 	}
-	for n := in.messages.Pop(); n != nil; n = in.messages.Pop() {
+	for n := in.envelopes.Pop(); n != nil; n = in.envelopes.Pop() {
 		var alone fairq.FIFO[*proto.Envelope]
 		alone.Push(n)
 		c.session.Queue(now, &alone)
@@ -136,11 +136,11 @@ func (c *Conn) accept(now proto.Time, s *socket) {
 // where other goroutines can see it.
 func (c *Conn) publish() {
 	var freed accounts
-	finished, count := c.session.Finished(), 0
-	c.traceAll(TraceSent, &finished)
-	for n := finished.Peek(); n != nil; n = n.Next() {
-		freed[n.Item.Account].add(one(n.Item.Size()))
-		if count++; n.Item.Tail.Len() > 0 {
+	finished := spares{envelopes: c.session.Finished()}
+	c.traceAll(TraceSent, &finished.envelopes)
+	for n := finished.envelopes.Peek(); n != nil; n = n.Next() {
+		freed[n.Item.Account].add(loadOf(n.Item))
+		if finished.bytes += weight(n.Item); n.Item.Tail.Len() > 0 {
 			n.Item.Tail.Reset()
 		}
 	}
@@ -148,10 +148,8 @@ func (c *Conn) publish() {
 	held, awaitsRelease := c.session.Held(), c.throttled || c.session.AwaitsRelease()
 
 	c.mu.Lock()
-	if c.refund(&freed); c.spares < maxSpareEnvelopes {
-		c.spare.Append(&finished)
-		c.spares += count
-	}
+	c.refund(&freed)
+	c.spares.keep(&finished)
 	c.published, c.unacked, c.wantRelease = c.counters, c.session.Unacked(), awaitsRelease
 	c.state, c.held = ConnState(c.session.State()), load{int(held.Bytes), int(held.Messages)}
 	missed := !c.ended && awaitsRelease && c.released.Messages > 0
@@ -199,6 +197,7 @@ func (c *Conn) opened(event proto.Event) {
 	c.mu.Lock()
 	c.peer, c.info, c.state = peer, info, StateOpen
 	c.sizeLimit = min(c.messenger.config.MaxMessageSize, int(min(cmp.Or(p.Offer.MaxMessage, maxMessageSize), maxMessageSize)))
+	c.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pingWanted = len(c.pings) > 0
 	c.announce()
 	c.mu.Unlock()
@@ -276,8 +275,8 @@ func (c *Conn) closeFailed(cause error) {
 // giveUp fails the calls, and adds the messages that the session never saw to
 // those that it has given up. The caller holds the lock.
 func (c *Conn) giveUp(unacked []*proto.Envelope, cause error) (_ []*proto.Envelope, freed accounts) {
-	for n := c.inbox.messages.Pop(); n != nil; n = c.inbox.messages.Pop() {
-		unacked = append(unacked, n.Item)
+	for n := c.inbox.envelopes.Pop(); n != nil; n = c.inbox.envelopes.Pop() {
+		unacked = append(unacked, n.Item.Messages()...)
 	}
 	c.inbox = inbox{}
 	for _, e := range unacked {

@@ -31,6 +31,7 @@ type socket struct {
 	shutDown bool
 	closed   bool
 	direct   bool // its writes bypass the kernel
+	slowHalf bool // see worthSplitting
 
 	exchange *exchange
 	// An accepted socket has these until it has a conn.

@@ -61,6 +61,13 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 
 func (w *worker) now() proto.Time { return w.loop.Uptime() + w.clockOffset }
 
+func (w *worker) spareInbound() *inbound {
+	if w.spare == nil {
+		w.spare = newInbound()
+	}
+	return w.spare
+}
+
 func (w *worker) free() {
 	w.workspace.Release()
 	w.cache.Close()

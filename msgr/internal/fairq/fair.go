@@ -6,8 +6,8 @@ import "slices"
 type virtualTime int64
 
 const (
-	// itemCost is the price of an item beyond its bytes.
-	itemCost = 256
+	// ItemCost is the price of an item beyond its bytes.
+	ItemCost = 256
 	// A priority's share doubles with each doublingStep that it rises.
 	doublingStep = 16
 	topPriority  = 255
@@ -36,7 +36,7 @@ func (q *Fair[T]) Empty() bool { return len(q.lanes) == 0 }
 // Push adds an item of the given size.
 func (q *Fair[T]) Push(n *Node[T], priority uint8, size int) {
 	below := topPriority - priority
-	cost := virtualTime(size+itemCost) * virtualTime(doublingStep+below%doublingStep) << (below / doublingStep)
+	cost := virtualTime(size+ItemCost) * virtualTime(doublingStep+below%doublingStep) << (below / doublingStep)
 	for i := range q.lanes {
 		if l := &q.lanes[i]; l.priority == priority {
 			n.finish = l.tail.finish + cost
@@ -45,6 +45,18 @@ func (q *Fair[T]) Push(n *Node[T], priority uint8, size int) {
 		}
 	}
 	n.finish = q.now + cost
+	q.lanes = append(q.lanes, lane[T]{FIFO[T]{n, n}, priority})
+}
+
+// PushFront puts the rest of the item that was last popped ahead of its priority.
+func (q *Fair[T]) PushFront(n *Node[T], priority uint8) {
+	n.finish = q.now
+	for i := range q.lanes {
+		if l := &q.lanes[i]; l.priority == priority {
+			n.next, l.head = l.head, n
+			return
+		}
+	}
 	q.lanes = append(q.lanes, lane[T]{FIFO[T]{n, n}, priority})
 }
 

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -43,6 +44,7 @@ const (
 // A decoder turns bytes into frames.
 type decoder struct {
 	gatherer
+	unbundler
 	work       *Workspace
 	cipher     *blockCipher // nil in crc mode
 	compressor *Compressor
@@ -53,7 +55,7 @@ type decoder struct {
 	stage         stage
 	preamble      wire.Preamble
 	preambleBytes [wire.PreambleSize]byte // what preamble was parsed from
-	wholeSize     int                     // the frame's size, if nextWhole can take it
+	wholeSize     int                     // the frame's size, if it can be taken whole
 	opening       [wire.PreambleSize + wire.InlineSize]byte
 
 	control []byte   // a control frame's segment
@@ -67,31 +69,6 @@ type decoder struct {
 	filled               int
 	sums                 [payloadSegments]wire.Checksum
 	expanded             [payloadSegments]int
-}
-
-// nextWhole is the short way for the usual frame: a small message that lies whole
-// at the start of b, with the same preamble as the last. It returns the frame's
-// size, or zero to leave anything else, faults included, to next.
-func (d *decoder) nextWhole(b []byte) int {
-	size := d.wholeSize
-	if size < minWhole || len(b) < size || d.stage != stagePreamble || len(d.partial) > 0 {
-		return 0
-	}
-	start, epilogue := (*[payloadAt]byte)(b), (*[wire.EpilogueSize]byte)(b[size-wire.EpilogueSize:])
-	if !wire.SamePreamble(start[:], &d.preambleBytes) || epilogue[0] != wire.StatusComplete ||
-		!wire.Sum(start[headerAt:headerSumAt]).Matches(start[headerSumAt:]) {
-		return 0
-	}
-	m, lens := &d.message, &d.preamble.Lens
-	m.Header.Get((*[wire.HeaderSize]byte)(start[headerAt:]))
-	front, middle, data := cut(b[payloadAt:size-wire.EpilogueSize], lens[1], lens[2])
-	m.Segments[0], m.Segments[1], m.Segments[2] = front, middle, data
-	if !d.noChecksum && (len(m.Segments[0]) > 0 && !wire.Sum(m.Segments[0]).Matches(epilogue[frontSumAt:]) ||
-		len(m.Segments[1]) > 0 && !wire.Sum(m.Segments[1]).Matches(epilogue[middleSumAt:]) ||
-		len(m.Segments[2]) > 0 && !wire.Sum(m.Segments[2]).Matches(epilogue[dataSumAt:])) {
-		return 0
-	}
-	return size
 }
 
 // next decodes as far as it can, and at most one frame.
@@ -150,6 +127,8 @@ func (d *decoder) checkPreamble() error {
 	switch size := front + middle + data; {
 	case p.Lens[0] > maxFirstSegment:
 		return wire.Malformed("a %v frame claims %d bytes, and the limit is %d", p.Tag, p.Lens[0], maxFirstSegment)
+	case p.Tag == wire.TagBundle && (p.Lens[0] > wire.MaxBundle || p.Compressed):
+		return wire.Malformed("a bundle is compressed, or is longer than %d bytes", wire.MaxBundle)
 	case p.Tag == wire.TagMessage && d.maxMessage < 0:
 		return wire.Malformed("a message came before the end of the handshake")
 	case p.Tag == wire.TagMessage && size > d.maxMessage:
@@ -163,6 +142,8 @@ func (d *decoder) checkPreamble() error {
 		d.dataOffset = wire.Padded(front) + wire.Padded(middle)
 	} else if p.Tag == wire.TagMessage && !p.Compressed && p.Lens[0] == wire.HeaderSize && d.bodySize > 0 && d.bodySize < d.bulkSize {
 		d.wholeSize = minWhole + d.bodySize
+	} else if p.Tag == wire.TagBundle && p.Lens[0] > 0 {
+		d.wholeSize = wire.PreambleSize + int(p.Lens[0]) + wire.ChecksumSize
 	}
 	return nil
 }
@@ -178,6 +159,10 @@ func (d *decoder) readFirst() (decoded, error) {
 	}
 	if !ok || err != nil {
 		return decodedNothing, err
+	}
+	if d.preamble.Tag == wire.TagBundle && (d.cipher == nil || len(first) <= wire.InlineSize) {
+		d.held = append(d.held[:0], first...)
+		first = d.held
 	}
 	if d.preamble.Tag != wire.TagMessage {
 		d.control, d.stage = first, stagePreamble
@@ -209,7 +194,12 @@ func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 		if first, ok = d.take(rest); !ok {
 			return nil, false, nil
 		}
-		if first, err = d.cipher.open(inline[:len(inline):len(inline)], first); err != nil {
+		into := slices.Clip(inline)
+		if d.preamble.Tag == wire.TagBundle {
+			d.held = append(slices.Grow(d.held[:0], len(inline)+rest), inline...)
+			into = d.held
+		}
+		if first, err = d.cipher.open(into, first); err != nil {
 			return nil, false, err
 		}
 		return first[:n], true, nil

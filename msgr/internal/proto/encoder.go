@@ -32,6 +32,20 @@ func (e *encoder) control(tag wire.Tag, segment []byte) {
 	e.frame(tag, false, segment, &noPayload)
 }
 
+// bundle is control for a bundle, in one pass if it can.
+func (e *encoder) bundle(segment []byte) {
+	if e.cipher != nil {
+		e.control(wire.TagBundle, segment)
+		return
+	}
+	if e.preamble.Tag != wire.TagBundle || int(e.preamble.Lens[0]) != len(segment) {
+		e.shape(wire.TagBundle, false, len(segment), &noPayload)
+	}
+	b := e.room(wire.PreambleSize + len(segment) + wire.ChecksumSize)
+	*(*[wire.PreambleSize]byte)(b) = e.preambleBytes
+	wire.Sum(segment).Put(b[wire.PreambleSize+copy(b[wire.PreambleSize:], segment):])
+}
+
 // message writes the usual frame itself: a plain message in crc mode, with the same
 // preamble as the last.
 func (e *encoder) message(m *Envelope) {

@@ -9,8 +9,8 @@ import (
 // payloadSegments counts front, middle and data.
 const payloadSegments = wire.MaxSegments - 1
 
-// An Envelope is a message on its way out. The session only reads its payload,
-// so that a replay encodes the same bytes again.
+// An Envelope is a message on its way out, or a bundle of them. The session only
+// reads its payload, so that a replay encodes the same bytes again.
 type Envelope struct {
 	Node   fairq.Node[*Envelope]
 	Header wire.Header
@@ -20,6 +20,10 @@ type Envelope struct {
 	Tail chunkpool.List
 	// Account is the driver's.
 	Account uint8
+
+	// A bundle's Head is its whole segment, of which overhead bytes are not
+	// payload, and its Header.Seq is that of its last message.
+	bundled, overhead int
 }
 
 // NewEnvelope returns an empty envelope.
@@ -29,8 +33,14 @@ func NewEnvelope() *Envelope {
 	return e
 }
 
-// Size returns the size of the payload.
-func (e *Envelope) Size() int { return len(e.Head) + e.Tail.Len() }
+// StartMessage makes e, which has no Tail, an envelope for one message.
+func (e *Envelope) StartMessage() { e.Head, e.bundled, e.overhead = e.Head[:0], 0, 0 }
+
+// Size returns the size of the payload, or of them all.
+func (e *Envelope) Size() int { return len(e.Head) + e.Tail.Len() - e.overhead }
+
+// Count returns the number of messages.
+func (e *Envelope) Count() int { return max(e.bundled, 1) }
 
 // Segments returns front, middle and data in a copy of the payload, which it
 // appends to buf.

@@ -93,15 +93,21 @@ func (f *flow) renumber() {
 	f.ackAt = Never
 }
 
-// surrender empties the queues.
+// surrender empties the queues, and returns their messages one by one.
 func (f *flow) surrender() (all []*Envelope) {
 	for n := f.unacked.Pop(); n != nil; n = f.unacked.Pop() {
-		all = append(all, n.Item)
+		for _, e := range n.Item.Messages() {
+			if seq := e.Header.Seq; seq != 0 && seq <= f.acked {
+				f.finished.Push(&e.Node) // The rest of its bundle has kept it.
+			} else {
+				all = append(all, e)
+			}
+		}
 	}
 	f.sortFresh()
 	for _, q := range []*fairq.Fair[*Envelope]{&f.stalled, &f.queued} {
 		for n := q.Pop(); n != nil; n = q.Pop() {
-			all = append(all, n.Item)
+			all = append(all, n.Item.Messages()...)
 		}
 	}
 	f.replay = nil

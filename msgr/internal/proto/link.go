@@ -49,6 +49,8 @@ const (
 	NeedMemory
 	// GotMessage offers [Link.Message].
 	GotMessage
+	// GotBundle says that Receive has messages to offer, without more bytes.
+	GotBundle
 	// Changed says that the session may have events.
 	Changed
 	// Failed says that the link is over, for the reason in [Link.Err].
@@ -132,18 +134,32 @@ func (l *Link) SetWorkspace(work *Workspace) { l.enc.work, l.dec.work = work, wo
 // driver, and returns how many it used. Call it again with the rest, even if
 // that is nothing, until it says NeedInput.
 func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
-	if n := l.dec.nextWhole(b); n > 0 && l.phase == phaseOpen {
-		l.heard(now, n)
-		step, err := l.session.receiveMessage(now, l)
-		if step == GotMessage {
-			return n, step
-		}
-		if err != nil {
-			l.Fail(now, err)
-		}
-		return n, Changed
+	var err error
+	switch d, frame := &l.dec, l.dec.whole(b); {
+	case l.phase != phaseOpen:
+		return l.receiveAny(now, b)
+	case l.Unread() > 0:
+		d.nextBundled()
+		step, err = l.session.receiveMessage(now, l)
+	case frame != nil && d.preamble.Tag == wire.TagMessage && d.wholeMessage(frame):
+		n, l.lastHeard = len(frame), now
+		step, err = l.session.receiveMessage(now, l)
+	case frame != nil && d.preamble.Tag == wire.TagBundle && d.wholeBundle(frame):
+		n, l.lastHeard = len(frame), now
+		step, err = GotBundle, l.session.receiveBundle(l)
+	case len(b) == 0 && d.between():
+		return 0, NeedInput
+	default:
+		return l.receiveAny(now, b)
 	}
-	return l.receiveAny(now, b)
+	if err != nil {
+		l.Fail(now, err)
+		return n, Failed
+	}
+	if step == carryOn {
+		step = Changed
+	}
+	return n, step
 }
 
 func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {

@@ -11,6 +11,9 @@ func (s *Session) receive(now Time, l *Link) (Step, error) {
 	if tag == wire.TagMessage {
 		return s.receiveMessage(now, l)
 	}
+	if tag == wire.TagBundle && l.peer.Has(wire.ExtBundles) {
+		return GotBundle, s.receiveBundle(l)
+	}
 	if tag == wire.TagCredit && l.peer.Has(wire.ExtCredits) {
 		return carryOn, s.receiveCredit(l.dec.control)
 	}
@@ -62,13 +65,18 @@ func (s *Session) receiveMessage(now Time, l *Link) (Step, error) {
 		}
 		add(&s.received, size)
 	}
-	s.inSeq, s.backoff = h.Seq, 0
+	s.advance(now, h.Seq, size)
+	return GotMessage, nil
+}
+
+// advance notes that the messages up to seq have come, with size more bytes.
+func (s *Session) advance(now Time, seq wire.Seq, size int) {
+	s.inSeq, s.backoff = seq, 0
 	if s.Lossless() {
 		s.ackAt = min(s.ackAt, now+ackDelay)
 		s.unackedBytes += size
 		s.ackDue = s.ackDue || s.inSeq-s.ackSent >= ackMessages || s.unackedBytes >= ackBytes
 	}
-	return GotMessage, nil
 }
 
 // acknowledged lets go of the messages up to seq.

@@ -28,7 +28,7 @@ func (f *flow) sortFresh() {
 }
 
 func push(q *fairq.Fair[*Envelope], e *Envelope) {
-	q.Push(&e.Node, uint8(min(e.Header.Priority, 255)), e.Size())
+	q.Push(&e.Node, uint8(min(e.Header.Priority, 255)), e.Size()+(e.Count()-1)*fairq.ItemCost)
 }
 
 func (s *Session) fill(now Time, l *Link) (more bool) {
@@ -58,52 +58,35 @@ func (s *Session) fill(now Time, l *Link) (more bool) {
 // writeMessages writes until the output is full, as it is in the middle of a
 // frame, or no more may go.
 func (s *Session) writeMessages(l *Link) error {
-	done := &s.unacked
-	if s.policy.Lossy {
-		done = &s.finished
-	}
 	for l.enc.size() < outLimit {
 		n := s.replay
 		if n != nil {
 			s.replay = n.Next()
-			s.Replayed++
+			s.Replayed += uint64(min(wire.Seq(n.Item.Count()), n.Item.Header.Seq-s.acked))
+		} else if n = s.nextMessage(); n == nil {
+			break
+		} else if err := s.number(n.Item); err != nil {
+			return err
+		}
+		if n.Item.bundled > 0 {
+			s.writeBundle(l, n.Item)
 		} else {
-			if n = s.fresh.Peek(); s.queued.Empty() && s.stalled.Empty() && (n == nil || s.hasCredit(n.Item.Size()) || !s.needsCredit(n.Item)) {
-				s.fresh.Pop()
-			} else {
-				n = s.nextInTurn()
-			}
-			if n == nil {
-				break
-			}
-			size := n.Item.Size()
-			if limit := l.peer.Offer.MaxMessage; limit != 0 && uint64(size) > limit {
-				s.unacked.Push(n)
-				return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, size, limit)
-			}
-			if s.needsCredit(n.Item) {
-				add(&s.spent, size)
-			}
-			s.outSeq++
-			n.Item.Header.Seq = s.outSeq
-			done.Push(n)
+			s.writeMessage(l, n.Item)
 		}
-		m := n.Item
-		if !l.peer.Has(wire.ExtCalls) {
-			m.Header.Kind = wire.KindPlain
-		}
-		m.Header.Ack = s.acknowledging()
-		l.enc.message(m)
 	}
 	return nil
 }
 
-// nextInTurn takes the queued message to write next, or nil. What needs credit
+// nextMessage takes the queued message to write next, or nil. What needs credit
 // stays in order behind what already waits for it, but answers pass: the
 // dispatcher that would release the credit may be waiting for one of them.
-func (s *Session) nextInTurn() *fairq.Node[*Envelope] {
+func (s *Session) nextMessage() *fairq.Node[*Envelope] {
+	n := s.fresh.Peek()
+	if s.queued.Empty() && s.stalled.Empty() && (n == nil || s.mayGo(n.Item)) {
+		return s.fresh.Pop()
+	}
 	s.sortFresh()
-	n := s.queued.Peek()
+	n = s.queued.Peek()
 	if s.stalled.Empty() && s.mayGo(n.Item) {
 		return s.queued.Pop()
 	}
@@ -123,12 +106,47 @@ func (s *Session) needsCredit(e *Envelope) bool {
 	return s.peer.Has(wire.ExtCredits) && !e.Header.Kind.IsAnswer()
 }
 
+// mayGo reports whether there is credit for e's first message.
 func (s *Session) mayGo(e *Envelope) bool {
-	return !s.needsCredit(e) || s.hasCredit(e.Size())
+	return !s.needsCredit(e) || fits(s.peer.Offer.Window, minus(s.spent, s.refunded), e.firstSize())
 }
 
-func (s *Session) hasCredit(size int) bool {
-	return fits(s.peer.Offer.Window, minus(s.spent, s.refunded), size)
+// number readies a message to be written for the first time.
+func (s *Session) number(e *Envelope) error {
+	if limit := s.peer.Offer.MaxMessage; limit != 0 && e.bundled == 0 && uint64(e.Size()) > limit {
+		s.unacked.Push(&e.Node)
+		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), limit)
+	}
+	if s.needsCredit(e) {
+		s.spend(e)
+	}
+	s.outSeq += wire.Seq(e.Count())
+	if e.Header.Seq = s.outSeq; s.policy.Lossy {
+		s.finished.Push(&e.Node)
+	} else {
+		s.unacked.Push(&e.Node)
+	}
+	return nil
+}
+
+// spend takes credit for e. What there is none for is cut from a bundle, to wait.
+func (s *Session) spend(e *Envelope) {
+	window, held := s.peer.Offer.Window, minus(s.spent, s.refunded)
+	if e.bundled > 1 && (held.Messages+uint64(e.bundled) > window.Messages || held.Bytes+uint64(e.Size()) > window.Bytes) {
+		if rest := e.splitAfter(window, held); rest != nil {
+			s.stalled.PushFront(&rest.Node, uint8(rest.Header.Priority))
+		}
+	}
+	s.spent.Messages += uint64(e.Count())
+	s.spent.Bytes += uint64(e.Size())
+}
+
+func (s *Session) writeMessage(l *Link, e *Envelope) {
+	if !l.peer.Has(wire.ExtCalls) {
+		e.Header.Kind = wire.KindPlain
+	}
+	e.Header.Ack = s.acknowledging()
+	l.enc.message(e)
 }
 
 // acknowledging returns the ack for a frame that is about to be written.

@@ -19,6 +19,8 @@ const (
 	ExtSessions
 	// ExtNoChecksum leaves out the checksums of front, middle and data.
 	ExtNoChecksum
+	// ExtBundles adds the Bundle frame.
+	ExtBundles
 )
 
 const offerMagic = "asyncmsgr"

@@ -40,6 +40,7 @@ const (
 const (
 	TagCredit Tag = iota + 0xc0
 	TagGoodbye
+	TagBundle
 )
 
 var tagNames = [256]string{
@@ -50,7 +51,7 @@ var tagNames = [256]string{
 	TagRetry: "RETRY", TagRetryGlobal: "RETRY_GLOBAL", TagReconnectOK: "RECONNECT_OK", TagWait: "WAIT",
 	TagMessage: "MESSAGE", TagKeepalive: "KEEPALIVE2", TagKeepaliveAck: "KEEPALIVE2_ACK", TagAck: "ACK",
 	TagCompressionRequest: "COMPRESSION_REQUEST", TagCompressionDone: "COMPRESSION_DONE",
-	TagCredit: "CREDIT", TagGoodbye: "GOODBYE",
+	TagCredit: "CREDIT", TagGoodbye: "GOODBYE", TagBundle: "BUNDLE",
 }
 
 func (t Tag) String() string {

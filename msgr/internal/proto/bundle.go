@@ -1,0 +1,106 @@
+package proto
+
+import (
+	"slices"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// This file is about bundles: envelopes that hold many small messages, packed as
+// they will be on the wire. A bundle is queued, numbered, written and recycled as
+// one, so little is done for each of its messages.
+
+// bundleTarget is the size at which a bundle takes no more messages.
+const bundleTarget = 8 << 10
+
+// StartBundle makes e an empty bundle. Its messages must all have the priority, and
+// all be answers if the kind is one, or else none.
+func (e *Envelope) StartBundle(priority uint8, kind wire.Kind) {
+	e.Header.Seq, e.Header.Priority, e.Header.Kind = 0, uint16(priority), kind
+	e.Head = slices.Grow(e.Head[:0], wire.BundleHeaderSize)[:wire.BundleHeaderSize]
+	e.bundled, e.overhead = 0, wire.BundleHeaderSize
+}
+
+// Takes reports whether e is a bundle that such a message may join.
+func (e *Envelope) Takes(priority uint8, kind wire.Kind) bool {
+	return e.overhead > 0 && len(e.Head) < bundleTarget &&
+		e.Header.Priority == uint16(priority) && e.Header.Kind.IsAnswer() == kind.IsAnswer()
+}
+
+// Add adds a record to a bundle. The caller fills it in, and then appends its payload,
+// of up to [wire.MaxBundled] bytes, to Head.
+func (e *Envelope) Add() *wire.Record {
+	e.Head = append(e.Head, make([]byte, wire.RecordHeaderSize)...)
+	e.bundled++
+	e.overhead += wire.RecordHeaderSize
+	return (*wire.Record)(e.Head[len(e.Head)-wire.RecordHeaderSize:])
+}
+
+func (e *Envelope) records() wire.Records { return e.Head[wire.BundleHeaderSize:] }
+
+// firstSize returns the size of the payload of e's first message.
+func (e *Envelope) firstSize() int {
+	if e.bundled > 0 {
+		return e.records().First().Size()
+	}
+	return e.Size()
+}
+
+// splitAfter leaves a bundle the messages that fit a window which holds so much,
+// and returns a bundle of the rest.
+func (e *Envelope) splitAfter(window, held wire.Load) *Envelope {
+	records, kept := e.records(), 0
+	for ; len(records) > 0 && fits(window, held, records.First().Size()); records = records.Rest() {
+		add(&held, records.First().Size())
+		kept++
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	rest := NewEnvelope()
+	rest.StartBundle(uint8(e.Header.Priority), e.Header.Kind)
+	rest.Head, rest.Account = append(rest.Head, records...), e.Account
+	e.Head = e.Head[:len(e.Head)-len(records)]
+	rest.setCount(e.bundled - kept)
+	e.setCount(kept)
+	return rest
+}
+
+func (e *Envelope) setCount(n int) {
+	e.bundled, e.overhead = n, wire.BundleHeaderSize+n*wire.RecordHeaderSize
+}
+
+// Messages returns an envelope for each message of a bundle, or else just e. They
+// share e's memory.
+func (e *Envelope) Messages() []*Envelope {
+	if e.bundled == 0 {
+		return []*Envelope{e}
+	}
+	var all []*Envelope
+	for records := e.records(); len(records) > 0; records = records.Rest() {
+		one := NewEnvelope()
+		front, middle, data := records.First().Lens()
+		records.First().Get(&one.Header)
+		one.Lens = [...]uint32{uint32(front), uint32(middle), uint32(data)}
+		one.Head, one.Account = slices.Clip(records[wire.RecordHeaderSize:][:front+middle+data]), e.Account
+		if all = append(all, one); e.Header.Seq != 0 {
+			one.Header.Seq = e.Header.Seq - wire.Seq(e.bundled-len(all))
+		}
+	}
+	return all
+}
+
+// writeBundle writes the messages of a bundle that the peer has yet to acknowledge.
+func (s *Session) writeBundle(l *Link, e *Envelope) {
+	first := e.Header.Seq - wire.Seq(e.bundled) + 1
+	if first > s.acked && l.peer.Has(wire.ExtBundles) && l.peer.Has(wire.ExtCalls) {
+		wire.PutBundleHeader(e.Head, first, s.acknowledging())
+		l.enc.bundle(e.Head)
+		return
+	}
+	for _, one := range e.Messages() {
+		if one.Header.Seq > s.acked {
+			s.writeMessage(l, one)
+		}
+	}
+}

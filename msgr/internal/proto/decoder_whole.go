@@ -1,0 +1,40 @@
+package proto
+
+import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+
+// This file is the decoder's short way, for the usual frame: a small message or a
+// bundle in crc mode, that lies whole at the start of the input and has the same
+// preamble as the last. It leaves anything else, faults included, to next.
+
+// between reports whether the next byte starts a frame.
+func (d *decoder) between() bool { return d.stage == stagePreamble && len(d.partial) == 0 }
+
+// whole returns the usual frame at the start of b, or nil.
+func (d *decoder) whole(b []byte) []byte {
+	if d.wholeSize == 0 || len(b) < d.wholeSize || !d.between() || !wire.SamePreamble(b, &d.preambleBytes) {
+		return nil
+	}
+	return b[:d.wholeSize]
+}
+
+func (d *decoder) wholeBundle(frame []byte) (ok bool) {
+	sumAt := len(frame) - wire.ChecksumSize
+	d.held = append(d.held[:0], frame[wire.PreambleSize:sumAt]...)
+	d.control = d.held
+	return wire.Sum(d.held).Matches(frame[sumAt:])
+}
+
+func (d *decoder) wholeMessage(frame []byte) (ok bool) {
+	epilogueAt := len(frame) - wire.EpilogueSize
+	start, epilogue := (*[payloadAt]byte)(frame), (*[wire.EpilogueSize]byte)(frame[epilogueAt:])
+	if epilogue[0] != wire.StatusComplete || !wire.Sum(start[headerAt:headerSumAt]).Matches(start[headerSumAt:]) {
+		return false
+	}
+	m := &d.message
+	m.Header.Get((*[wire.HeaderSize]byte)(start[headerAt:]))
+	m.Segments[0], m.Segments[1], m.Segments[2] = cut(frame[payloadAt:epilogueAt], d.preamble.Lens[1], d.preamble.Lens[2])
+	return d.noChecksum ||
+		(len(m.Segments[0]) == 0 || wire.Sum(m.Segments[0]).Matches(epilogue[frontSumAt:])) &&
+			(len(m.Segments[1]) == 0 || wire.Sum(m.Segments[1]).Matches(epilogue[middleSumAt:])) &&
+			(len(m.Segments[2]) == 0 || wire.Sum(m.Segments[2]).Matches(epilogue[dataSumAt:]))
+}

@@ -1,0 +1,71 @@
+package proto
+
+import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+
+// An unbundler is a received bundle, on its way to the driver.
+type unbundler struct {
+	// held is a copy of the segment, since the driver may pause within it.
+	held []byte
+	// bundle has the records that are left, and the number of the first of them.
+	bundle wire.Bundle
+	// cleared says that the session has no objection to any of them.
+	cleared bool
+}
+
+func (s *Session) receiveBundle(l *Link) error {
+	b := &l.dec.bundle
+	if err := b.Parse(l.dec.control); err != nil {
+		return err
+	}
+	held, window := s.Held(), s.config.Window
+	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && l.peer.Has(wire.ExtCalls) &&
+		held.Messages+b.Load.Messages <= window.Messages && held.Bytes+b.Load.Bytes <= window.Bytes
+	if b.Ack > s.acked {
+		return s.acknowledged(b.Ack)
+	}
+	return nil
+}
+
+// nextBundled makes the next record the decoder's message.
+func (d *decoder) nextBundled() {
+	m, b := &d.message, &d.bundle
+	front, middle, data := b.Records.First().Lens()
+	b.Records.First().Get(&m.Header)
+	m.Header.Seq, m.Header.Ack = b.First, b.Ack
+	at := wire.RecordHeaderSize
+	m.Segments[0], at = b.Records.Cut(at, front)
+	m.Segments[1], at = b.Records.Cut(at, middle)
+	m.Segments[2], at = b.Records.Cut(at, data)
+	b.First, b.Records = b.First+1, b.Records[at:]
+}
+
+// Unread returns how many bytes the link has taken whose messages it has yet to
+// offer.
+func (l *Link) Unread() int { return len(l.dec.bundle.Records) }
+
+// Run returns the messages that Receive would offer next, if they are bundled and
+// none is an answer. A driver may take them as they lie, which is faster, and
+// then call [Link.Took].
+func (l *Link) Run() wire.Records {
+	if !l.dec.cleared || l.phase != phaseOpen {
+		return nil
+	}
+	return l.dec.bundle.Records
+}
+
+// Took says that the driver has taken the first messages of [Link.Run].
+func (l *Link) Took(now Time, taken wire.Load) {
+	b, s := &l.dec.bundle, l.session
+	b.First += wire.Seq(taken.Messages)
+	b.Records = b.Records[taken.Bytes+taken.Messages*wire.RecordHeaderSize:]
+	s.received.Messages += taken.Messages
+	s.received.Bytes += taken.Bytes
+	s.advance(now, b.First-1, int(taken.Bytes))
+}
+
+// shrink drops the large buffers that are not in use.
+func (d *decoder) shrink() {
+	if d.gatherer.shrink(); len(d.bundle.Records) == 0 && cap(d.held) > keptCapacity {
+		d.unbundler, d.control, d.message.Segments = unbundler{}, nil, [payloadSegments][]byte{}
+	}
+}

@@ -1,0 +1,112 @@
+package wire
+
+// A bundle is a frame that carries a run of small messages, which so share one
+// preamble, and one checksum or seal. Its one segment is
+//
+//	the first message's Seq (8 bytes), an Ack (8), and one or more records
+//
+// and a record is
+//
+//	TID (8), Type (2), Version (2), CompatVersion (2), Priority (1), Kind (1),
+//	the lengths of front, middle and data (2 each), and then their bytes
+const (
+	BundleHeaderSize = 16
+	RecordHeaderSize = 22
+
+	// MaxBundle bounds a bundle's segment, and MaxBundled the payload of a record.
+	MaxBundle  = 16 << 10
+	MaxBundled = 1 << 10
+)
+
+// PutBundleHeader encodes the start of a bundle.
+func PutBundleHeader(b []byte, first, ack Seq) {
+	le.PutUint64(b, uint64(first))
+	le.PutUint64(b[8:], uint64(ack))
+}
+
+// A Bundle is a bundle's segment, parsed.
+type Bundle struct {
+	First, Ack Seq
+	Records    Records
+	// Load is that of all its messages, and HasAnswers says whether any ends a call.
+	Load       Load
+	HasAnswers bool
+}
+
+// Parse checks the whole of a bundle's segment. The records stay in b.
+func (f *Bundle) Parse(b []byte) error {
+	if len(b) < BundleHeaderSize+RecordHeaderSize {
+		return Malformed("a bundle of %d bytes holds no message", len(b))
+	}
+	count, most := 0, KindPlain
+	for at := BundleHeaderSize; at < len(b); count++ {
+		if at > len(b)-RecordHeaderSize {
+			return Malformed("a bundle ends within a message's header")
+		}
+		r := (*Record)(b[at : at+RecordHeaderSize])
+		size := r.Size()
+		if at += RecordHeaderSize + size; size > MaxBundled || at > len(b) {
+			return Malformed("a bundle of %d bytes cannot hold a message of %d", len(b), size)
+		}
+		most = max(most, r.Kind())
+	}
+	f.First, f.Ack, f.Records = Seq(le.Uint64(b)), Seq(le.Uint64(b[8:])), b[BundleHeaderSize:]
+	f.Load.Messages, f.Load.Bytes = uint64(count), uint64(len(f.Records)-count*RecordHeaderSize)
+	f.HasAnswers = most.IsAnswer()
+	return nil
+}
+
+// Records is a run of whole records.
+type Records []byte
+
+// First returns the header of the first record.
+func (r Records) First() *Record { return (*Record)(r) }
+
+// Rest returns the records after the first.
+func (r Records) Rest() Records { return r[RecordHeaderSize+r.First().Size():] }
+
+// Cut returns the n bytes at an offset, and the offset after them.
+func (r Records) Cut(at, n int) (segment []byte, next int) {
+	if n == 0 {
+		return nil, at
+	}
+	return r[at : at+n : at+n], at + n
+}
+
+// A Record is the header of a message in a bundle.
+type Record [RecordHeaderSize]byte
+
+// SetIdentity encodes what a record says of its message.
+func (r *Record) SetIdentity(tid uint64, kind Kind, priority uint8, messageType, version, compatVersion uint16) {
+	le.PutUint64(r[:], tid)
+	le.PutUint16(r[8:], messageType)
+	le.PutUint16(r[10:], version)
+	le.PutUint16(r[12:], compatVersion)
+	r[14], r[15] = priority, uint8(kind)
+}
+
+// SetLens encodes the lengths of the segments that follow.
+func (r *Record) SetLens(front, middle, data int) {
+	le.PutUint16(r[16:], uint16(front))
+	le.PutUint16(r[18:], uint16(middle))
+	le.PutUint16(r[20:], uint16(data))
+}
+
+// Get fills in all of h but Seq and Ack.
+func (r *Record) Get(h *Header) {
+	h.TID, h.Type, h.Version, h.CompatVersion = le.Uint64(r[:]), le.Uint16(r[8:]), le.Uint16(r[10:]), le.Uint16(r[12:])
+	h.Priority, h.Kind = uint16(r[14]), r.Kind()
+}
+
+// Kind returns the message's part in a call.
+func (r *Record) Kind() Kind { return Kind(r[15]) }
+
+// Lens returns the lengths of the segments that follow.
+func (r *Record) Lens() (front, middle, data int) {
+	return int(le.Uint16(r[16:])), int(le.Uint16(r[18:])), int(le.Uint16(r[20:]))
+}
+
+// Size returns the size of the payload.
+func (r *Record) Size() int {
+	return int(le.Uint16(r[16:])) + int(le.Uint16(r[18:])) + int(le.Uint16(r[20:]))
+}
