@@ -19,7 +19,7 @@ const (
 // A door is an epoll descriptor that watches only the loop's own, and is where
 // the loop's goroutine sleeps. While it is shut, events do not wake the sleeper.
 //
-// A loop has two, and uses one at a time. Blocking in the kernel gives the fastest
+// A loop has two, and opens one at most. Blocking in the kernel gives the fastest
 // wake-up. But the runtime then takes back the thread's processor, and its monitor
 // thread polls meanwhile, which costs a quiet daemon more than its work does. So
 // a quiet loop sleeps in Go's poller.
@@ -34,23 +34,18 @@ type door struct {
 	woken  bool
 }
 
-func newDoor() (*door, error) {
+// newDoor returns a shut door to the events of inner. It stays attached, since
+// attaching makes the kernel visit every descriptor that inner watches.
+func newDoor(inner int) (*door, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
+	if err := unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, inner, &unix.EpollEvent{}); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
 	return &door{fd: fd}, nil
-}
-
-// attach opens d to the events of inner. Even a shut door adds to the cost of each
-// event, so only the one in use is attached.
-func (d *door) attach(inner int) error {
-	d.open = true
-	return unix.EpollCtl(d.fd, unix.EPOLL_CTL_ADD, inner, &unix.EpollEvent{Events: unix.EPOLLIN})
-}
-
-func (d *door) detach(inner int) {
-	mustSucceed("epoll_ctl", unix.EpollCtl(d.fd, unix.EPOLL_CTL_DEL, inner, nil))
 }
 
 // usePoller makes d sleep in Go's poller.

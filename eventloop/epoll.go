@@ -45,17 +45,17 @@ func (e *epoll) open() (err error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	if e.quick, err = newDoor(); err != nil {
+	if e.quick, err = newDoor(e.inner); err != nil {
 		return err
 	}
-	if e.thrifty, err = newDoor(); err != nil {
+	if e.thrifty, err = newDoor(e.inner); err != nil {
 		return err
 	}
 	e.door = e.quick
+	e.mute(false)
 	// Edge-triggered, so that neither counter ever has to be read.
 	const edge = unix.EPOLLIN | unix.EPOLLET
 	return errors.Join(
-		e.door.attach(e.inner),
 		e.thrifty.usePoller(),
 		e.control(unix.EPOLL_CTL_ADD, e.wakeFD, edge, 0),
 		e.control(unix.EPOLL_CTL_ADD, e.timerFD, edge, 0),
@@ -104,10 +104,10 @@ func (e *epoll) chooseDoor(quiet bool) {
 	if quiet {
 		to = e.thrifty
 	}
-	// If the kernel refuses, as at its limit on watches, the old door will do.
-	if to != e.door && to.attach(e.inner) == nil {
-		e.door.detach(e.inner)
+	if to != e.door {
+		e.mute(true)
 		e.door = to
+		e.mute(false)
 	}
 }
 

@@ -79,29 +79,47 @@ func BenchmarkMessagePath(b *testing.B) {
 	b.StopTimer()
 }
 
-// BenchmarkHop is what a lone message costs, sent and received through a stack. Both
-// ends are on one loop, so there is no waiting in it.
-func BenchmarkHop(b *testing.B) {
+// BenchmarkRequest is the work of a request and its reply, through a stack. Both ends
+// are on one loop, so there is no waiting in it.
+func BenchmarkRequest(b *testing.B) {
 	for name, stack := range stacksToSecure {
-		b.Run(name, func(b *testing.B) {
-			left, done, data := b.N, make(chan struct{}), make([]byte, 64)
-			n := startOn(b, stack, "127.0.0.1:0", msgr.Config{
-				Loops: 1, Pool: newPool(b, chunkpool.Config{}),
-				Dispatcher: msgr.Fast(msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
-					if left--; left == 0 {
-						close(done)
-						return nil
-					}
-					return m.Reply(ctx, &msgr.Message{Data: data})
-				})),
+		for _, cell := range []struct{ size, window int }{{64, 1}, {64, 64}, {4096, 32}} {
+			b.Run(fmt.Sprintf("%s/%dx%d", name, cell.size, cell.window), func(b *testing.B) {
+				benchmarkRequest(b, stack, cell.size, cell.window)
 			})
-			c, err := n.ConnectNew(n.addr)
-			require.NoError(b, err)
-			require.NoError(b, c.Ready(b.Context()))
-			b.ResetTimer()
-			require.NoError(b, c.Send(b.Context(), &msgr.Message{Data: data}))
-			<-done
-			b.StopTimer()
-		})
+		}
 	}
+}
+
+func benchmarkRequest(b *testing.B, stack msgr.Stack, size, window int) {
+	pool := newPool(b, chunkpool.Config{})
+	payload, err := pool.Get(size)
+	require.NoError(b, err)
+	defer payload.Release()
+	request, reply := &msgr.Message{Bufs: []chunkpool.Buf{payload}}, &msgr.Message{Type: 1, Front: make([]byte, 8)}
+	left, done := b.N+window, make(chan struct{})
+	n := startOn(b, stack, "127.0.0.1:0", msgr.Config{
+		Loops: 1, Pool: pool,
+		Dispatcher: msgr.Fast(msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+			if m.Type == request.Type {
+				return m.Reply(ctx, reply)
+			}
+			if left--; left >= window {
+				return m.Conn().Send(ctx, request)
+			}
+			if left == 0 {
+				close(done)
+			}
+			return nil
+		})),
+	})
+	c, err := n.ConnectNew(n.addr)
+	require.NoError(b, err)
+	require.NoError(b, c.Ready(b.Context()))
+	b.ResetTimer()
+	for range window {
+		require.NoError(b, c.Send(b.Context(), request))
+	}
+	<-done
+	b.StopTimer()
 }
