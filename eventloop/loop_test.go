@@ -354,3 +354,32 @@ func TestGroupPicksTheLeastLoaded(t *testing.T) {
 		require.Equal(t, 5, l.Stats().Load)
 	}
 }
+
+func TestOnlyAWatchWithAllTheEventsIsProbed(t *testing.T) {
+	l := newLoop(t, Config{})
+	do(t, l, func() {
+		hot, other := newBell(t), newBell(t)
+		w := hot.watch(t, l, Readable, hot.silence)
+		defer other.watch(t, l, Readable, other.silence).Stop()
+		w.SetProbe(func() bool { return true })
+		ring := func(b bell, times int) (probed bool) {
+			for range times {
+				b.ring()
+				l.takeEvents(l.epoll.poll())
+			}
+			return l.probe()
+		}
+
+		l.spin = spinner{limit: defaultMaxSpin, score: maxScore}
+		assert.False(t, ring(hot, probeStreak))
+		assert.True(t, ring(hot, 1))
+		assert.False(t, ring(other, 1), "another descriptor is busy too")
+		assert.False(t, ring(other, 2*probeStreak), "it has no probe")
+		assert.True(t, ring(hot, 2*probeStreak))
+		l.spin.score = 0
+		assert.False(t, l.probe(), "the loop is not spinning")
+		l.spin.score = maxScore
+		w.Stop()
+		assert.False(t, l.probe())
+	})
+}

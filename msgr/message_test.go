@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
@@ -34,6 +35,54 @@ func TestEveryShapeOfMessageArrivesWhole(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A long payload is checksummed in stretches, which end anywhere in its segments
+// and pieces. Pings, short messages and cuts must all wait for a frame's end.
+func TestLongMessagesArriveWholeThroughCuts(t *testing.T) {
+	rng, got := testenv.Rand(t), newInbox()
+	server := start(t, msgr.Config{Dispatcher: got, Policy: msgr.StatefulServer})
+	tap := startWiretap(t, server.addr)
+	c := start(t, msgr.Config{Policy: msgr.LosslessClient}).connect(tap.addr)
+	for i := range 12 {
+		part := func() []byte { return pattern(rng.IntN(2)*rng.IntN(3<<20), rng.Int()) }
+		want := &msgr.Message{Priority: 100, Front: part(), Middle: part(), Data: pattern(2<<20+rng.IntN(3), i)}
+		sent := &msgr.Message{Priority: 100, Front: want.Front, Middle: want.Middle}
+		for rest := want.Data; len(rest) > 0; {
+			n := min(len(rest), 1+rng.IntN(1<<rng.IntN(22)))
+			sent.Bufs, rest = append(sent.Bufs, chunkpool.Lend(rest[:n], nil)), rest[n:]
+		}
+		require.NoError(t, c.Send(patient(t), sent))
+		require.NoError(t, c.Send(patient(t), &msgr.Message{Priority: 100, Type: 1}))
+		if i%3 == 0 {
+			tap.cut()
+		}
+		_, err := c.Ping(patient(t))
+		require.NoError(t, err)
+		require.True(t, assert.ObjectsAreEqual(want, got.next(t)))
+		require.EqualValues(t, 1, got.next(t).Type)
+	}
+}
+
+func TestAConnThatEndsWithinALongMessageLetsGoOfIt(t *testing.T) {
+	// The first message fills the server's throttle, so it does not read the second.
+	kept := make(chan *msgr.Message, 1)
+	server := start(t, msgr.Config{Receive: msgr.Throttle{Messages: 1}, Dispatcher: msgr.DispatcherFunc(func(_ context.Context, m *msgr.Message) error {
+		m.Retain()
+		kept <- m
+		return nil
+	})})
+	c := start(t, msgr.Config{}).connect(server.addr)
+	require.NoError(t, c.Send(patient(t), &msgr.Message{}))
+	defer testenv.Receive(t, kept).Release()
+
+	returned := make(chan struct{})
+	long := chunkpool.Lend(make([]byte, 60<<20), func() { close(returned) })
+	require.NoError(t, c.Send(patient(t), &msgr.Message{Bufs: []chunkpool.Buf{long}}))
+	long.Release()
+	require.Eventually(t, func() bool { return c.Stats().MessagesSent == 2 }, testenv.Patience, time.Millisecond)
+	c.MarkDown()
+	testenv.Receive(t, returned)
 }
 
 func TestSendHasFinishedWithSlicesWhenItReturns(t *testing.T) {

@@ -50,6 +50,17 @@ func TestSharesDoubleEverySixteenStepsAndNoneStarves(t *testing.T) {
 	assert.InEpsilon(t, 256, float64(served[255])/float64(served[127]), 0.01)
 }
 
+func TestWhatIsPushedToTheFrontComesFirst(t *testing.T) {
+	var q fairq.Fair[int]
+	q.Push(&fairq.Node[int]{Item: 2}, 127, 0)
+	q.PushFront(&fairq.Node[int]{Item: 1}, 127)
+	require.Equal(t, []int{1, 2}, []int{q.Pop().Item, q.Pop().Item})
+	q.PushFront(&fairq.Node[int]{Item: 3}, 127)
+	q.Push(&fairq.Node[int]{Item: 4}, 127, 0)
+	require.Equal(t, []int{3, 4}, []int{q.Pop().Item, q.Pop().Item})
+	require.True(t, q.Empty())
+}
+
 func TestFIFOsJoin(t *testing.T) {
 	var a, b, empty fairq.FIFO[int]
 	for i, q := range []*fairq.FIFO[int]{&a, &b, &b} {

@@ -26,9 +26,12 @@ func (indifferent) Finished(*sim.Conn, *proto.Envelope) {}
 func FuzzLink(f *testing.F) {
 	header := make([]byte, wire.HeaderSize)
 	(&wire.Header{Seq: 1, Kind: wire.KindRequest}).Put(header)
+	bundle := make([]byte, wire.BundleHeaderSize+3*wire.RecordHeaderSize)
+	wire.PutBundleHeader(bundle, 1, 0)
 	for after := range uint8(24) {
 		f.Add(after, byte(wire.TagMessage), uint32(2000), header, make([]byte, 2013))
 		f.Add(after, byte(wire.TagCredit), uint32(0), make([]byte, wire.CreditSize), []byte{})
+		f.Add(after, byte(wire.TagBundle), uint32(0), bundle, []byte{})
 		f.Add(after, byte(wire.TagReset), uint32(0), []byte{1}, []byte{})
 		f.Add(after, byte(0), uint32(0), []byte{}, []byte("ceph v2\n\x10\x00"))
 	}

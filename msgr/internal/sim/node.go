@@ -33,7 +33,7 @@ func (w *World) AddNode(name string, policy proto.Policy) *Node {
 	n := &Node{Name: name, world: w, index: len(w.Nodes)}
 	n.Config = proto.Config{
 		Type: 4, ID: int64(n.index), Instance: w.rand.Uint64(),
-		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions,
+		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtBundles,
 		Policy:     func(wire.EntityType) proto.Policy { return policy },
 		Methods:    []proto.Method{{ID: 1, Modes: []wire.Mode{wire.ModeCRC}}},
 		MaxMessage: 1 << 20, BulkSize: 1024, Window: wire.Load{Bytes: 1 << 20, Messages: 1000},
@@ -138,9 +138,14 @@ func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
 		copy(buf.Bytes(), piece)
 		e.Tail.Append(buf)
 	}
+	c.Queue(e)
+}
+
+// Queue queues a message or a bundle.
+func (c *Conn) Queue(e *proto.Envelope) {
 	var one fairq.FIFO[*proto.Envelope]
 	one.Push(&e.Node)
-	c.Session.Queue(w.Now, &one)
+	c.Session.Queue(c.Node.world.Now, &one)
 	c.Settle()
 }
 
@@ -166,6 +171,24 @@ func (c *Conn) deliver(m *proto.Incoming) {
 	c.Node.world.Observer.Received(c, m)
 	m.Body.Release()
 	m.Body = chunkpool.Buf{}
+}
+
+// deliverRun takes the first n messages of a run as they lie.
+func (c *Conn) deliverRun(link *proto.Link, n int) {
+	var taken wire.Load
+	for run := link.Run(); len(run) > 0 && taken.Messages < uint64(n); run = run.Rest() {
+		var m proto.Incoming
+		run.First().Get(&m.Header)
+		front, middle, data := run.First().Lens()
+		at := wire.RecordHeaderSize
+		for i, size := range [...]int{front, middle, data} {
+			m.Segments[i], at = run.Cut(at, size)
+		}
+		c.deliver(&m)
+		taken.Messages++
+		taken.Bytes += uint64(m.Size())
+	}
+	link.Took(c.Node.world.Now, taken)
 }
 
 // Settle does what follows from a change to the session.
@@ -194,7 +217,9 @@ func (c *Conn) takeEvents() {
 	n := c.Node
 	finished := c.Session.Finished()
 	for node := finished.Pop(); node != nil; node = finished.Pop() {
-		n.world.Observer.Finished(c, node.Item)
+		for _, e := range node.Item.Messages() {
+			n.world.Observer.Finished(c, e)
+		}
 		node.Item.Tail.Reset()
 	}
 	for event, ok := c.Session.NextEvent(); ok; event, ok = c.Session.NextEvent() {

@@ -132,11 +132,12 @@ func (r *run) populate() {
 func (r *run) race() {
 	a, b := r.Nodes[0], r.Nodes[1]
 	r.send(a.Connect(b))
+	firstOfB := len(r.messages)
 	r.send(b.Connect(a))
 	for slices.ContainsFunc(r.Ends, (*sim.End).Pending) {
 		r.carry()
 	}
-	r.require(len(r.Ends) == 2 && r.messages[0].delivered && r.messages[1].delivered,
+	r.require(len(r.Ends) == 2 && r.messages[0].delivered && r.messages[firstOfB].delivered,
 		"a race ended with %d sockets' ends open, or a message undelivered", len(r.Ends))
 }
 
@@ -216,8 +217,23 @@ func (r *run) send(c *sim.Conn) {
 	if r.oneIn(6) {
 		header.Kind = wire.KindReply
 	}
-	m := r.record(c, &header, [...]int{r.rand.IntN(3) * 20, r.rand.IntN(2) * 7, r.rand.IntN(size + 1)})
-	c.Send(header, m.segment(0), m.segment(1), m.segment(2))
+	next := func() *message {
+		return r.record(c, &header, [...]int{r.rand.IntN(3) * 20, r.rand.IntN(2) * 7, r.rand.IntN(size + 1)})
+	}
+	if size > 900 || r.oneIn(2) {
+		m := next()
+		c.Send(header, m.segment(0), m.segment(1), m.segment(2))
+		return
+	}
+	e := proto.NewEnvelope()
+	e.StartBundle(uint8(priority), header.Kind)
+	for range 1 + r.rand.IntN(8) {
+		m, record := next(), e.Add()
+		record.SetIdentity(header.TID, header.Kind, uint8(priority), 0, 0, 0)
+		record.SetLens(m.lens[0], m.lens[1], m.lens[2])
+		e.Head = append(e.Head, slices.Concat(m.segment(0), m.segment(1), m.segment(2))...)
+	}
+	c.Queue(e)
 }
 
 // recover stops the faults, and gives everything two minutes to get through.

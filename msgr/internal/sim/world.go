@@ -113,8 +113,10 @@ func (e *End) Dialling() bool { return !e.link.Started() }
 
 // Pending reports whether [End.Step] has anything to do.
 func (e *End) Pending() bool {
-	return !e.closed && (e.Dialling() || !e.paused() && (len(e.Inbound) > 0 || e.ending != nil))
+	return !e.closed && (e.Dialling() || !e.paused() && (e.hasInput() || e.ending != nil))
 }
+
+func (e *End) hasInput() bool { return len(e.Inbound) > 0 || e.link.Unread() > 0 }
 
 // paused says that the application holds too much, from a peer with no credits.
 func (e *End) paused() bool {
@@ -128,7 +130,7 @@ func (e *End) Step(n int) {
 	switch {
 	case e.Dialling():
 		e.establish()
-	case len(e.Inbound) > 0:
+	case e.hasInput():
 		used := e.receive(e.Inbound[:min(n, len(e.Inbound))])
 		e.Inbound = e.Inbound[min(used, len(e.Inbound)):]
 	default:
@@ -172,6 +174,13 @@ func (e *End) receive(b []byte) (used int) {
 			n := copy(bulk.Bytes(), b[used:])
 			e.link.Filled(w.Now, n)
 			used += n
+		}
+		if len(e.link.Run()) > 0 && w.rand.IntN(2) == 0 {
+			e.conn.deliverRun(e.link, 1+w.rand.IntN(4))
+		}
+		// A driver may stop within a bundle, as at a throttle.
+		if e.link.Unread() > 0 && w.rand.IntN(4) == 0 {
+			return used
 		}
 		n, step := e.link.Receive(w.Now, b[used:])
 		switch used += n; step {
