@@ -140,9 +140,9 @@ func (b Buf) Release() {
 	}
 }
 
-// Unshared reports whether b is the only reference to its chunk, so that its
+// unshared reports whether b is the only reference to its chunk, so that its
 // holder may write to it again.
-func (b Buf) Unshared() bool { return b.chunk != nil && uint32(b.chunk.state.Load()) == 1 }
+func (b Buf) unshared() bool { return b.chunk != nil && uint32(b.chunk.state.Load()) == 1 }
 
 // precedes reports whether next continues b in the same chunk.
 func (b Buf) precedes(next Buf) bool {

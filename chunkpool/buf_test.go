@@ -10,9 +10,9 @@ import (
 func TestChunkIsFreedByItsLastReference(t *testing.T) {
 	p := newPool(t, Config{})
 	b := get(t, p, 100)
-	require.True(t, b.Unshared())
+	require.True(t, b.unshared())
 	part := b.Share().Slice(10, 20)
-	require.False(t, b.Unshared())
+	require.False(t, b.unshared())
 	require.Same(t, &b.Bytes()[10], &part.Bytes()[0])
 	b.Release()
 	require.Equal(t, 1, p.Stats().InUseChunks)

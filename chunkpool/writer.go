@@ -18,7 +18,7 @@ func (c *Cache) NewWriter(chunkSize int) *Writer {
 
 // Reserve returns free space of at least n bytes, good until the next call.
 func (w *Writer) Reserve(n int) ([]byte, error) {
-	if w.tail.Unshared() {
+	if w.tail.unshared() {
 		w.used = 0 // The start of the chunk is still in the CPU's cache.
 	}
 	if w.tail.Len()-w.used < n {
