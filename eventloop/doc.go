@@ -16,7 +16,7 @@
 // Waking a thread costs more than most of the work that it wakes for. While
 // events follow each other closely the loop spins between them; when they stop,
 // or when spinning only keeps another thread from the core, it sleeps. An idle
-// loop uses no CPU.
+// loop uses no CPU, and a quiet one sleeps in Go's own poller, which costs least.
 //
 // # Guests
 //

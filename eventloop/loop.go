@@ -59,7 +59,8 @@ type Loop struct {
 	counts   Stats
 
 	lastEvent, lastEpoll, lastYield, lastInline, lastWake time.Duration
-	meanSleep                                             time.Duration
+
+	meanSleep time.Duration // of late; it chooses the door
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool

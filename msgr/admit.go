@@ -79,8 +79,8 @@ func (c *Conn) admit(ctx context.Context, size int, priority Priority, o *order)
 	if err := c.refusal(o); err != nil {
 		return 0, err
 	}
-	if size > c.sizeLimit {
-		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.sizeLimit)
+	if c.peerLimit != 0 && size > c.peerLimit {
+		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.peerLimit)
 	}
 	if len(c.senders) == 0 && c.charge(ordinary, size) {
 		return ordinary, nil

@@ -86,7 +86,7 @@ type Conn struct {
 	epoch       epoch
 	state       ConnState
 	peer        Peer
-	sizeLimit   int // the largest message that both ends allow, as far as is known
+	peerLimit   int // its largest message, if known
 	bundleLimit int // the largest message to bundle, or noBundles
 	info        SocketInfo
 	published   Counters
@@ -130,7 +130,7 @@ func newConn(w *worker, id ConnID, key proto.Key) *Conn {
 	c.service, c.wake = w.loop.NewTask(c.settle), w.loop.NewTask(c.woken)
 	c.timer, c.timerAt = w.loop.NewTimer(c.expire), proto.Never
 	c.dispatch = c.runDispatchQueue
-	c.lastTID, c.sizeLimit, c.bundleLimit = firstCallTID, m.config.MaxMessageSize, noBundles
+	c.lastTID, c.bundleLimit = firstCallTID, noBundles
 	return c
 }
 

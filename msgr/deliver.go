@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -34,9 +33,7 @@ func (c *Conn) deliver(s *socket) {
 	w := c.worker
 	in := w.spareInbound()
 	in.fill(c, m, size)
-	if in.target, in.fast = w.dispatcher, w.fast; in.target == nil {
-		in.target, in.fast = route(c.messenger.config.Dispatcher, in.Type)
-	}
+	in.target, in.fast = w.route(in.Type)
 	if in.owned {
 		in.hold()
 	}
@@ -68,52 +65,6 @@ func (c *Conn) deliver(s *socket) {
 }
 
 func (c *Conn) eventComesFirst() bool { return !c.deferred.Empty() || c.pendingEvents.Load() > 0 }
-
-// deliverRun is deliver for the usual case, with what can be done once taken out of
-// the loop: bundled messages, which a fast dispatcher handles where they lie. It
-// stops when only leave bytes of them are left, and leaves any other to deliver.
-func (c *Conn) deliverRun(s *socket, now proto.Time, leave int) (delivered int) {
-	w, run := c.worker, s.link.Run()
-	if len(run) == 0 || !w.fast && w.dispatcher != nil || c.eventComesFirst() || c.messenger.config.Trace != nil {
-		return 0
-	}
-	in := w.spareInbound()
-	in.conn, in.epoch, in.target, in.fast = c, c.loopEpoch, w.dispatcher, true
-	at, end := 0, len(run)-leave
-	for ; at < end && !in.owned; delivered++ {
-		var h wire.Header
-		record := (*wire.Record)(run[at : at+wire.RecordHeaderSize])
-		if record.Get(&h); w.dispatcher == nil {
-			if in.target, in.fast = route(c.messenger.config.Dispatcher, MessageType(h.Type)); !in.fast {
-				break
-			}
-		}
-		front, middle, data := record.Lens()
-		in.Front, at = run.Cut(at+wire.RecordHeaderSize, front)
-		in.Middle, at = run.Cut(at, middle)
-		in.Data, at = run.Cut(at, data)
-		in.describe(&h, front+middle+data)
-		if c.dispatchFast(in); in.kind == wire.KindRequest && !in.owned {
-			in.answerWith(errNoReply)
-		}
-	}
-
-	done := wire.Load{Messages: uint64(delivered), Bytes: uint64(at - delivered*wire.RecordHeaderSize)}
-	c.counters.MessagesReceived += done.Messages
-	c.counters.BytesReceived += done.Bytes
-	s.link.Took(now, done)
-	if !in.owned {
-		in.conn = nil
-		c.session.Release(done)
-		return delivered
-	}
-	// The last was retained.
-	c.session.Release(wire.Load{Messages: done.Messages - 1, Bytes: done.Bytes - uint64(in.size)})
-	w.spare = nil
-	in.release()
-	c.checkThrottles()
-	return delivered
-}
 
 // enqueue keeps a held message or an event until it can be dispatched. A fast
 // message must not overtake an event, which may be the news of a reset.

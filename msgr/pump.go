@@ -42,7 +42,7 @@ func (s *socket) pump() {
 		if delivered += n; n > 0 && reads < readRounds {
 			reads = 0 // Answer first. If there is more, the stream says so.
 		}
-		if half > 0 && s.unread() <= half && step == proto.GotMessage {
+		if half > 0 && s.unread() <= half && (step == proto.GotMessage || step == proto.GotBundle) {
 			if half = 0; delivered >= splitMessages && s.worthSplitting(now) {
 				s.settle()
 				s.conn.settling.Store(true)
@@ -98,26 +98,29 @@ func (s *socket) writeCost() time.Duration {
 
 // feed gives the link the first piece of input, and delivers its messages until
 // the link needs something else, the socket is paused, or the input is down to
-// leave bytes.
+// leave bytes, unless that is zero.
 func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int) {
 	var piece []byte
 	if s.in.Len() > 0 {
 		piece = s.in.Pieces()[0].Bytes()
 	}
 	used := 0
-	for more := true; more; more = !s.paused && (leave == 0 || s.unread()-used > leave) {
-		var n int
-		if s.link.Unread() > 0 {
-			if n = s.conn.deliverRun(s, now, max(leave-(s.in.Len()-used), 0)); n > 0 {
-				step, delivered = proto.GotMessage, delivered+n
-				continue
+	for {
+		behind := s.in.Len() - used // what follows the link's bundle
+		if run := s.link.Run(); len(run) > 0 && s.conn.mayDeliverRun(run) {
+			delivered += s.conn.deliverRun(s, now, run, max(leave-behind, 0))
+			step = proto.GotMessage
+		} else {
+			var n int
+			n, step = s.link.Receive(now, piece[used:])
+			if used += n; step == proto.GotMessage {
+				s.conn.deliver(s)
+				delivered++
+			} else if step != proto.GotBundle {
+				break
 			}
 		}
-		n, step = s.link.Receive(now, piece[used:])
-		if used += n; step == proto.GotMessage {
-			s.conn.deliver(s)
-			delivered++
-		} else if step != proto.GotBundle {
+		if s.paused || leave > 0 && s.unread()-used <= leave {
 			break
 		}
 	}

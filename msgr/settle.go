@@ -1,7 +1,6 @@
 package msgr
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -196,7 +195,7 @@ func (c *Conn) opened(event proto.Event) {
 
 	c.mu.Lock()
 	c.peer, c.info, c.state = peer, info, StateOpen
-	c.sizeLimit = min(c.messenger.config.MaxMessageSize, int(min(cmp.Or(p.Offer.MaxMessage, maxMessageSize), maxMessageSize)))
+	c.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
 	c.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pingWanted = len(c.pings) > 0
 	c.announce()

@@ -61,6 +61,14 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 
 func (w *worker) now() proto.Time { return w.loop.Uptime() + w.clockOffset }
 
+// route finds the handler for a type, and whether it runs on the loop.
+func (w *worker) route(t MessageType) (_ Dispatcher, onLoop bool) {
+	if w.dispatcher != nil {
+		return w.dispatcher, w.fast
+	}
+	return route(w.messenger.config.Dispatcher, t)
+}
+
 func (w *worker) spareInbound() *inbound {
 	if w.spare == nil {
 		w.spare = newInbound()

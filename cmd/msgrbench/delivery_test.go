@@ -13,8 +13,8 @@ import (
 func TestMillionMessagesThroughACuttingProxy(t *testing.T) {
 	t.Parallel()
 	server, addrs := serve(t, "--lossless")
-	// With their frames and replies the messages come to some 250 MB.
-	proxy := testproxy.Start(t, addrs[0], testproxy.Config{CutEvery: 700_000, Seed: 1})
+	// With their frames and replies the messages come to some 120 MB.
+	proxy := testproxy.Start(t, addrs[0], testproxy.Config{CutEvery: 350_000, Seed: 1})
 	result := start(t, "run --connect %s --lossless --verify --size 64 --window 256 --count 1000000 --json", proxy.Addr()).clean()
 	assert.EqualValues(t, 1_000_000, result.Messages)
 	assert.GreaterOrEqual(t, proxy.Stats().Cuts, int64(200))

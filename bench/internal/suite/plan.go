@@ -17,6 +17,8 @@ import (
 const (
 	defaultRounds   = 5
 	defaultDuration = 250 * time.Millisecond
+	// thorough is how many times its rounds each trial gets in the suite "all".
+	thorough = 3
 )
 
 // A Trial is one measurement, to be repeated.
@@ -141,6 +143,9 @@ func (p *planner) add(key results.Key) { p.addTrial(key, defaultRounds, defaultD
 func (p *planner) addTrial(key results.Key, rounds int, duration time.Duration) {
 	if len(p.Systems) > 0 && !slices.Contains(p.Systems, key.Contender) {
 		return
+	}
+	if slices.Contains(p.Suites, "all") {
+		rounds *= thorough
 	}
 	_, isTool := tools[key.Contender]
 	switch {

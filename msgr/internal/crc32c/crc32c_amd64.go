@@ -24,7 +24,7 @@ const (
 
 var (
 	// stepBelow is the length under which Update does the work itself.
-	stepBelow, best = choose()
+	stepBelow, best = choose() //nolint:unused // The assembly uses it.
 
 	// Each pair of keys moves 16 bytes forward: the first by a block, and the
 	// second from one register to the next that it is merged with.

@@ -137,12 +137,13 @@ func (d *decoder) checkPreamble() error {
 		return wire.Malformed("a frame is compressed, and compression was not agreed")
 	}
 	d.bodySize, d.dataOffset, d.counted = front+middle+data, front+middle, p.Segments()-1
-	if d.cipher != nil {
+	switch {
+	case d.cipher != nil:
 		_, d.bodySize = sealedLayout(p)
 		d.dataOffset = wire.Padded(front) + wire.Padded(middle)
-	} else if p.Tag == wire.TagMessage && !p.Compressed && p.Lens[0] == wire.HeaderSize && d.bodySize > 0 && d.bodySize < d.bulkSize {
+	case p.Tag == wire.TagMessage && !p.Compressed && p.Lens[0] == wire.HeaderSize && d.bodySize > 0 && d.bodySize < d.bulkSize:
 		d.wholeSize = minWhole + d.bodySize
-	} else if p.Tag == wire.TagBundle && p.Lens[0] > 0 {
+	case p.Tag == wire.TagBundle && p.Lens[0] > 0:
 		d.wholeSize = wire.PreambleSize + int(p.Lens[0]) + wire.ChecksumSize
 	}
 	return nil

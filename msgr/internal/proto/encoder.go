@@ -19,7 +19,6 @@ type encoder struct {
 	preamble      wire.Preamble
 	preambleBytes [wire.PreambleSize]byte
 	blankEpilogue [wire.EpilogueSize]byte // has the checksums of empty segments
-	repeats       bool                    // the next message of this shape is the usual frame
 
 	header [wire.HeaderSize]byte
 	tail   tail
@@ -46,21 +45,21 @@ func (e *encoder) bundle(segment []byte) {
 	wire.Sum(segment).Put(b[wire.PreambleSize+copy(b[wire.PreambleSize:], segment):])
 }
 
-// message writes the usual frame itself: a plain message in crc mode, with the same
-// preamble as the last.
+// message writes the usual frame itself, in one pass: one in crc mode, with a payload
+// that is not to be compressed.
 func (e *encoder) message(m *Envelope) {
-	if lens := &e.preamble.Lens; !e.repeats || lens[1] != m.Lens[0] || lens[2] != m.Lens[1] || lens[3] != m.Lens[2] {
+	if size := m.Size(); e.cipher != nil || size == 0 || e.compressor != nil && size >= e.compressMin {
 		e.anyMessage(m)
 		return
+	}
+	if p := &e.preamble; p.Compressed || p.Lens[1] != m.Lens[0] || p.Lens[2] != m.Lens[1] || p.Lens[3] != m.Lens[2] {
+		e.shape(wire.TagMessage, false, wire.HeaderSize, m)
 	}
 	size := payloadAt + len(m.Head)
 	if m.Tail.Len() == 0 {
 		size += wire.EpilogueSize
 	}
-	b := e.roomAtHand(size)
-	if b == nil {
-		b = e.moreRoom(size)
-	}
+	b := e.room(size)
 	start := (*[payloadAt]byte)(b)
 	*(*[wire.PreambleSize]byte)(start[:]) = e.preambleBytes
 	m.Header.Put(start[headerAt:])
@@ -145,8 +144,6 @@ func (e *encoder) shape(tag wire.Tag, compressed bool, first int, m *Envelope) {
 	}
 	e.preamble = p
 	p.Put(e.preambleBytes[:])
-	e.repeats = tag == wire.TagMessage && e.cipher == nil && m.Size() > 0 &&
-		(e.compressor == nil || !compressed && m.Size() < e.compressMin)
 	e.blankEpilogue = [wire.EpilogueSize]byte{wire.StatusComplete}
 	for i := 0; i < p.Segments()-1 && !e.noChecksum; i++ {
 		wire.EmptyChecksum.Put(e.blankEpilogue[frontSumAt+i*wire.ChecksumSize:])

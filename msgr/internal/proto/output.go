@@ -23,14 +23,6 @@ func (o *output) room(n int) []byte {
 	if len(o.space)-o.used < n {
 		return o.moreRoom(n)
 	}
-	return o.roomAtHand(n)
-}
-
-// roomAtHand is the part of room that makes no call. It returns nil if it cannot.
-func (o *output) roomAtHand(n int) []byte {
-	if len(o.space)-o.used < n {
-		return nil
-	}
 	o.used += n
 	return o.space[o.used-n : o.used]
 }

@@ -94,9 +94,12 @@ func (r *Record) SetLens(front, middle, data int) {
 
 // Get fills in all of h but Seq and Ack.
 func (r *Record) Get(h *Header) {
-	h.TID, h.Type, h.Version, h.CompatVersion = le.Uint64(r[:]), le.Uint16(r[8:]), le.Uint16(r[10:]), le.Uint16(r[12:])
+	h.TID, h.Type, h.Version, h.CompatVersion = le.Uint64(r[:]), r.Type(), le.Uint16(r[10:]), le.Uint16(r[12:])
 	h.Priority, h.Kind = uint16(r[14]), r.Kind()
 }
+
+// Type returns the message's type.
+func (r *Record) Type() uint16 { return le.Uint16(r[8:]) }
 
 // Kind returns the message's part in a call.
 func (r *Record) Kind() Kind { return Kind(r[15]) }
