@@ -10,6 +10,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -161,4 +162,15 @@ func clones(messages []*msgr.Message) (all []*msgr.Message) {
 		all = append(all, clone(m))
 	}
 	return all
+}
+
+func TestMessagesGetThroughSocketsThatNeverLastAWholeBundle(t *testing.T) {
+	got := newInbox()
+	server := start(t, msgr.Config{Dispatcher: msgr.Fast(got), Policy: msgr.StatefulServer})
+	proxy := testproxy.Start(t, server.addr, testproxy.Config{CutEvery: 2500, Seed: testenv.Rand(t).Uint64()})
+	messages := numbered(300, 64)
+	burst(t, msgr.Config{Policy: msgr.LosslessClient, MinBackoff: 1, MaxBackoff: time.Millisecond}, proxy.Addr().String(), messages)
+	for _, want := range messages {
+		require.Equal(t, want, got.next(t))
+	}
 }

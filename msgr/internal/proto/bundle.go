@@ -90,17 +90,25 @@ func (e *Envelope) Messages() []*Envelope {
 	return all
 }
 
-// writeBundle writes the messages of a bundle that the peer has yet to acknowledge.
+// writeBundle writes a bundle for the first time.
 func (s *Session) writeBundle(l *Link, e *Envelope) {
-	first := e.Header.Seq - wire.Seq(e.bundled) + 1
-	if first > s.acked && l.peer.Has(wire.ExtBundles) && l.peer.Has(wire.ExtCalls) {
-		wire.PutBundleHeader(e.Head, first, s.acknowledging())
-		l.enc.bundle(e.Head)
+	if !l.peer.Has(wire.ExtBundles) || !l.peer.Has(wire.ExtCalls) {
+		s.writeSingly(l, e) // It was packed for another process at the address.
 		return
 	}
+	wire.PutBundleHeader(e.Head, e.Header.Seq-wire.Seq(e.bundled)+1, s.acknowledging())
+	l.enc.bundle(e.Head)
+}
+
+// writeSingly writes each message of an envelope that the peer has yet to acknowledge
+// in a frame of its own, and returns how many. A replay goes this way, so that a
+// link that keeps failing early still gets some through.
+func (s *Session) writeSingly(l *Link, e *Envelope) (written uint64) {
 	for _, one := range e.Messages() {
 		if one.Header.Seq > s.acked {
 			s.writeMessage(l, one)
+			written++
 		}
 	}
+	return written
 }

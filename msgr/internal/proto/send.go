@@ -59,13 +59,16 @@ func (s *Session) fill(now Time, l *Link) (more bool) {
 // frame, or no more may go.
 func (s *Session) writeMessages(l *Link) error {
 	for l.enc.size() < outLimit {
-		n := s.replay
-		if n != nil {
+		if n := s.replay; n != nil {
 			s.replay = n.Next()
-			s.Replayed += uint64(min(wire.Seq(n.Item.Count()), n.Item.Header.Seq-s.acked))
-		} else if n = s.nextMessage(); n == nil {
+			s.Replayed += s.writeSingly(l, n.Item)
+			continue
+		}
+		n := s.nextMessage()
+		if n == nil {
 			break
-		} else if err := s.number(n.Item); err != nil {
+		}
+		if err := s.number(n.Item); err != nil {
 			return err
 		}
 		if n.Item.bundled > 0 {
