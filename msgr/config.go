@@ -122,7 +122,8 @@ type Config struct {
 
 	// Logger gets a line for each change of state. The zero Logger is silent.
 	Logger zerolog.Logger
-	// Trace is called on the loops for each message, and must not block.
+	// Trace is called on the loops for each message, and must not block. With
+	// it, small messages each take a frame of their own, which is slower.
 	Trace func(Trace)
 }
 
