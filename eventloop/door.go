@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// A loop whose sleeps last quietSleep on average is quiet, until it has been
-	// awake for that long.
+	// A loop whose sleeps last quietSleep on average is quiet, until they fall to
+	// half of that, or it stays awake for that long.
 	quietSleep = 300 * time.Microsecond
 	// A sleep counts for no more than this, so that the average soon falls.
 	longestSleep = 2 * quietSleep

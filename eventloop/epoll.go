@@ -98,8 +98,10 @@ func (e *epoll) wait() []unix.EpollEvent {
 
 func (e *epoll) mute(muted bool) { e.door.set(e.inner, !muted) }
 
-// chooseDoor picks where the loop's goroutine will sleep.
-func (e *epoll) chooseDoor(quiet bool) {
+func (e *epoll) quiet() bool { return e.door == e.thrifty }
+
+// setQuiet picks where the loop's goroutine will sleep.
+func (e *epoll) setQuiet(quiet bool) {
 	to := e.quick
 	if quiet {
 		to = e.thrifty

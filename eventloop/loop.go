@@ -140,10 +140,14 @@ func (l *Loop) run() {
 	l.baton.Lock()
 	for !l.closing.Load() {
 		busy := l.turn()
-		if l.now-l.lastWake > quietSleep {
-			l.epoll.chooseDoor(false) // Or each event would wake a thread in Go's poller.
-		}
 		switch {
+		case l.epoll.quiet() && (l.now-l.lastWake > quietSleep || l.meanSleep < quietSleep/2):
+			// This thread may be the one that waited in Go's poller, and is about to
+			// spin or block. Yielding starts another, or the poller would go
+			// unattended for 10 ms.
+			l.epoll.setQuiet(false)
+			l.meanSleep = 0
+			l.yield()
 		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
 			l.yield()
 		case !busy && !l.spin.again(l.now):
@@ -207,8 +211,9 @@ func (l *Loop) sleep() {
 	}
 	l.counts.Sleeps++
 	l.published.store(&l.counts)
-	// A locked thread cannot share the poller's.
-	l.epoll.chooseDoor(l.meanSleep > quietSleep && l.cpu < 0)
+	if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the poller's.
+		l.epoll.setQuiet(true)
+	}
 	start := l.now
 	l.baton.Unlock()
 	l.standBy()
