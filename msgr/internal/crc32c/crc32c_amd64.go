@@ -18,6 +18,7 @@ type method uint8
 
 const (
 	portable method = iota
+	avx
 	avx2
 	avx512
 )
@@ -28,16 +29,18 @@ var (
 
 	// Each pair of keys moves 16 bytes forward: the first by a block, and the
 	// second from one register to the next that it is merged with.
-	keys256 = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 2)}
-	keys512 = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 4)}
+	byHalves   = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 2)}
+	byQuarters = [2][2]uint64{keysFor(foldBlock), keysFor(foldBlock / 4)}
 )
 
 func choose() (stepBelow int, best method) {
 	switch x := &cpu.X86; {
 	case !x.HasSSE42:
 		return 0, portable
-	case !x.HasAVX2 || !hasVPCLMULQDQ():
+	case !x.HasAVX || !x.HasPCLMULQDQ:
 		return foldBlock, portable
+	case !x.HasAVX2 || !hasVPCLMULQDQ():
+		return foldBlock, avx
 	case x.HasAVX512F && x.HasAVX512VL:
 		return foldBlock, avx512
 	}
@@ -72,18 +75,24 @@ func (m method) update(crc uint32, p []byte) uint32 {
 	}
 	for len(p) >= foldBlock {
 		n := min(len(p), maxFold) &^ (foldBlock - 1)
-		if m == avx512 {
-			crc = fold512(crc, p[:n], &keys512)
-		} else {
-			crc = fold256(crc, p[:n], &keys256)
+		switch m {
+		case avx512:
+			crc = fold512(crc, p[:n], &byQuarters)
+		case avx2:
+			crc = fold256(crc, p[:n], &byHalves)
+		default:
+			crc = fold128(crc, p[:n], &byHalves)
 		}
 		p = p[n:]
 	}
 	return Update(crc, p)
 }
 
-// fold256 and fold512 add p, which is one or more whole blocks.
+// Each fold adds p, which is one or more whole blocks.
 //
+//go:noescape
+func fold128(crc uint32, p []byte, keys *[2][2]uint64) uint32
+
 //go:noescape
 func fold256(crc uint32, p []byte, keys *[2][2]uint64) uint32
 

@@ -62,25 +62,76 @@ long:
 	ADD32(0, SP, AX) \
 	ADD32(32, SP, AX)
 
-// FOLD256 moves each lane of acc forward by the keys in Y4, and adds next to it.
-#define FOLD256(acc, next) \
-	VPCLMULQDQ $0x00, Y4, acc, Y5  \
-	VPCLMULQDQ $0x11, Y4, acc, acc \
-	VPXOR      next, Y5, Y5        \
-	VPXOR      Y5, acc, acc
-
-// SKIP sums the 64 bytes at an offset into AX, and loads the 32 after them into
-// Y6. With the sum added to those, the 64 count as zeros.
-#define SKIP(offset) \
-	ADD32(offset, SI, AX)       \
-	ADD32(offset+32, SI, AX)    \
-	VMOVD AX, X6                \
-	VPXOR (offset+64)(SI), Y6, Y6 \
-	XORL  AX, AX
-
-// At this width, multiplying is no faster than the CRC32 instruction. But they
+// Below 512 bits, multiplying is no faster than the CRC32 instruction. But they
 // run side by side, so each takes every other 64 bytes.
 //
+// SKIP sums the 64 bytes at an offset, and loads next from the bytes after them.
+// With the sum added to those, the 64 count as zeros. low is next's first lane.
+#define SKIP(offset, low, next) \
+	ADD32(offset, SI, AX)             \
+	ADD32(offset+32, SI, AX)          \
+	VMOVD AX, low                     \
+	VPXOR (offset+64)(SI), next, next \
+	XORL  AX, AX
+
+// FOLD moves each lane of acc forward by keys, and adds next to it.
+#define FOLD(keys, spare, acc, next) \
+	VPCLMULQDQ $0x00, keys, acc, spare \
+	VPCLMULQDQ $0x11, keys, acc, acc   \
+	VPXOR      next, spare, spare      \
+	VPXOR      spare, acc, acc
+
+#define FOLD128(acc, next) FOLD(X8, X9, acc, next)
+#define FOLD256(acc, next) FOLD(Y4, Y5, acc, next)
+
+// func fold128(crc uint32, p []byte, keys *[2][2]uint64) uint32
+TEXT ·fold128(SB), NOSPLIT, $64-44
+	MOVL crc+0(FP), AX
+	MOVQ p_base+8(FP), SI
+	MOVQ p_len+16(FP), CX
+	MOVQ keys+32(FP), DX
+
+	SKIP(0, X0, X0)
+	VMOVDQU 80(SI), X1
+	VMOVDQU 96(SI), X2
+	VMOVDQU 112(SI), X3
+	SKIP(128, X4, X4)
+	VMOVDQU 208(SI), X5
+	VMOVDQU 224(SI), X6
+	VMOVDQU 240(SI), X7
+	VMOVDQU (DX), X8
+	JMP     blocks
+
+block:
+	SKIP(0, X10, X10)
+	FOLD128(X0, X10)
+	FOLD128(X1, 80(SI))
+	FOLD128(X2, 96(SI))
+	FOLD128(X3, 112(SI))
+	SKIP(128, X10, X10)
+	FOLD128(X4, X10)
+	FOLD128(X5, 208(SI))
+	FOLD128(X6, 224(SI))
+	FOLD128(X7, 240(SI))
+
+blocks:
+	ADDQ $256, SI
+	SUBQ $256, CX
+	JNZ  block
+
+	VMOVDQU 16(DX), X8
+	FOLD128(X0, X4)
+	FOLD128(X1, X5)
+	FOLD128(X2, X6)
+	FOLD128(X3, X7)
+	VMOVDQU X0, (SP)
+	VMOVDQU X1, 16(SP)
+	VMOVDQU X2, 32(SP)
+	VMOVDQU X3, 48(SP)
+	FINISH
+	MOVL    AX, ret+40(FP)
+	RET
+
 // func fold256(crc uint32, p []byte, keys *[2][2]uint64) uint32
 TEXT ·fold256(SB), NOSPLIT, $64-44
 	MOVL crc+0(FP), AX
@@ -88,20 +139,18 @@ TEXT ·fold256(SB), NOSPLIT, $64-44
 	MOVQ p_len+16(FP), CX
 	MOVQ keys+32(FP), DX
 
-	SKIP(0)
-	VMOVDQU        Y6, Y0
+	SKIP(0, X0, Y0)
 	VMOVDQU        96(SI), Y1
-	SKIP(128)
-	VMOVDQU        Y6, Y2
+	SKIP(128, X2, Y2)
 	VMOVDQU        224(SI), Y3
 	VBROADCASTI128 (DX), Y4
 	JMP            blocks
 
 block:
-	SKIP(0)
+	SKIP(0, X6, Y6)
 	FOLD256(Y0, Y6)
 	FOLD256(Y1, 96(SI))
-	SKIP(128)
+	SKIP(128, X6, Y6)
 	FOLD256(Y2, Y6)
 	FOLD256(Y3, 224(SI))
 
