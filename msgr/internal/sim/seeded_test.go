@@ -50,6 +50,15 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+// In this seed a server has messages for a client whose first handshakes were cut
+// and then damaged, so that it gave up.
+func TestAClientThatGaveUpComesBack(t *testing.T) {
+	pool, err := chunkpool.New(chunkpool.Config{})
+	require.NoError(t, err)
+	defer pool.Close()
+	require.NoError(t, runSeed(782545, pool.NewCache(), new(tally)))
+}
+
 // A run is one seed's world, and the faults that it may meet.
 type run struct {
 	*sim.World
@@ -59,6 +68,7 @@ type run struct {
 	closing map[*sim.Conn]bool
 
 	corrupts, crashes bool
+	quits             bool // a node may end a conn without telling its peer
 }
 
 func runSeed(seed uint64, cache *chunkpool.Cache, total *tally) (err error) {
@@ -99,7 +109,8 @@ func (r *run) populate() {
 	r.corrupts, r.crashes = r.oneIn(3), r.oneIn(2)
 	// Damage to a first handshake can look like a refusal, and without our
 	// extensions a cut in a race can look like a restart.
-	r.calm = !r.crashes && !lossy && !likeCeph && (!r.corrupts || !secure)
+	r.quits = r.crashes || r.corrupts && secure
+	r.calm = !r.quits && !lossy && !likeCeph
 
 	for i := range 2 + r.rand.IntN(2) {
 		policy := proto.Policy{Lossy: lossy, Standby: !served || i == 0, Server: served && i == 0}
@@ -253,10 +264,10 @@ func (r *run) recover() {
 	}
 }
 
-// callOnServer brings back the clients that have crashed. A server would keep its
-// messages for them until its sessions expired.
+// callOnServer brings back the clients that have crashed or given up. A server
+// would keep its messages for them until its sessions expired.
 func (r *run) callOnServer() {
-	if server := r.Nodes[0]; r.crashes && !slices.Contains(r.clients, server) {
+	if server := r.Nodes[0]; r.quits && !slices.Contains(r.clients, server) {
 		for _, n := range r.clients {
 			n.Connect(server)
 		}
