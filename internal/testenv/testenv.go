@@ -60,7 +60,7 @@ func Race() bool {
 // has now. Call it first, and not in a parallel test.
 func NoLeaks(tb testing.TB) {
 	tb.Helper()
-	descriptors(tb) // Go's own poller opens its descriptors on first use.
+	time.Sleep(time.Nanosecond) // Go's own poller opens its descriptors at the first timer.
 	goroutinesBefore, descriptorsBefore := runtime.NumGoroutine(), descriptors(tb)
 	tb.Cleanup(func() {
 		// A goroutine that has signalled its end may not quite have exited.
