@@ -75,6 +75,11 @@ func fits(window, held wire.Load, size int) bool {
 	return held.Messages == 0 || held.Messages < window.Messages && held.Bytes+uint64(size) <= window.Bytes
 }
 
+// allFit reports whether a window that holds so much has room for a whole bundle.
+func allFit(window, held, bundle wire.Load) bool {
+	return held.Messages+bundle.Messages <= window.Messages && held.Bytes+bundle.Bytes <= window.Bytes
+}
+
 // idle reports whether there is nothing left to deliver.
 func (f *flow) idle() bool {
 	return f.fresh.Empty() && f.queued.Empty() && f.stalled.Empty() && f.unacked.Empty()

@@ -135,7 +135,7 @@ func (s *Session) number(e *Envelope) error {
 // spend takes credit for e. What there is none for is cut from a bundle, to wait.
 func (s *Session) spend(e *Envelope) {
 	window, held := s.peer.Offer.Window, minus(s.spent, s.refunded)
-	if e.bundled > 1 && (held.Messages+uint64(e.bundled) > window.Messages || held.Bytes+uint64(e.Size()) > window.Bytes) {
+	if e.bundled > 1 && !allFit(window, held, wire.Load{Bytes: uint64(e.Size()), Messages: uint64(e.bundled)}) {
 		if rest := e.splitAfter(window, held); rest != nil {
 			s.stalled.PushFront(&rest.Node, uint8(rest.Header.Priority))
 		}

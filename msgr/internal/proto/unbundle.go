@@ -17,9 +17,7 @@ func (s *Session) receiveBundle(l *Link) error {
 	if err := b.Parse(l.dec.control); err != nil {
 		return err
 	}
-	held, window := s.Held(), s.config.Window
-	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && l.peer.Has(wire.ExtCalls) &&
-		held.Messages+b.Load.Messages <= window.Messages && held.Bytes+b.Load.Bytes <= window.Bytes
+	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && l.peer.Has(wire.ExtCalls) && allFit(s.config.Window, s.Held(), b.Load)
 	if b.Ack > s.acked {
 		return s.acknowledged(b.Ack)
 	}
