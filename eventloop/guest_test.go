@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"runtime"
 	"sync"
 	"testing"
@@ -120,18 +119,15 @@ func newAsker(t *testing.T, l *Loop, rng *rand.Rand, answers *int) func() error 
 }
 
 func TestGuestCannotRecoverACallbacksPanic(t *testing.T) {
-	const child = "EVENTLOOP_TEST_PANIC"
-	if os.Getenv(child) != "" {
+	if testenv.InChild() {
 		l := newLoop(t, Config{})
 		untilAsleep(t, l)
 		defer func() { _ = recover(); os.Exit(0) }()
 		_ = l.Await(t.Context(), new(Signal), l.NewTask(func() { panic("from a callback") }))
 	}
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), child+"=1")
-	output, err := cmd.CombinedOutput()
+	output, err := testenv.RunInChild(t)
 	require.Error(t, err)
-	require.Contains(t, string(output), "panic: from a callback")
+	require.Contains(t, output, "panic: from a callback")
 }
 
 func TestSteadyStateAllocatesNothing(t *testing.T) {

@@ -1,5 +1,5 @@
 // Package testenv has what tests share about their surroundings: missing
-// daemons and devices, seeds, and leaks.
+// daemons and devices, seeds, leaks, and child processes.
 package testenv
 
 import (

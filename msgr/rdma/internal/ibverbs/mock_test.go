@@ -21,8 +21,7 @@ import (
 // withLibrary reports whether this process loads the given C source in place of
 // libibverbs. If not, it runs the test in one that does.
 func withLibrary(t *testing.T, source string) bool {
-	const marker = "ASYNCMSGR_MOCK_LIBRARY"
-	if os.Getenv(marker) != "" {
+	if testenv.InChild() {
 		return true
 	}
 	if exec.Command("cc", "-fsyntax-only", "-include", "infiniband/verbs.h", "-x", "c", os.DevNull).Run() != nil {
@@ -32,11 +31,7 @@ func withLibrary(t *testing.T, source string) bool {
 	output, err := exec.Command("cc", "-shared", "-fPIC", "-o", filepath.Join(dir, "libibverbs.so.1"), "-x", "c", source).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
-	child := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	child.Env = append(os.Environ(), marker+"=1", "LD_LIBRARY_PATH="+dir)
-	output, err = child.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name())
+	testenv.PassInChild(t, "LD_LIBRARY_PATH="+dir)
 	return false
 }
 
