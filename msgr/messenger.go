@@ -17,9 +17,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// trimInterval is how often the messenger's own pool gives back idle memory.
-const trimInterval = 10 * time.Second
-
 // A Messenger sends and receives messages over one stack.
 type Messenger struct {
 	config   Config
@@ -47,57 +44,6 @@ type Messenger struct {
 	mu        sync.Mutex
 	listeners []ServerSocket
 	table
-}
-
-// New starts a messenger on the given stack.
-func New(stack Stack, config Config) (_ *Messenger, err error) {
-	if stack == nil {
-		return nil, errors.New("msgr: New needs a stack, such as tcp.Stack{}")
-	}
-	m := &Messenger{
-		epoch: time.Now(), pool: config.Pool, stopped: make(chan struct{}),
-		workers: map[*eventloop.Loop]*worker{}, clientNonce: wire.Nonce(random() | 1), table: newTable(),
-	}
-	defer func() {
-		if err != nil {
-			m.free()
-		}
-	}()
-	m.config.Pool = config.Pool
-	if m.pool == nil {
-		if m.pool, err = chunkpool.New(chunkpool.Config{}); err != nil {
-			return nil, err
-		}
-	}
-	if m.config, err = config.withDefaults(m.pool.Stats().MaxBytes); err != nil {
-		return nil, err
-	}
-	m.protocol = protocolConfig(&m.config)
-	m.sendBudget.limit, m.reserveBudget.limit, m.receiveBudget.limit = m.config.Send, m.config.Send, m.config.Receive
-	m.startLog()
-	if m.loops, err = eventloop.NewGroup(m.config.Loops, m.config.Loop); err != nil {
-		return nil, err
-	}
-	for _, loop := range m.loops.Loops() {
-		m.workers[loop] = newWorker(m, loop)
-	}
-	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log}); err != nil {
-		return nil, fmt.Errorf("msgr: open the stack: %w", err)
-	}
-	if config.Pool == nil {
-		m.keepTrimming()
-	}
-	return m, nil
-}
-
-func (m *Messenger) keepTrimming() {
-	loop := m.loops.Loops()[0]
-	var timer *eventloop.Timer
-	timer = loop.NewTimer(func() {
-		m.spawn(m.pool.Trim) // Giving pages back can take milliseconds.
-		timer.Reset(trimInterval)
-	})
-	loop.Post(func() { timer.Reset(trimInterval) })
 }
 
 // spawn runs fn on a goroutine that Close waits for, unless it is too late.
@@ -133,7 +79,7 @@ func (m *Messenger) Listen(addr string) (netip.AddrPort, error) {
 	m.mu.Unlock()
 	defer m.running.Done()
 
-	listener, err := m.network.Listen(addr, func(s ConnectedSocket) { m.workers[s.Loop()].accept(s) })
+	listener, err := m.network.Listen(addr, func(s ConnectedSocket) { m.workers[s.Loop()].handshakes.accept(s) })
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("msgr: listen on %q: %w", addr, err)
 	}
@@ -159,33 +105,6 @@ func (m *Messenger) Addrs() []netip.AddrPort {
 		addrs[i] = listener.Addr()
 	}
 	return addrs
-}
-
-// acceptedEnds names the ends of an accepted socket.
-func (m *Messenger) acceptedEnds(info SocketInfo) proto.Ends {
-	own := info.Local
-	if m.config.Advertise.IsValid() {
-		own = m.config.Advertise
-	}
-	return proto.Ends{
-		Remote: onWire(info.Remote),
-		Own:    wire.Addr{Type: wire.AddrMsgr2, Nonce: wire.Nonce(m.config.Nonce), Endpoint: onWire(own)},
-	}
-}
-
-// dialledEnds names the ends of a dialled socket. A conn with a nonce of its own
-// passes for a client that does not listen.
-func (m *Messenger) dialledEnds(info SocketInfo, nonce wire.Nonce) proto.Ends {
-	addrs := m.Addrs()
-	if len(addrs) == 0 || nonce != m.clientNonce {
-		own := wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: onWire(netip.AddrPortFrom(info.Local.Addr(), 0))}
-		return proto.Ends{Remote: onWire(info.Remote), Own: own}
-	}
-	if addrs[0].Addr().IsUnspecified() {
-		addrs[0] = netip.AddrPortFrom(info.Local.Addr(), addrs[0].Port())
-	}
-	info.Local = addrs[0]
-	return m.acceptedEnds(info)
 }
 
 // MarkDownAll marks down every conn, and returns them, so that each can be
@@ -249,22 +168,9 @@ func (m *Messenger) stop() {
 		c.markDown(errMessengerClosed)
 	}
 	for _, w := range m.workers {
-		errs = append(errs, w.loop.Do(w.dropHandshakes))
+		errs = append(errs, w.loop.Do(w.handshakes.dropAll))
 	}
 	m.running.Wait()
 	m.stopErr = errors.Join(append(errs, m.network.Close())...)
 	m.free()
-}
-
-// free undoes as much of New as has been done.
-func (m *Messenger) free() {
-	if m.loops != nil {
-		m.loops.Close()
-	}
-	for _, w := range m.workers {
-		w.free()
-	}
-	if m.config.Pool == nil && m.pool != nil {
-		_ = m.pool.Close() // What is still in use is the application's, and is freed on release.
-	}
 }

@@ -123,7 +123,7 @@ func (c *Conn) accept(now proto.Time, s *socket) {
 		if c.socket != nil {
 			c.socket.close()
 		}
-		c.worker.disown(s)
+		c.worker.handshakes.disown(s)
 		c.socket, c.throttled, s.conn, s.exchange = s, false, c, nil
 		c.takeEvents()
 		return

@@ -43,7 +43,7 @@ func acceptSocket(w *worker, stream ConnectedSocket) {
 	m := w.messenger
 	m.running.Add(1)
 	s := &socket{stream: stream, link: proto.NewAcceptedLink(m.protocol, w.workspace, w.now(), m.acceptedEnds(stream.Info()))}
-	w.adopt(s)
+	w.handshakes.adopt(s)
 	s.settle()
 }
 
@@ -94,7 +94,7 @@ func (s *socket) settle() {
 	case s.closed:
 	default:
 		if s.flush(s.worker.now()); s.link.Err() != nil {
-			s.worker.reject(s.stream.Info(), s.link.Err())
+			s.worker.handshakes.reject(s.stream.Info(), s.link.Err())
 			s.close()
 		}
 	}
@@ -149,7 +149,7 @@ func (s *socket) close() {
 	if s.exchange != nil {
 		s.exchange.cancel(s.link.Err())
 	}
-	s.worker.disown(s)
+	s.worker.handshakes.disown(s)
 	s.worker.messenger.running.Done()
 }
 
@@ -166,9 +166,9 @@ func (s *socket) findConn(now proto.Time) (stillHere bool) {
 	case c.worker == s.worker:
 		c.accept(now, s)
 	default:
-		s.worker.disown(s)
+		s.worker.handshakes.disown(s)
 		s.stream.MoveTo(c.worker.loop, func() {
-			c.worker.adopt(s)
+			c.worker.handshakes.adopt(s)
 			s.blocked = false
 			s.pump() // It asks again, since the conn may have ended meanwhile.
 		})

@@ -150,7 +150,7 @@ func (m *Messenger) Stats() Stats {
 	}
 	for _, loop := range m.loops.Loops() {
 		stats.Loops = append(stats.Loops, loop.Stats())
-		stats.Rejected += m.workers[loop].rejected.Load()
+		stats.Rejected += m.workers[loop].handshakes.rejected.Load()
 	}
 	m.mu.Lock()
 	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey), uint64(m.lastID)

@@ -1,0 +1,78 @@
+package msgr
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// trimInterval is how often the messenger's own pool gives back idle memory.
+const trimInterval = 10 * time.Second
+
+// New starts a messenger on the given stack.
+func New(stack Stack, config Config) (_ *Messenger, err error) {
+	if stack == nil {
+		return nil, errors.New("msgr: New needs a stack, such as tcp.Stack{}")
+	}
+	m := &Messenger{
+		epoch: time.Now(), pool: config.Pool, stopped: make(chan struct{}),
+		workers: map[*eventloop.Loop]*worker{}, clientNonce: wire.Nonce(random() | 1), table: newTable(),
+	}
+	defer func() {
+		if err != nil {
+			m.free()
+		}
+	}()
+	m.config.Pool = config.Pool
+	if m.pool == nil {
+		if m.pool, err = chunkpool.New(chunkpool.Config{}); err != nil {
+			return nil, err
+		}
+	}
+	if m.config, err = config.withDefaults(m.pool.Stats().MaxBytes); err != nil {
+		return nil, err
+	}
+	m.protocol = protocolConfig(&m.config)
+	m.sendBudget.limit, m.reserveBudget.limit, m.receiveBudget.limit = m.config.Send, m.config.Send, m.config.Receive
+	m.startLog()
+	if m.loops, err = eventloop.NewGroup(m.config.Loops, m.config.Loop); err != nil {
+		return nil, err
+	}
+	for _, loop := range m.loops.Loops() {
+		m.workers[loop] = newWorker(m, loop)
+	}
+	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log}); err != nil {
+		return nil, fmt.Errorf("msgr: open the stack: %w", err)
+	}
+	if config.Pool == nil {
+		m.keepTrimming()
+	}
+	return m, nil
+}
+
+func (m *Messenger) keepTrimming() {
+	loop := m.loops.Loops()[0]
+	var timer *eventloop.Timer
+	timer = loop.NewTimer(func() {
+		m.spawn(m.pool.Trim) // Giving pages back can take milliseconds.
+		timer.Reset(trimInterval)
+	})
+	loop.Post(func() { timer.Reset(trimInterval) })
+}
+
+// free undoes as much of New as has been done.
+func (m *Messenger) free() {
+	if m.loops != nil {
+		m.loops.Close()
+	}
+	for _, w := range m.workers {
+		w.free()
+	}
+	if m.config.Pool == nil && m.pool != nil {
+		_ = m.pool.Close() // What is still in use is the application's, and is freed on release.
+	}
+}
