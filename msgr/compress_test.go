@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -63,6 +64,34 @@ func TestOnlyWhatIsLargeEnoughAndShrinksIsCompressed(t *testing.T) {
 	noise := make([]byte, 100<<10)
 	_, _ = rand.Read(noise)
 	require.True(t, sentAsItIs(noise))
+}
+
+// The wait spans several of the receiver's heartbeats, at each of which it drops idle buffers.
+func TestACompressedMessageThatWaitsForMemoryArrivesAsSent(t *testing.T) {
+	for _, mode := range []msgr.Mode{msgr.ModeCRC, msgr.ModeSecure} {
+		t.Run(fmt.Sprint("mode ", mode), func(t *testing.T) {
+			auth, kept, got := sharedKeyring(t)("osd.1"), make(keeper, 1), newInbox()
+			var mux msgr.Mux
+			mux.Handle(0, msgr.Fast(echo))
+			mux.Handle(1, kept)
+			mux.Handle(2, got)
+			server := start(t, msgr.Config{Auth: auth, Mode: mode, Compressors: snappyOnly, Dispatcher: &mux, Receive: msgr.Throttle{Bytes: 50_000}})
+			other := start(t, msgr.Config{Auth: auth, Mode: mode}).connect(server.addr)
+			require.NoError(t, other.Send(patient(t), &msgr.Message{Type: 1, Data: make([]byte, 60_000)}))
+			held := kept.next(t)
+
+			const liveness = time.Second
+			c := start(t, msgr.Config{Auth: auth, Mode: mode, Compressors: snappyOnly, Liveness: liveness}).connect(server.addr)
+			require.NoError(t, c.Ready(patient(t)))
+			want := bytes.Repeat([]byte("a"), 200_000)
+			require.NoError(t, c.Send(patient(t), &msgr.Message{Data: make([]byte, 900)}))
+			require.NoError(t, c.Send(patient(t), &msgr.Message{Type: 2, Data: want}))
+			eventually(t, func() bool { return server.Stats().Pauses > 0 })
+			time.Sleep(liveness * 3 / 4)
+			held.Release()
+			require.True(t, bytes.Equal(want, got.next(t).Data))
+		})
+	}
 }
 
 // A liar is zstd with a false size on each payload.

@@ -32,7 +32,8 @@ func (d *decoder) provide(b chunkpool.Buf) {
 func (d *decoder) readBody() decoded {
 	n := copy(d.body.Bytes()[d.filled:], d.in)
 	d.in = d.in[n:]
-	if d.advance(n); d.filled < d.bodySize {
+	d.advance(n)
+	if d.filled < d.bodySize {
 		return decodedNothing
 	}
 	d.stage = stageEpilogue
@@ -88,8 +89,10 @@ func (d *decoder) expandedLen(segment []byte) (int, error) {
 	return n, nil
 }
 
+// expandInto fills all of dst, or fails. Pool memory is not cleared between uses,
+// so a byte that it left alone would be another conn's.
 func (d *decoder) expandInto(dst, segment []byte) error {
-	if len(segment) == 0 {
+	if len(dst) == 0 {
 		return nil
 	}
 	if err := d.compressor.Codec.Expand(dst, segment); err != nil {
@@ -127,7 +130,10 @@ func (d *decoder) measureExpansion() (err error) {
 	return nil
 }
 
+// expand may run long after the payload arrived, since it waits for memory. So it
+// takes the compressed segments afresh from body, the one reference that it holds.
 func (d *decoder) expand() (decoded, error) {
+	d.split(d.body.Bytes())
 	m := &d.message
 	m.Body = m.Body.Slice(d.need-d.expanded[0]-d.expanded[1]-d.expanded[2], d.need)
 	b := m.Body.Bytes()

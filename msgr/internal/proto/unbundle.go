@@ -61,9 +61,13 @@ func (l *Link) Took(now Time, taken wire.Load) {
 	s.advance(now, b.First-1, int(taken.Bytes))
 }
 
-// shrink drops the large buffers that are not in use.
+// shrink drops the large buffers that are not in use. Within a frame they all may be.
 func (d *decoder) shrink() {
-	if d.gatherer.shrink(); len(d.bundle.Records) == 0 && cap(d.held) > keptCapacity {
+	if !d.between() {
+		return
+	}
+	d.gatherer.shrink()
+	if len(d.bundle.Records) == 0 && cap(d.held) > keptCapacity {
 		d.unbundler, d.control, d.message.Segments = unbundler{}, nil, [payloadSegments][]byte{}
 	}
 }
