@@ -17,7 +17,9 @@ type CMProvider interface {
 }
 
 // A CMChannel makes ids and reports their events. It is safe for concurrent use.
+// All its calls but FD, and those of its ids but Port and Addrs, are control calls.
 type CMChannel interface {
+	// Listen listens for the family of addr alone, even if that is "::".
 	Listen(addr netip.AddrPort, trafficClass uint8) (CMID, error)
 	// Resolve starts to find the device and the route that lead to an address.
 	// From may be zero.
@@ -33,10 +35,10 @@ type CMChannel interface {
 }
 
 // A CMID is a listener, or one end of a connection. It is used by one goroutine
-// at a time, the one that uses its queue pair. Connect and Accept are for the
-// queue pair that was made with the id in its QPConfig.
+// at a time. Connect and Accept are for the queue pair that was made with the id in
+// its QPConfig. On iWARP, Connect and Close may wait minutes for a silent peer.
 type CMID interface {
-	// Port returns the device and number of the port that the id is bound to,
+	// Port returns the device, number and MTU of the port that the id is bound to,
 	// once its address is resolved or its request has arrived.
 	Port() Port
 	Addrs() (local, remote netip.AddrPort)
@@ -50,6 +52,14 @@ type CMID interface {
 	// Close disconnects, if need be, and frees the id. The queue pair is closed
 	// afterwards.
 	Close()
+}
+
+// A CMAgreer is a CMID that takes what the two ends have agreed in their private
+// data, in place of what rdma_cm would choose.
+type CMAgreer interface {
+	// Agree comes before Accept or Establish. The path MTU becomes the smaller of
+	// rdma_cm's and mtu, unless that is zero. Reads is as in a Route.
+	Agree(mtu, reads int)
 }
 
 // The most private data that a request and an acceptance can carry.
@@ -88,5 +98,7 @@ const (
 	CMAccepted
 	CMEstablished
 	CMDisconnected
+	// CMFailed ends an id's use. Among its causes are a device that is removed and
+	// an address that has moved to another, as when a bond fails over.
 	CMFailed
 )

@@ -51,7 +51,7 @@ type SRQ interface {
 // QPConfig describes a reliable, connected queue pair.
 type QPConfig struct {
 	Port Port
-	// SendDepth counts sends and READs.
+	// SendDepth counts sends, READs and the requests of windows.
 	SendDepth int
 	// ReceiveDepth is ignored if SRQ is set.
 	ReceiveDepth int
@@ -66,6 +66,8 @@ type QPConfig struct {
 	// CM, if not nil, is the rdma_cm id that will connect the queue pair, in
 	// place of QP.Connect.
 	CM CMID
+	// RelaxedOrdering asks for that Access on what Expose registers.
+	RelaxedOrdering bool
 }
 
 // A QPNumber names a queue pair on its device. It may be used again after Close.
@@ -88,6 +90,8 @@ type Route struct {
 	Reads        int
 	ServiceLevel uint8
 	TrafficClass uint8
+	// PeerNeedsGRH is the peer's Port.NeedsGRH.
+	PeerNeedsGRH bool
 }
 
 // A QP is a queue pair. It takes receives from the start, and sends once it is
@@ -115,7 +119,8 @@ type QP interface {
 	Revoke(Exposure) error
 
 	// Fail moves the queue pair to the error state, which flushes what is
-	// posted. Nothing may be posted afterwards. With an SRQ, QPDrained follows.
+	// posted. Nothing may be posted afterwards. With an SRQ, QPDrained follows,
+	// unless the device has Limits.NoDrainEvent.
 	Fail() error
 	// Close destroys the queue pair. The device then touches none of its
 	// memory. Completions not yet polled may or may not still appear.

@@ -60,6 +60,7 @@ const (
 	OpSend
 	OpReceive
 	OpRead
+	OpWindow // a bind or an invalidation
 )
 
 // Status is how a work request ended, numbered as enum ibv_wc_status. Anything
@@ -73,6 +74,7 @@ const (
 	LocalOperationError  Status = 2
 	LocalProtectionError Status = 4
 	Flushed              Status = 5
+	WindowBindError      Status = 6
 	BadResponse          Status = 7
 	LocalAccessError     Status = 8
 	RemoteInvalidRequest Status = 9
@@ -88,6 +90,7 @@ var statusText = map[Status]string{
 	LocalOperationError:  "the device refused a work request",
 	LocalProtectionError: "a buffer is not registered",
 	Flushed:              "the queue pair is in the error state",
+	WindowBindError:      "the device refused to bind or invalidate a memory window",
 	BadResponse:          "the peer's device gave a bad response",
 	LocalAccessError:     "a buffer's registration forbids the access",
 	RemoteInvalidRequest: "the peer's device refused a request, perhaps as too long",

@@ -5,10 +5,27 @@
 // completion queues. A [CQ] makes the queue pairs and the shared receive queue
 // that complete on it.
 //
-// Providers and devices are safe for concurrent use. A CQ and all that was made
-// from it are used by one goroutine at a time. No call waits for a peer. Posting
-// and polling take batches and allocate nothing, and keep none of the slices
-// that describe a request.
+// # Data calls and control calls
+//
+// The data calls are those that post, CQ.Poll, Arm, Disarm and Acknowledge, and a
+// [Window]'s Bind and Invalidate. For one CQ and all that was made from it, one
+// goroutine at a time makes them. They never wait, allocate nothing, and keep none
+// of the slices that describe a request. Device.TakeEvents, Device.Clock and the
+// calls that only return a field never wait either.
+//
+// All others are control calls: they find, open, create, connect, register, expose,
+// fail or close something. Providers and devices are safe for concurrent use. If a
+// device has [Limits.SlowControl], its control calls may wait for firmware, the
+// kernel or a peer, and so are made off the loops:
+//
+//   - from any goroutine, while data calls go on, and while control calls on other
+//     queue pairs do;
+//   - one at a time for a queue pair, its windows and its rdma_cm id together;
+//   - with nothing posted to a queue pair during its Fail or Close.
+//
+// A call that waits holds no lock that a data call, or a control call on another
+// queue pair, needs. Without SlowControl, the control calls of a CQ and of what was
+// made from it take turns with its data calls.
 package verbs
 
 import (
@@ -35,6 +52,12 @@ type Provider interface {
 	Open(name string) (Device, error)
 }
 
+// A RegistrationCounter is a Provider that counts the times that it has registered
+// memory, for Device.Register or for QP.Expose.
+type RegistrationCounter interface {
+	RegistrationsMade() uint64
+}
+
 // A Selector says which port is wanted. Zero fields match anything.
 type Selector struct {
 	Device string
@@ -55,6 +78,13 @@ type Port struct {
 	GID      GID
 	LID      uint16
 	MTU      int // active, in bytes
+	// PKey is the InfiniBand partition of the local address, and PKeyIndex its
+	// place in the port's table. A zero PKey is unknown.
+	PKey      uint16
+	PKeyIndex int
+	// NeedsGRH says that packets to and from the port must have a global route
+	// header even within a subnet, as on an InfiniBand virtual function.
+	NeedsGRH bool
 }
 
 // A GID is a port's global address.
@@ -93,6 +123,17 @@ type Limits struct {
 	Vectors      int // completion vectors
 	PinsMemory   bool
 	ExposedSinks bool // the target of a READ needs RemoteWrite, as on iWARP
+
+	// SlowControl says that control calls may wait: see the package's comment.
+	SlowControl bool
+	// Windows says that the device claims type 2 memory windows.
+	Windows bool
+	// NoDrainEvent says that QPDrained cannot be counted on. Nothing then tells
+	// which receives a failed queue pair took from an SRQ, so none should be used.
+	NoDrainEvent bool
+	// EarlySendCompletion says that a send may complete before the peer has it, as
+	// on iWARP, so that closing the queue pair could still lose it.
+	EarlySendCompletion bool
 }
 
 // Memory is a range to register. It lies outside the Go heap.
@@ -108,10 +149,15 @@ type Memory struct {
 // Access is what a registration allows besides local reading.
 type Access uint8
 
-// The kinds of access. Remote reading is granted by [QP.Expose].
+// The kinds of access. Remote reading is granted by [QP.Expose] or a [Window].
 const (
 	LocalWrite Access = 1 << iota
 	RemoteWrite
+	// BindWindows lets windows be bound to the memory. It needs Limits.Windows.
+	BindWindows
+	// RelaxedOrdering lets the bus reorder the device's accesses to the memory,
+	// though not past a completion. It is a wish, and never makes Register fail.
+	RelaxedOrdering
 )
 
 // A Key names a registration, locally or to a peer.
