@@ -17,9 +17,9 @@ type CMProvider interface {
 }
 
 // A CMChannel makes ids and reports their events. It is safe for concurrent use.
-// All its calls but FD, and those of its ids but Port and Addrs, are control calls.
+// All its calls but FD and Next, and those of its ids but Port and Addrs, are control calls.
 type CMChannel interface {
-	// Listen listens for the family of addr alone, even if that is "::".
+	// Listen on "::" takes requests from both families.
 	Listen(addr netip.AddrPort, trafficClass uint8) (CMID, error)
 	// Resolve starts to find the device and the route that lead to an address.
 	// From may be zero.

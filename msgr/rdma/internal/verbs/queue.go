@@ -90,8 +90,6 @@ type Route struct {
 	Reads        int
 	ServiceLevel uint8
 	TrafficClass uint8
-	// PeerNeedsGRH is the peer's Port.NeedsGRH.
-	PeerNeedsGRH bool
 }
 
 // A QP is a queue pair. It takes receives from the start, and sends once it is

@@ -78,13 +78,9 @@ type Port struct {
 	GID      GID
 	LID      uint16
 	MTU      int // active, in bytes
-	// PKey is the InfiniBand partition of the local address, and PKeyIndex its
-	// place in the port's table. A zero PKey is unknown.
-	PKey      uint16
+	// PKeyIndex is where the port's table has the InfiniBand partition of the
+	// local address.
 	PKeyIndex int
-	// NeedsGRH says that packets to and from the port must have a global route
-	// header even within a subnet, as on an InfiniBand virtual function.
-	NeedsGRH bool
 }
 
 // A GID is a port's global address.
