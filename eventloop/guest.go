@@ -131,7 +131,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		return false
 	}
 	defer crashOnPanic()
-	l.guests.Add(1)
+	l.visiting.Store(true)
 	l.attend()
 	l.counts.Visits++
 	l.readClock()
@@ -163,7 +163,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	l.baton.Unlock()
 	// Only now, or the loop's goroutine would queue for the baton, and have to be
 	// woken at the end of every visit.
-	l.guests.Add(-1)
+	l.visiting.Store(false)
 	return true
 }
 

@@ -64,12 +64,15 @@ type Loop struct {
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
-	guests     atomic.Int32
-	waiters    atomic.Int32
-	closing    atomic.Bool
-	load       atomic.Int64
-	published  publishedStats
-	inbox      inbox
+	// visiting is set only if a guest has taken the baton since the loop's own
+	// goroutine last did. That goroutine may then sleep, since every guest leaves
+	// the loop ready to wake it.
+	visiting  atomic.Bool
+	waiters   atomic.Int32
+	closing   atomic.Bool
+	load      atomic.Int64
+	published publishedStats
+	inbox     inbox
 }
 
 // New starts a loop.
@@ -137,7 +140,7 @@ func (l *Loop) CPU() (cpu int, pinned bool) { return l.cpu, l.cpu >= 0 }
 func (l *Loop) run() {
 	awake.Add(1)
 	defer awake.Add(-1)
-	l.baton.Lock()
+	l.resume()
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
@@ -232,12 +235,17 @@ func (l *Loop) standBy() {
 // loop ready to wake it, so while there is one it sleeps.
 func (l *Loop) resume() {
 	slept := false
-	for l.guests.Load() > 0 {
+	for l.visiting.Load() {
 		yieldCore() // The guest may be waiting for this core, and not yet have muted us.
 		l.standBy()
 		slept = true
 	}
 	l.baton.Lock()
+	if l.visiting.Load() {
+		// The last guest has let go, and is slow to say so. What it arranged to wake
+		// us ends with attend, so the next resume must not rely on it.
+		l.visiting.Store(false)
+	}
 	if slept || l.armed {
 		l.readClock()
 		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
