@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
+	"github.com/asyncmsgr/asyncmsgr/internal/monhost"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/asyncmsgr/msgr/compress"
@@ -46,10 +47,10 @@ func (f *dialFlags) addTo(cmd *cobra.Command) {
 	flags.StringVar(&f.stack, "stack", "tcp", "the `stack` to dial with: "+keysOf(dialStacks))
 	flags.StringVar(&f.mode, "mode", "prefer-secure", "the `mode` after authentication: "+keysOf(dialModes))
 	flags.Uint64Var(&f.features, "features", uint64(msgr.CephFeatures), "the feature `bits` to claim")
-	flags.Lookup("features").DefValue = fmt.Sprintf("%#x, Ceph 16's", f.features)
+	flags.Lookup("features").DefValue = fmt.Sprintf("%#x, which Ceph 16 to 20 accept", f.features)
 	flags.StringVarP(&f.keyring, "keyring", "k", "", "authenticate by cephx, with this `file`")
 	flags.StringVarP(&f.name, "name", "n", "", "the cephx `name` (default the keyring's only one, or client.admin)")
-	flags.StringArrayVar(&f.monitors, "monitor", nil, "fetch a cephx ticket from the Ceph monitor at this `address`")
+	flags.StringArrayVar(&f.monitors, "monitor", nil, "fetch a cephx ticket from the Ceph monitors in this `list`, written as in mon_host")
 	flags.StringVar(&f.cert, "cert", "", "authenticate by mutual TLS, with this PEM `file`")
 	flags.StringVar(&f.key, "key", "", "the PEM `file` of the certificate's key")
 	flags.StringVar(&f.ca, "ca", "", "the PEM `file` of the authorities to trust")
@@ -67,6 +68,7 @@ func (f *dialFlags) open(ctx context.Context, timeout time.Duration) (_ *msgr.Me
 	config := msgr.Config{
 		Mode: dialModes[f.mode], Features: msgr.Features(f.features), HandshakeTimeout: timeout, Loops: 1,
 		Compressors: []msgr.Compressor{compress.Zstd{}, compress.Snappy{}},
+		NoChecksum:  true, // There are no payloads, and a Ceph with ms_crc_data=false needs it.
 	}
 	var tickets *cephx.Auth
 	if f.keyring != "" {
@@ -145,6 +147,17 @@ func (f *dialFlags) mtls() (*mtls.Auth, error) {
 		return nil, fmt.Errorf("--ca: %s has no PEM certificate", f.ca)
 	}
 	return mtls.New(&tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots, ServerName: f.serverName})
+}
+
+// connect returns an open conn to target, which is one address or a list of
+// monitors.
+func connect(ctx context.Context, m *msgr.Messenger, target string, timeout time.Duration) (*msgr.Conn, error) {
+	addrs, err := monhost.Parse(target)
+	if err != nil {
+		return nil, cli.Usagef("%w", err)
+	}
+	// The handshake's own time-out says more, so it comes first.
+	return monhost.Hunt{Messenger: m, Addrs: addrs, Timeout: 2 * timeout}.Run(ctx)
 }
 
 // hint says what would cure a failed handshake, if anything is likely to.

@@ -13,33 +13,55 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
 )
 
+// keyTypes has each type of key, by Ceph's name for it, with who accepts it.
+var keyTypes = map[string]struct {
+	kind    cephx.KeyType
+	takenBy string
+}{
+	"aes": {cephx.KeyAES, "Ceph takes aes keys, except in a cluster made by 19.2.6, 20.2.4 or later.\n" +
+		"For such a cluster, and between asyncmsgr messengers, give --type aes256k."},
+	"aes256k": {cephx.KeyAES256K, "Ceph takes aes256k keys from 19.2.6 and 20.2.4 on.\n" +
+		"An older Ceph, or an asyncmsgr whose keygen has no --type, cannot read a keyring that holds one."},
+}
+
 func newKeygenCommand() *cobra.Command {
-	var output string
+	var output, typeName string
 	var caps []string
 	cmd := &cobra.Command{
 		Use:   "keygen NAME...",
 		Short: "Make a cephx keyring that Ceph's tools also read",
-		Example: "  msgrctl keygen osd.0 osd.1 client.admin -o keyring\n" +
+		Long:  "Make a cephx keyring that Ceph's tools also read.\n\n" + keyTypes["aes"].takenBy + "\n\n" + keyTypes["aes256k"].takenBy,
+		Example: "  msgrctl keygen --type aes256k osd.0 osd.1 client.admin -o keyring\n" +
 			"  msgrctl keygen client.backup --cap 'mon=allow r' >> keyring",
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, names []string) error {
-			text, err := generateKeyring(names, caps)
+			keyType, known := keyTypes[typeName]
+			if !known {
+				return cli.Usagef("--type %q is not one of %s", typeName, keysOf(keyTypes))
+			}
+			text, err := generateKeyring(keyType.kind, names, caps)
 			if err != nil {
 				return cli.Usagef("%w", err)
 			}
 			if output != "" {
-				return createPrivate(output, text)
+				err = createPrivate(output, text)
+			} else {
+				_, err = cmd.OutOrStdout().Write(text)
 			}
-			_, err = cmd.OutOrStdout().Write(text)
+			if err == nil {
+				// As comments, so that a keyring stays whole if both outputs go to it.
+				fmt.Fprintln(cmd.ErrOrStderr(), "# "+strings.ReplaceAll(keyType.takenBy, "\n", "\n# "))
+			}
 			return err
 		},
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to a new `file` that only you can read, not to standard output")
+	cmd.Flags().StringVarP(&typeName, "type", "t", "aes", "the `type` of the keys: "+keysOf(keyTypes))
 	cmd.Flags().StringArrayVar(&caps, "cap", nil, "give each name a Ceph capability, as `service=caps`; may be repeated")
 	return cmd
 }
 
-func generateKeyring(names, capFlags []string) ([]byte, error) {
+func generateKeyring(kind cephx.KeyType, names, capFlags []string) ([]byte, error) {
 	caps := map[string]string{}
 	for _, flag := range capFlags {
 		service, value, ok := strings.Cut(flag, "=")
@@ -50,7 +72,11 @@ func generateKeyring(names, capFlags []string) ([]byte, error) {
 	}
 	keyring := cephx.Keyring{}
 	for _, name := range names {
-		keyring[name] = cephx.Entry{Key: cephx.GenerateKey(), Caps: caps}
+		key, err := cephx.NewKey(kind)
+		if err != nil {
+			return nil, err
+		}
+		keyring[name] = cephx.Entry{Key: key, Caps: caps}
 	}
 	return keyring.Encode()
 }

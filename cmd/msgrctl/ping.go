@@ -54,9 +54,10 @@ func newPingCommand() *cobra.Command {
 		Short: "Time keepalives to any msgr2 daemon, and show what was negotiated",
 		Long: "Ping connects to an asyncmsgr or Ceph daemon and times keepalives, which its messenger\n" +
 			"answers without the application. A Ceph daemon other than a monitor needs the nonce in\n" +
-			"its address, as `ceph osd dump` shows it, and with cephx also --monitor.",
+			"its address, as `ceph osd dump` shows it, and with cephx also --monitor.\n\n" +
+			"ADDRESS may list monitors as Ceph's mon_host does. The first to answer is pinged.",
 		Example: "  msgrctl ping 127.0.0.1:6800\n" +
-			"  msgrctl ping v2:127.0.0.1:3300 --keyring /etc/ceph/ceph.client.admin.keyring\n" +
+			"  msgrctl ping mon1,mon2,mon3 --keyring /etc/ceph/ceph.client.admin.keyring\n" +
 			"  msgrctl ping v2:127.0.0.1:6800/4021 --keyring keyring --monitor 127.0.0.1:3300\n" +
 			"  msgrctl ping localhost:6800 --cert me.pem --key me.key --ca ca.pem",
 		Args: cobra.ExactArgs(1),
@@ -82,12 +83,9 @@ func (p *pinger) run(ctx context.Context, out io.Writer, addr string) error {
 	defer closeAll()
 
 	start := time.Now()
-	c, err := m.Connect(addr)
+	c, err := connect(ctx, m, addr, p.timeout)
 	if err != nil {
-		return cli.Usagef("%w", err)
-	}
-	if err := c.Ready(ctx); err != nil {
-		return fmt.Errorf("%s: %w%s", addr, err, p.hint(err, addr))
+		return fmt.Errorf("%w%s", err, p.hint(err, addr))
 	}
 	report := pingReport{Handshake: time.Since(start), Peer: c.Peer(), Socket: c.Stats().Socket}
 	text := out

@@ -85,7 +85,8 @@ func TestPingSumsUpWhenInterrupted(t *testing.T) {
 
 func TestKeygenAndPingWithItsKeyring(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "keyring")
-	require.Empty(t, msgrctl(t, cli.OK, "keygen", "client.a", "osd.3", "--cap", "mon=allow r, allow w", "-o", path))
+	said := msgrctl(t, cli.OK, "keygen", "client.a", "osd.3", "--type", "aes256k", "--cap", "mon=allow r, allow w", "-o", path)
+	require.Contains(t, said, "Ceph takes aes256k keys from 19.2.6 and 20.2.4 on")
 	require.Contains(t, msgrctl(t, cli.Failed, "keygen", "client.b", "-o", path), "its keys would be lost")
 	info, err := os.Stat(path)
 	require.NoError(t, err)
@@ -93,6 +94,7 @@ func TestKeygenAndPingWithItsKeyring(t *testing.T) {
 	keys, err := cephx.ReadKeyring(path)
 	require.NoError(t, err)
 	require.Equal(t, "allow r, allow w", keys["osd.3"].Caps["mon"])
+	require.Equal(t, cephx.KeyAES256K, keys["osd.3"].Key.Type())
 	require.False(t, keys["osd.3"].Key.Equal(keys["client.a"].Key))
 
 	auth, err := cephx.New("osd.3", keys)
@@ -102,7 +104,9 @@ func TestKeygenAndPingWithItsKeyring(t *testing.T) {
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", addr, "-k", path), "give --name one of client.a, osd.3")
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", addr), "Give --keyring or --cert")
 
-	require.NoError(t, os.WriteFile(path, []byte(msgrctl(t, cli.OK, "keygen", "client.a")), 0o600))
+	byDefault := msgrctl(t, cli.OK, "keygen", "client.a")
+	require.Regexp(t, `key = AQ.*\n# Ceph takes aes keys`, byDefault)
+	require.NoError(t, os.WriteFile(path, []byte(byDefault), 0o600))
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", addr, "-k", path), "our key or name is not valid")
 }
 
@@ -126,7 +130,8 @@ func TestPingWithACertificateKeepsThePeersNameAsText(t *testing.T) {
 
 func TestPingAndKeygenNameTheCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		"ping 127.0.0.1":                   "not host:port",
+		"ping a:b:c":                       "not host, host:port",
+		"keygen client.a --type des":       "not one of aes, aes256k",
 		"ping v1:127.0.0.1:1":              "msgr1",
 		"ping 127.0.0.1:1 --stack udp":     "not one of auto, rdma",
 		"ping 127.0.0.1:1 --mode secure":   "needs --keyring or --cert",
@@ -143,4 +148,13 @@ func TestPingAndKeygenNameTheCause(t *testing.T) {
 	require.NoError(t, err)
 	defer silent.Close()
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", silent.Addr().String(), "--timeout", "200ms"), "unresponsive")
+}
+
+func TestPingTakesAListAndWaitsForNoSilentMonitor(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	live := startPingee(t, tcp.Stack{}, msgr.Config{})
+	list := "[v2:" + silent.Addr().String() + "/0,v1:127.0.0.1:6789/0] " + live
+	require.Contains(t, msgrctl(t, cli.OK, "ping", list, "-c1", "--timeout", "1h"), "osd.3 at v2:"+live)
 }

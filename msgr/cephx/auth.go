@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -19,6 +20,9 @@ var (
 	// ErrWrongKey means that the peer does not hold the key that we do. A
 	// server's client is told EACCES.
 	ErrWrongKey = errors.New("cephx: wrong key")
+	// ErrKeyType means that a key is of a type that this version does not have.
+	// A server's client is told EACCES.
+	ErrKeyType = errors.New("cephx: unknown type of key")
 	// ErrReplayed means that the peer repeated part of another handshake. A
 	// server's client is told EALREADY.
 	ErrReplayed = errors.New("cephx: replayed handshake")
@@ -37,6 +41,8 @@ type Auth struct {
 	keys    Keys
 	tickets ticketStore
 	seen    recentValues
+	// asking holds the addresses from which KeepTickets is fetching, or nil.
+	asking atomic.Pointer[[]string]
 }
 
 // New returns an Auth for a name such as "client.admin". A messenger that only
@@ -57,10 +63,15 @@ func (*Auth) Method() msgr.AuthMethod { return Method }
 
 // Client implements [msgr.Auth].
 func (a *Auth) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
-	if peer.Ceph && peer.Type != msgr.EntityMon {
+	switch {
+	case !peer.Ceph || peer.Type == msgr.EntityMon:
+		return a.newKeyClient(peer.Ceph)
+	case a.isAsking(peer.Dialled):
+		// It would wait for the very tickets that it was dialled for.
+		return nil, fmt.Errorf("cephx: it is listed as a monitor, and its type is %v", peer.Type)
+	default:
 		return a.newTicketClient(ctx, peer.Type)
 	}
-	return a.newKeyClient(peer.Ceph)
 }
 
 // Server implements [msgr.Auth].
@@ -68,12 +79,18 @@ func (a *Auth) Server(_ context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, e
 	return &server{auth: a, peer: peer}, nil
 }
 
-func (a *Auth) lookup(name entityName) (Entry, error) {
+// lookup returns a name's key and then its pending key, leaving out either if we
+// cannot use it. It returns at least one.
+func (a *Auth) lookup(name entityName) ([]Key, error) {
 	entry, ok := a.keys.Lookup(name.String())
 	if !ok || entry.Key.IsZero() {
-		return Entry{}, fmt.Errorf("%w: the keyring has no %s", ErrUnknownName, name)
+		return nil, fmt.Errorf("%w: the keyring has no %s", ErrUnknownName, name)
 	}
-	return entry, nil
+	keys := entry.usableKeys()
+	if len(keys) == 0 {
+		return nil, fmt.Errorf("the key of %s: %w", name, entry.Key.kind.check())
+	}
+	return keys, nil
 }
 
 // badPayload describes a parser's error.

@@ -28,28 +28,24 @@ func newAuth(tb testing.TB, name string, keys Keys) *Auth {
 	return auth
 }
 
-func newPair(tb testing.TB) (client, server *Auth) {
-	keys := Keyring{"client.a": {Key: GenerateKey()}}
+func newPair(tb testing.TB) (client, server *Auth) { return newPairWith(tb, KeyAES256K) }
+
+func newPairWith(tb testing.TB, kind KeyType) (client, server *Auth) {
+	keys := Keyring{"client.a": {Key: generate(kind)}}
 	return newAuth(tb, "client.a", keys), newAuth(tb, "osd.3", keys)
 }
 
-func TestSealOpensOnlyWithItsKey(t *testing.T) {
-	key := GenerateKey()
-	for n := range 50 {
-		plain := randomBytes(n)
-		sealed := key.seal(plain)
-		opened, err := key.open(sealed)
-		require.NoError(t, err)
-		require.Equal(t, plain, opened)
-		_, err = GenerateKey().open(sealed)
-		require.ErrorIs(t, err, errSeal)
-		_, err = key.open(sealed[1:])
-		require.ErrorIs(t, err, errSeal)
+// forEachType runs a test with a client and a server for each type of key.
+func forEachType(t *testing.T, test func(t *testing.T, client, server *Auth)) {
+	for kind := range suites {
+		client, server := newPairWith(t, kind)
+		t.Run(kind.String(), func(t *testing.T) { test(t, client, server) })
 	}
 }
 
-func TestBothEndsLearnNamesAndShareFreshKeys(t *testing.T) {
-	client, server := newPair(t)
+func TestBothEndsLearnNamesAndShareFreshKeys(t *testing.T) { forEachType(t, testNamesAndKeys) }
+
+func testNamesAndKeys(t *testing.T, client, server *Auth) {
 	for peer, serverName := range map[msgr.AuthPeer]string{ourOwn: "osd.3", cephMonitor: "mon."} {
 		o := authtest.Exchange(t.Context(), client, server, peer)
 		require.NoError(t, errors.Join(o.ClientErr, o.ServerErr))
@@ -62,8 +58,9 @@ func TestBothEndsLearnNamesAndShareFreshKeys(t *testing.T) {
 	}
 }
 
-func TestEachRefusalHasItsOwnError(t *testing.T) {
-	client, server := newPair(t)
+func TestEachRefusalHasItsOwnError(t *testing.T) { forEachType(t, testRefusals) }
+
+func testRefusals(t *testing.T, client, server *Auth) {
 	recorded := authtest.Exchange(t.Context(), client, server, ourOwn).Requests
 	with := func(name string) *Auth { return newAuth(t, name, Keyring{name: {Key: GenerateKey()}}) }
 	hostileName := writer{}.u8(exchangeKey).name(entityName{serviceClient, "a\n\x1b[2J"}).u64(0)
@@ -115,7 +112,7 @@ func TestServersNameCannotBeAltered(t *testing.T) {
 }
 
 func TestServerAcceptsThePendingKeyToo(t *testing.T) {
-	entry := Entry{Key: GenerateKey(), PendingKey: GenerateKey()}
+	entry := Entry{Key: GenerateKey(), PendingKey: generate(KeyAES256K)}
 	server := newAuth(t, "osd.3", Keyring{"client.a": entry})
 	for _, key := range []Key{entry.Key, entry.PendingKey} {
 		o := authtest.Exchange(t.Context(), newAuth(t, "client.a", Keyring{"client.a": {Key: key}}), server, ourOwn)
@@ -154,7 +151,7 @@ func TestTicketIsNeededAndAnOldAnswerIsRefused(t *testing.T) {
 	}
 
 	client.tickets.set = ticketsFor(time.Hour)
-	answer := writer{}.sealed(client.tickets.set.tickets[serviceOSD].session, writer{}.u8(2).u64(1234).blob(randomBytes(secretSize)))
+	answer := writer{}.sealed(client.tickets.set.tickets[serviceOSD].session, usageAuthorizerReply, writer{}.u8(2).u64(1234).blob(randomBytes(secretSize)))
 	require.ErrorIs(t, authtest.Exchange(t.Context(), client, authtest.Recording{Payloads: [][]byte{answer}}, cephOSD).ClientErr, ErrReplayed)
 }
 
@@ -167,8 +164,9 @@ func TestMemoryOfHandshakesIsBounded(t *testing.T) {
 	require.False(t, seen.has(0))
 }
 
-func TestDamagedAnswerNeverYieldsOtherKeys(t *testing.T) {
-	client, server := newPair(t)
+func TestDamagedAnswerNeverYieldsOtherKeys(t *testing.T) { forEachType(t, testDamagedAnswer) }
+
+func testDamagedAnswer(t *testing.T, client, server *Auth) {
 	rng := testenv.Rand(t)
 	for range 300 {
 		o := authtest.Exchange(t.Context(), client, damaging{server, rng.IntN}, ourOwn)
@@ -203,18 +201,21 @@ func (d damagingServer) Step(ctx context.Context, request []byte) ([]byte, *msgr
 	return reply, result, err
 }
 
-// The key is fixed, so that saved inputs go on reaching the sealed parts.
+// The keys are fixed, so that saved inputs go on reaching the sealed parts.
 func FuzzExchange(f *testing.F) {
-	keys, err := ParseKeyring([]byte(cephKeyring(f)))
+	keys, err := ReadKeyring("testdata/mixed.keyring")
 	require.NoError(f, err)
-	key := keys["client.admin"].Key
-	auth := newAuth(f, "client.admin", keys)
-	o := authtest.Exchange(context.Background(), auth, auth, ourOwn)
-	f.Add(o.Requests[0], o.Requests[1])
-	f.Add(o.Replies[0], o.Replies[1])
-	f.Add(key.seal(writer{}.u8(1).u64(5)), []byte(writer{}.sealed(key, writer{}.u8(2).u64(6).blob(nil))))
-	f.Fuzz(func(t *testing.T, first, second []byte) {
-		auth := newAuth(t, "client.admin", keys)
+	names := map[bool]string{false: "client.old", true: "client.new"}
+	for modern, name := range names {
+		key, auth := keys[name].Key, newAuth(f, name, keys)
+		o := authtest.Exchange(context.Background(), auth, auth, ourOwn)
+		f.Add(modern, o.Requests[0], o.Requests[1])
+		f.Add(modern, o.Replies[0], o.Replies[1])
+		f.Add(modern, key.seal(usageChallenge, writer{}.u8(1).u64(5)),
+			[]byte(writer{}.sealed(key, usageAuthorizerReply, writer{}.u8(2).u64(6).blob(nil))))
+	}
+	f.Fuzz(func(t *testing.T, modern bool, first, second []byte) {
+		key, auth := keys[names[modern]].Key, newAuth(t, names[modern], keys)
 		auth.tickets.set = ticketsFor(time.Hour)
 		auth.tickets.set.tickets[serviceOSD] = ticket{key, time.Hour, noTicket}
 		fake := authtest.Recording{Payloads: [][]byte{first, second}}

@@ -21,11 +21,11 @@ const (
 // challenges are the two random numbers of an exchange by key.
 type challenges struct{ server, client uint64 }
 
-// proof shows that the client holds key. Ceph folds the sealed challenges into one
-// word, counting their length and leaving out the last four bytes.
+// proof shows that the client holds key. Ceph folds a digest of the challenges into
+// one word, leaving out any bytes after the last whole one.
 func (c challenges) proof(key Key) uint64 {
 	var proof uint64
-	for b := (writer{}).sealed(key, writer{}.u64(c.server).u64(c.client)); len(b) >= 8; b = b[8:] {
+	for b := suites[key.kind].digest(key.bytes(), writer{}.u64(c.server).u64(c.client)); len(b) >= 8; b = b[8:] {
 		proof ^= le.Uint64(b)
 	}
 	return proof
@@ -40,9 +40,6 @@ func (c challenges) proof(key Key) uint64 {
 func (c challenges) bind(session Key, client, server entityName) (confirmation []byte, keys msgr.AuthResult) {
 	const size = sha256.Size
 	context := writer("asyncmsgr cephx 1").u64(c.server).u64(c.client).name(client).name(server)
-	derived, err := hkdf.Key(sha256.New, session.bytes(), nil, string(context), 2*size+secretSize)
-	if err != nil {
-		panic("cephx: " + err.Error()) // Only sizes can be wrong, and they are constant.
-	}
+	derived := must(hkdf.Key(sha256.New, session.bytes(), nil, string(context), 2*size+secretSize))
 	return derived[:size], msgr.AuthResult{SessionKey: derived[size : 2*size], Secret: derived[2*size:]}
 }

@@ -20,14 +20,16 @@ func (w writer) u64(v uint64) writer { return le.AppendUint64(w, v) }
 
 func (w writer) blob(b []byte) writer { return append(w.u32(uint32(len(b))), b...) }
 
-func (w writer) sealed(k Key, plain []byte) writer { return w.blob(k.seal(plain)) }
+func (w writer) sealed(k Key, purpose usage, plain []byte) writer {
+	return w.blob(k.seal(purpose, plain))
+}
 
 func (w writer) duration(d time.Duration) writer {
 	return w.u32(uint32(d / time.Second)).u32(uint32(d % time.Second))
 }
 
 func (w writer) key(k Key) writer {
-	return append(w.u16(keyTypeAES).u32(k.seconds).u32(k.nanoseconds).u16(keySize), *k.secret...)
+	return append(w.u16(uint16(k.kind)).u32(k.seconds).u32(k.nanoseconds).u16(uint16(len(*k.secret))), *k.secret...)
 }
 
 func (w writer) name(n entityName) writer { return w.u32(uint32(n.service)).blob([]byte(n.id)) }
@@ -80,13 +82,15 @@ func (r *reader) version() { r.u8() }
 
 // sealed has parse read the inside of a sealed blob. Parse must read all of it:
 // if blocks could be added unnoticed, the padding check would be an oracle.
-func (r *reader) sealed(k Key, parse func(*reader)) { r.open(k, r.blob(), parse) }
+func (r *reader) sealed(k Key, purpose usage, parse func(*reader)) {
+	r.open(k, purpose, r.blob(), parse)
+}
 
-func (r *reader) open(k Key, sealed []byte, parse func(*reader)) {
+func (r *reader) open(k Key, purpose usage, sealed []byte, parse func(*reader)) {
 	if r.err != nil {
 		return
 	}
-	plain, err := k.open(sealed)
+	plain, err := k.open(purpose, sealed)
 	inside := reader{plain, err}
 	parse(&inside)
 	r.fail(inside.end())
@@ -96,14 +100,17 @@ func (r *reader) duration() time.Duration {
 	return time.Duration(r.u32())*time.Second + time.Duration(r.u32())
 }
 
+// key takes a key of any type. An unknown one is an error only for whoever uses it.
 func (r *reader) key() Key {
-	kind, seconds, nanoseconds := r.u16(), r.u32(), r.u32()
+	kind, seconds, nanoseconds := KeyType(r.u16()), r.u32(), r.u32()
 	secret := string(r.take(uint32(r.u16())))
-	if kind != keyTypeAES || len(secret) != keySize {
-		r.fail(fmt.Errorf("its type is %d and its size %d, not AES-128's", kind, len(secret)))
+	if s, known := suites[kind]; known && len(secret) != s.keySize {
+		r.fail(fmt.Errorf("its type is %v, and it has %d bytes in place of %d", kind, len(secret), s.keySize))
+	}
+	if r.err != nil {
 		return Key{}
 	}
-	return Key{&secret, seconds, nanoseconds}
+	return Key{kind, &secret, seconds, nanoseconds}
 }
 
 func (r *reader) name() entityName {

@@ -20,6 +20,9 @@
 //
 // # Keys
 //
+// A key is of type [KeyAES256K] or [KeyAES], and a keyring may mix them. Use the
+// former wherever both ends have it.
+//
 // Keys are looked up for each handshake. With a [KeyringFile], replacing the file
 // rotates them; sockets that are already open carry on. A [Key] prints as
 // "[redacted]", and no error quotes one.

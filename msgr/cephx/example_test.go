@@ -61,7 +61,7 @@ func ExampleAuth_KeepTickets() {
 	check(err)
 	defer m.Close()
 
-	stop, err := auth.KeepTickets(ctx, m, "192.0.2.1:3300", "192.0.2.2:3300")
+	stop, err := auth.KeepTickets(ctx, m, "192.0.2.1,192.0.2.2,192.0.2.3")
 	check(err)
 	defer stop()
 	osd, err := m.Connect("v2:192.0.2.7:6800/4021")

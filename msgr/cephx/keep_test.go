@@ -99,9 +99,12 @@ func TestKeepTicketsSaysWhyEachMonitorFailed(t *testing.T) {
 	require.NoError(t, err)
 
 	m := start(client)
-	_, err = client.KeepTickets(t.Context(), m, "127.0.0.1:3300", ours.String())
+	_, err = client.KeepTickets(t.Context(), m, "127.0.0.1; [v2:"+ours.String()+"/0,v1:127.0.0.1:6789/0]")
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	require.ErrorContains(t, err, "127.0.0.1:6800: it gave no tickets")
+	require.ErrorContains(t, err, "from 127.0.0.1:3300: ")
+	_, err = client.KeepTickets(t.Context(), m, "a,b:c")
+	require.ErrorContains(t, err, `address "b:c"`)
 	_, err = client.KeepTickets(t.Context(), m)
 	require.ErrorContains(t, err, "needs the address of a monitor")
 }

@@ -24,11 +24,11 @@ type keyClient struct {
 }
 
 func (a *Auth) newKeyClient(monitor bool) (msgr.ClientAuth, error) {
-	entry, err := a.lookup(a.name)
+	keys, err := a.lookup(a.name)
 	if err != nil {
 		return nil, err
 	}
-	c := &keyClient{auth: a, key: entry.Key, monitor: monitor}
+	c := &keyClient{auth: a, key: keys[0], monitor: monitor}
 	if set, _, ok := a.tickets.valid(serviceAuth); ok && monitor {
 		c.old = set
 	}
@@ -69,6 +69,7 @@ func (c *keyClient) Finish(_ context.Context, payload []byte, globalID uint64, s
 	if session.IsZero() {
 		r.fail(errors.New("it has no session key"))
 	}
+	r.fail(session.kind.check())
 	secret := r.secret(session, secure)
 	if others := (reader{rest: r.blob()}); len(others.rest) > 0 {
 		others.tickets(set, session, nil)
@@ -114,7 +115,7 @@ func (c *keyClient) Close(cause error) {
 // secret reads the key of the frames, which crc mode may leave out.
 func (r *reader) secret(session Key, secure bool) (secret []byte) {
 	if outer := (reader{rest: r.blob()}); len(outer.rest) > 0 {
-		outer.sealed(session, func(r *reader) { secret = r.blob() })
+		outer.sealed(session, usageConnectionSecret, func(r *reader) { secret = r.blob() })
 		r.fail(outer.err)
 	}
 	r.checkSecret(secret, secure)

@@ -28,6 +28,10 @@ type Entry struct {
 	Caps map[string]string
 }
 
+func (e Entry) usableKeys() []Key {
+	return slices.DeleteFunc([]Key{e.Key, e.PendingKey}, func(k Key) bool { return k.kind.check() != nil })
+}
+
 // A Keyring is a fixed set of entries, by name.
 type Keyring map[string]Entry
 
@@ -71,6 +75,9 @@ func isServiceWord(s string) bool {
 // ParseKeyring reads a keyring as Ceph writes it, or as an editor on any system
 // saves it. A name with two different keys is an error. Errors give the line's
 // number, never its text.
+//
+// A key of an unknown type is kept, and is [ErrKeyType] for a handshake that needs
+// it. The keyring fails for that only if it has no other.
 func ParseKeyring(text []byte) (Keyring, error) {
 	p := keyringParser{keyring: Keyring{}}
 	lines := splitLines(text)
@@ -86,15 +93,29 @@ func ParseKeyring(text []byte) (Keyring, error) {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
 	}
-	if len(p.keyring) == 0 {
-		return nil, errors.New("there is no entry, such as [client.admin] with a key")
-	}
-	for _, name := range slices.Sorted(maps.Keys(p.keyring)) {
-		if p.keyring[name].Key.IsZero() {
-			return nil, fmt.Errorf("[%s] has no key", name)
-		}
+	if err := p.keyring.check(); err != nil {
+		return nil, err
 	}
 	return p.keyring, nil
+}
+
+// check wants a key in every entry, and at least one that we can use.
+func (k Keyring) check() error {
+	names := slices.Sorted(maps.Keys(k))
+	if len(names) == 0 {
+		return errors.New("there is no entry, such as [client.admin] with a key")
+	}
+	usable := 0
+	for _, name := range names {
+		if k[name].Key.IsZero() {
+			return fmt.Errorf("[%s] has no key", name)
+		}
+		usable += len(k[name].usableKeys())
+	}
+	if usable == 0 {
+		return fmt.Errorf("[%s]: not a cephx key that can be used: %w", names[0], k[names[0]].Key.kind.check())
+	}
+	return nil
 }
 
 // splitLines takes UTF-8, or UTF-16 with a byte-order mark, and any line ending.
@@ -185,7 +206,7 @@ func (e *Entry) set(words []string, value string) error {
 }
 
 func setKey(dst *Key, text string) error {
-	key, err := ParseKey(text)
+	key, err := parseAnyKey(text)
 	if err != nil {
 		return err
 	}

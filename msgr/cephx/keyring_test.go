@@ -115,7 +115,7 @@ func TestEncodeRefusesWhatWouldReadBackDifferently(t *testing.T) {
 
 func TestKeyNeverPrints(t *testing.T) {
 	secret := "a very secret 16"
-	key := Key{secret: &secret}
+	key := Key{kind: KeyAES, secret: &secret}
 	keyring := Keyring{"client.a": {Key: key}}
 	auth, err := New("client.a", keyring)
 	require.NoError(t, err)
@@ -165,6 +165,7 @@ func TestEndlessKeyringIsRefused(t *testing.T) {
 
 func FuzzParseKeyring(f *testing.F) {
 	f.Add([]byte(cephKeyring(f)))
+	f.Add([]byte(cephKeyring(f) + "[osd.1]\nkey = " + futureKey().Reveal()))
 	f.Add([]byte("\xff\xfe[\x00"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if k, err := ParseKeyring(text); err == nil {

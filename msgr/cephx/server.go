@@ -66,12 +66,15 @@ func (s *server) verify(r *reader) (Key, error) {
 		return Key{}, refuse(syscall.EINVAL, badPayload("the client's proof", r.err))
 	}
 
-	entry, err := s.auth.lookup(s.client)
-	if err != nil {
+	keys, err := s.auth.lookup(s.client)
+	switch {
+	case errors.Is(err, ErrKeyType):
+		return Key{}, refuse(syscall.EACCES, err)
+	case err != nil:
 		return Key{}, refuse(syscall.ENOENT, err)
 	}
-	for _, key := range []Key{entry.Key, entry.PendingKey} {
-		if !key.IsZero() && subtle.ConstantTimeCompare(proof, writer{}.u64(s.challenges.proof(key))) == 1 {
+	for _, key := range keys {
+		if subtle.ConstantTimeCompare(proof, writer{}.u64(s.challenges.proof(key))) == 1 {
 			s.auth.seen.add(s.challenges.client)
 			return key, nil
 		}
@@ -84,11 +87,11 @@ func (s *server) verify(r *reader) (Key, error) {
 }
 
 func (s *server) grant(key Key) ([]byte, msgr.AuthResult) {
-	session := GenerateKey()
+	session := generate(key.kind) // The client may know no other type.
 	result := msgr.AuthResult{SessionKey: session.bytes(), Secret: randomBytes(secretSize)}
 	reply := writer{}.u16(requestSessionKey).u32(0).
 		tickets(key, serviceAuth, session, serverTicketValidity).
-		blob(writer{}.sealed(session, writer{}.blob(result.Secret))).
+		blob(writer{}.sealed(session, usageConnectionSecret, writer{}.blob(result.Secret))).
 		blob(nil) // no tickets for other services
 	if !s.peer.Ceph {
 		var confirmation []byte

@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// A ticket admits its holder to one service.
+// A ticket admits its holder to one service. Its session key has the lower of the
+// client's type of key and the service's, so one set can mix types.
 type ticket struct {
 	session  Key
 	validity time.Duration
@@ -38,7 +39,7 @@ func (s *ticketSet) renewAt() time.Time {
 // tickets writes a list of one ticket, which holds nothing.
 func (w writer) tickets(key Key, to service, session Key, validity time.Duration) writer {
 	return w.u8(1).u32(1).
-		u32(uint32(to)).u8(1).sealed(key, writer{}.u8(1).key(session).duration(validity)).
+		u32(uint32(to)).u8(1).sealed(key, usageSessionKey, writer{}.u8(1).key(session).duration(validity)).
 		u8(0).blob(noTicket)
 }
 
@@ -50,7 +51,7 @@ func (r *reader) tickets(set *ticketSet, key Key, old *ticketSet) {
 		var t ticket
 		to := service(r.u32())
 		r.version()
-		r.sealed(key, func(r *reader) {
+		r.sealed(key, usageSessionKey, func(r *reader) {
 			r.version()
 			t.session, t.validity = r.key(), r.duration()
 		})
@@ -60,7 +61,7 @@ func (r *reader) tickets(set *ticketSet, key Key, old *ticketSet) {
 		case old == nil || old.tickets[to].session.IsZero():
 			r.fail(errors.New("it renews a ticket that we did not show"))
 		default:
-			r.sealed(old.tickets[to].session, func(r *reader) { t.opaque = r.blob() })
+			r.sealed(old.tickets[to].session, usageRenewedTicket, func(r *reader) { t.opaque = r.blob() })
 		}
 		t.opaque = append([]byte(nil), t.opaque...) // The payload is only lent.
 		set.tickets[to] = t

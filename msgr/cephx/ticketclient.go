@@ -23,6 +23,9 @@ func (a *Auth) newTicketClient(ctx context.Context, daemon msgr.EntityType) (msg
 	if err != nil {
 		return nil, fmt.Errorf("%w for %s daemons: %w", ErrNoTicket, daemon, err)
 	}
+	if err := ticket.session.kind.check(); err != nil {
+		return nil, fmt.Errorf("the ticket for %s daemons: %w", daemon, err)
+	}
 	return &ticketClient{auth: a, service: service(daemon), globalID: set.globalID, ticket: ticket}, nil
 }
 
@@ -30,7 +33,7 @@ func (c *ticketClient) Step(_ context.Context, reply []byte) ([]byte, error) {
 	answer := writer{}.u8(0).u64(0) // There is no challenge yet.
 	if c.nonce != 0 {
 		var r reader
-		r.open(c.ticket.session, reply, func(r *reader) {
+		r.open(c.ticket.session, usageChallenge, reply, func(r *reader) {
 			r.version()
 			answer = writer{}.u8(1).u64(r.u64() + 1)
 		})
@@ -40,14 +43,14 @@ func (c *ticketClient) Step(_ context.Context, reply []byte) ([]byte, error) {
 	}
 	c.nonce = randomNonce()
 	request := append(writer{}.u8(exchangeTicket).u64(c.globalID).u32(uint32(c.service)), c.ticket.opaque...)
-	return request.sealed(c.ticket.session, append(writer{}.u8(2).u64(c.nonce), answer...)), nil
+	return request.sealed(c.ticket.session, usageAuthorizer, append(writer{}.u8(2).u64(c.nonce), answer...)), nil
 }
 
 func (c *ticketClient) Finish(_ context.Context, payload []byte, _ uint64, secure bool) (msgr.AuthResult, error) {
 	var answer uint64
 	var secret []byte
 	r := reader{rest: payload}
-	r.sealed(c.ticket.session, func(r *reader) {
+	r.sealed(c.ticket.session, usageAuthorizerReply, func(r *reader) {
 		version := r.u8()
 		if answer = r.u64(); version >= 2 {
 			secret = r.blob()
