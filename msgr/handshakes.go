@@ -1,12 +1,12 @@
 package msgr
 
 import (
-	"container/list"
 	"errors"
-	"fmt"
+	"io"
 	"sync/atomic"
+	"syscall"
 
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/lobby"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
@@ -14,97 +14,60 @@ import (
 // among the handshakes. A waiting one costs us only its descriptor.
 const waitingPerHandshake = 16
 
-var errTooManyHandshakes = errors.New("too many handshakes are in progress")
-
-// handshakes are one loop's accepted sockets that have no conn yet, oldest first.
+// handshakes are one loop's accepted sockets that have no conn yet.
 type handshakes struct {
-	worker    *worker
-	started   list.List
-	limit     int // of started
-	waiting   []ConnectedSocket
-	admit     *eventloop.Timer
-	rejected  atomic.Uint64
-	rejectLog logLimiter
+	worker *worker
+	room   *lobby.Room
+	// tickets has the sockets whose handshake has begun.
+	tickets map[*socket]*lobby.Ticket
+
+	rejected, probes atomic.Uint64
+	rejectLog        logLimiter
 }
 
 func (h *handshakes) init(w *worker) {
 	config := &w.messenger.config
-	h.worker, h.limit = w, max(1, config.MaxHandshakes/config.Loops)
-	h.admit = w.loop.NewTimer(h.admitWaiting)
+	limits := lobby.Limits{Places: config.MaxHandshakes, Waiting: waitingPerHandshake * config.MaxHandshakes, Timeout: config.HandshakeTimeout}
+	h.worker, h.room = w, lobby.NewRoom(w.loop, limits.Share(config.Loops))
+	h.tickets = map[*socket]*lobby.Ticket{}
 }
 
 // accept takes a socket from a listener.
 func (h *handshakes) accept(stream ConnectedSocket) {
-	if len(h.waiting) >= waitingPerHandshake*h.limit {
-		oldest := h.nextWaiting()
-		h.reject(oldest.Info(), errTooManyHandshakes)
-		oldest.Abort()
-	}
-	h.waiting = append(h.waiting, stream)
-	h.admitWaiting()
+	g := &guest{handshakes: h, stream: stream}
+	stream.SetHandler(g)
+	g.ticket = h.room.Enter(g)
 }
 
-func (h *handshakes) nextWaiting() ConnectedSocket {
-	stream := h.waiting[0]
-	h.waiting[0] = nil
-	h.waiting = h.waiting[1:]
-	return stream
-}
-
-// admitWaiting starts handshakes while there are places. When others wait, a
-// handshake keeps its place for only a quarter of its time, so that peers that
-// say nothing cannot keep the rest out.
-func (h *handshakes) admitWaiting() {
-	for len(h.waiting) > 0 {
-		if h.started.Len() >= h.limit {
-			oldest := h.started.Front().Value.(*socket)
-			timeout := h.worker.messenger.config.HandshakeTimeout
-			if left := oldest.link.Deadline() - timeout*3/4 - h.worker.now(); left > 0 {
-				h.admit.Reset(left)
-				return
-			}
-			oldest.fail(fmt.Errorf("%w, and this one was the slowest", errTooManyHandshakes))
-			continue
-		}
-		acceptSocket(h.worker, h.nextWaiting())
-	}
-}
-
-// adopt counts s among the handshakes.
+// adopt takes in a socket that has come from another loop to find its conn.
 func (h *handshakes) adopt(s *socket) {
-	s.worker, s.place = h.worker, h.started.PushBack(s)
+	s.worker = h.worker
 	s.link.SetWorkspace(h.worker.workspace)
-	s.timer = h.worker.loop.NewTimer(func() {
-		s.link.Expire(h.worker.now())
-		s.settle()
-	})
-	s.timer.Reset(s.link.Deadline() - h.worker.now())
-	s.stream.SetHandler(s)
+	// Its deadline may have passed in a pause of our own.
+	left := max(s.link.Deadline()-h.worker.now(), h.worker.messenger.config.HandshakeTimeout/4)
+	h.room.Readmit(&guest{handshakes: h, stream: s.stream, socket: s}, left)
 }
 
-// disown undoes adopt, if it is still in force.
+// disown lets go of s, if it is still among the handshakes.
 func (h *handshakes) disown(s *socket) {
-	if s.place == nil {
-		return
-	}
-	h.started.Remove(s.place)
-	s.timer.Stop()
-	s.place, s.timer = nil, nil
-	if len(h.waiting) > 0 {
-		h.admit.Reset(0)
+	h.tickets[s].Leave()
+	delete(h.tickets, s)
+}
+
+func (h *handshakes) dropAll() { h.room.Close() }
+
+// failed reports a socket whose handshake has come to nothing. One that hangs up
+// without a word is a probe, such as a load balancer's, and no cause for alarm.
+func (h *handshakes) failed(s *socket) {
+	cause := s.link.Err()
+	hungUp := errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.EPIPE)
+	if hungUp && s.link.Silent() {
+		h.probes.Add(1)
+	} else {
+		h.reject(s.stream.Info(), cause)
 	}
 }
 
-func (h *handshakes) dropAll() {
-	for len(h.waiting) > 0 {
-		h.nextWaiting().Abort()
-	}
-	for h.started.Len() > 0 {
-		h.started.Front().Value.(*socket).fail(errMessengerClosed)
-	}
-}
-
-// reject reports an accepted socket that came to nothing.
 func (h *handshakes) reject(info SocketInfo, cause error) {
 	if errors.Is(cause, proto.ErrYielded) || errors.Is(cause, ErrClosed) {
 		return
@@ -114,5 +77,46 @@ func (h *handshakes) reject(info SocketInfo, cause error) {
 	h.rejectLog.line(h.worker.now(), m.log.Warn).Stringer("peer", info.Remote).Str("stack", info.Stack).Err(cause).Msg("socket rejected")
 	if trace := m.config.Trace; trace != nil {
 		trace(Trace{Kind: TraceRejected, Remote: info.Remote, Err: cause})
+	}
+}
+
+// A guest is an accepted stream as the lobby sees it. It is the stream's handler
+// while that waits in line.
+type guest struct {
+	handshakes *handshakes
+	stream     ConnectedSocket
+	ticket     *lobby.Ticket
+	socket     *socket // nil until it is first admitted
+}
+
+func (g *guest) Connected(error) {}
+func (g *guest) Writable()       {}
+func (g *guest) Readable()       { g.ticket.Spoke() }
+
+func (g *guest) Admit(ticket *lobby.Ticket) {
+	fresh := g.socket == nil
+	if fresh {
+		g.socket = acceptSocket(g.handshakes.worker, g.stream)
+	}
+	g.handshakes.tickets[g.socket] = ticket
+	g.stream.SetHandler(g.socket)
+	if fresh {
+		g.socket.settle()
+	}
+}
+
+func (g *guest) Evict(cause error) {
+	if errors.Is(cause, lobby.ErrClosed) {
+		cause = errMessengerClosed
+	}
+	switch s := g.socket; {
+	case s == nil:
+		g.handshakes.reject(g.stream.Info(), cause)
+		g.stream.Abort()
+	case errors.Is(cause, lobby.ErrTimeout):
+		s.link.Expire(s.link.Deadline()) // The link says how far it came.
+		s.settle()
+	default:
+		s.fail(cause)
 	}
 }

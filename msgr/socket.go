@@ -1,10 +1,7 @@
 package msgr
 
 import (
-	"container/list"
-
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
@@ -34,17 +31,12 @@ type socket struct {
 	slowHalf bool // see worthSplitting
 
 	exchange *exchange
-	// An accepted socket has these until it has a conn.
-	place *list.Element
-	timer *eventloop.Timer
 }
 
-func acceptSocket(w *worker, stream ConnectedSocket) {
+func acceptSocket(w *worker, stream ConnectedSocket) *socket {
 	m := w.messenger
 	m.running.Add(1)
-	s := &socket{stream: stream, link: proto.NewAcceptedLink(m.protocol, w.workspace, w.now(), m.acceptedEnds(stream.Info()))}
-	w.handshakes.adopt(s)
-	s.settle()
+	return &socket{worker: w, stream: stream, link: proto.NewAcceptedLink(m.protocol, w.workspace, w.now(), m.acceptedEnds(stream.Info()))}
 }
 
 func newConnSocket(c *Conn, link *proto.Link) *socket {
@@ -94,7 +86,7 @@ func (s *socket) settle() {
 	case s.closed:
 	default:
 		if s.flush(s.worker.now()); s.link.Err() != nil {
-			s.worker.handshakes.reject(s.stream.Info(), s.link.Err())
+			s.worker.handshakes.failed(s)
 			s.close()
 		}
 	}

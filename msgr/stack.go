@@ -58,6 +58,23 @@ type DialTarget struct {
 	Source netip.Addr
 	// Timeout bounds the whole set-up. Zero means 10 s.
 	Timeout time.Duration
+
+	// The rest are hints. A stack that is made of others passes them on.
+
+	// PreferredSource is an address to dial from when Source is zero, provided
+	// that it shares a subnet with the one that would be used otherwise.
+	PreferredSource netip.Addr
+	// Chooser, unless it is nil, picks which address of a host name to dial.
+	// Without one, the stack tries each until it connects.
+	Chooser AddrChooser
+}
+
+// An AddrChooser lets a dialler spread its dials over the addresses of a name,
+// since only it can tell that one of them accepts and then does not answer.
+type AddrChooser interface {
+	// Choose returns one of addrs, which is not empty. It is called on the
+	// dial's loop, before the dial ends, and perhaps more than once.
+	Choose(addrs []netip.AddrPort) netip.AddrPort
 }
 
 // A ServerSocket is a listening socket.
@@ -87,6 +104,14 @@ type SocketHandler interface {
 	Writable()
 }
 
+// An InfoWatcher is a SocketHandler that wants to know when its socket's Info
+// changes, as a multipath socket's does at a failover. A socket whose Info can
+// change looks for this method, and calls it as it would Readable. A stack that
+// wraps another's handlers passes the call on.
+type InfoWatcher interface {
+	InfoChanged()
+}
+
 // A ConnectedSocket is an ordered, reliable byte stream that belongs to one
 // loop. Call its methods only there. None of them blocks.
 //
@@ -98,7 +123,8 @@ type SocketHandler interface {
 type ConnectedSocket interface {
 	// Loop returns the loop that the socket belongs to.
 	Loop() *eventloop.Loop
-	// Info describes the socket. It is complete once the socket is connected.
+	// Info describes the socket. It is complete once the socket is connected,
+	// and after that changes only as [InfoWatcher] says.
 	Info() SocketInfo
 	// SetHandler replaces the handler of a connected socket. If anything is
 	// waiting to be read, the new handler is told.
@@ -157,4 +183,13 @@ type SocketInfo struct {
 	// listening end's port is the one that it listens on.
 	Local  netip.AddrPort `json:"local"`
 	Remote netip.AddrPort `json:"remote"`
+
+	// Origin is set by a dialled socket that may take any of several paths. It
+	// is the local address of the usual one, and so names this end to the peer
+	// whichever path Local describes.
+	Origin netip.Addr `json:"-"`
+	// WriteCost is about how long a small Write keeps the loop busy. The
+	// messenger writes more often where that is cheap. Zero means a system
+	// call's worth, some 12 µs.
+	WriteCost time.Duration `json:"-"`
 }

@@ -132,6 +132,9 @@ type Stats struct {
 	CreatedConns uint64 `json:"created_conns"` // ever
 	// Rejected counts accepted sockets that failed before they had a conn.
 	Rejected uint64 `json:"rejected"`
+	// Probes counts those that hung up before they sent a byte, as a readiness
+	// probe does. They are not among the rejected.
+	Probes uint64 `json:"probes"`
 	// SendQueue and ReceiveQueue are what the messenger's throttles hold.
 	SendQueue    Throttle `json:"send_queue"`
 	ReceiveQueue Throttle `json:"receive_queue"`
@@ -151,6 +154,7 @@ func (m *Messenger) Stats() Stats {
 	for _, loop := range m.loops.Loops() {
 		stats.Loops = append(stats.Loops, loop.Stats())
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()
+		stats.Probes += m.workers[loop].handshakes.probes.Load()
 	}
 	m.mu.Lock()
 	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey), uint64(m.lastID)

@@ -14,6 +14,7 @@ func messengerGroup(s msgr.Stats) Group {
 		Level("open_conns", s.OpenConns, "Conns that have an open socket."),
 		Total("created_conns", s.CreatedConns, "Conns created."),
 		Total("rejected_sockets", s.Rejected, "Accepted sockets that failed before they had a conn."),
+		Total("probe_sockets", s.Probes, "Accepted sockets that hung up before they sent a byte, as a readiness probe does."),
 
 		Total("sent_messages", s.MessagesSent, "Messages queued to be sent."),
 		Total("sent_bytes", s.BytesSent, "Payload bytes queued to be sent."),

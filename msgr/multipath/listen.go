@@ -4,18 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/lobby"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/replay"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
 
-// maxStrangers bounds a listener's links that have yet to say what they are.
-// One more turns away a stranger that is already waiting.
-const maxStrangers = 4096
+// maxPendingLinks bounds a listener's links that have yet to say what they are.
+// One more takes the place of the oldest.
+const maxPendingLinks = 4096
 
 var errReplaced = errors.New("replaced by a later attempt")
 
@@ -29,7 +28,8 @@ func (n *Network) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.S
 	if err != nil {
 		return nil, fmt.Errorf("multipath: listen on %q: %w", addr, err)
 	}
-	l := &listener{network: n, stack: name, accept: accept, strangers: map[*stranger]struct{}{}}
+	limits := lobby.Limits{Places: maxPendingLinks, Timeout: n.options.ConnectTimeout}
+	l := &listener{network: n, stack: name, accept: accept, lobby: lobby.New(n.host.Loops.Loops(), limits)}
 	if l.ServerSocket, err = n.inner[name].Listen(rest, l.greet); err != nil {
 		return nil, err
 	}
@@ -41,63 +41,47 @@ type listener struct {
 	network *Network
 	stack   string
 	accept  func(msgr.ConnectedSocket)
-
-	mu        sync.Mutex
-	strangers map[*stranger]struct{}
-	greeting  sync.WaitGroup // counts strangers, until accept has returned
+	lobby   *lobby.Lobby
 }
 
 func (l *listener) Close() error {
 	err := l.ServerSocket.Close()
-	l.mu.Lock()
-	for g := range l.strangers {
-		l.dismiss(g)
-	}
-	l.mu.Unlock()
-	l.greeting.Wait()
+	l.lobby.Close()
 	return err
 }
 
-// dismiss turns a stranger away, from any goroutine. The caller holds l.mu.
-func (l *listener) dismiss(g *stranger) {
-	delete(l.strangers, g)
-	g.loop.Post(func() { g.decide(g.link.Abort) })
-}
-
 func (l *listener) greet(link msgr.ConnectedSocket) {
-	g := &stranger{listener: l, link: link, loop: link.Loop()}
-	l.greeting.Add(1)
-	l.mu.Lock()
-	for other := range l.strangers {
-		if len(l.strangers) < maxStrangers {
-			break
-		}
-		l.dismiss(other)
-	}
-	l.strangers[g] = struct{}{}
-	l.mu.Unlock()
-	g.timer = g.loop.NewTimer(g.giveUp)
-	g.timer.Reset(l.network.options.ConnectTimeout)
-	link.SetHandler(g)
+	l.lobby.On(link.Loop()).Enter(&pendingLink{listener: l, link: link})
 }
 
-// A stranger is the handler of an accepted link until its first bytes show
+// A pendingLink is the handler of an accepted link until its first bytes show
 // whether it is a path or an ordinary client.
-type stranger struct {
+type pendingLink struct {
 	listener *listener
 	link     msgr.ConnectedSocket
-	loop     *eventloop.Loop
-	timer    *eventloop.Timer
+	ticket   *lobby.Ticket // nil once its fate is decided
 	hello    [frame.HelloSize]byte
 	read     int
-	decided  bool
 }
 
-func (g *stranger) Connected(error) {}
-func (g *stranger) Writable()       {}
+func (g *pendingLink) Admit(ticket *lobby.Ticket) {
+	g.ticket = ticket
+	g.link.SetHandler(g)
+}
 
-func (g *stranger) Readable() {
-	if g.decided {
+func (g *pendingLink) Evict(cause error) {
+	if errors.Is(cause, lobby.ErrTimeout) {
+		g.giveUp()
+	} else {
+		g.decide(g.link.Abort)
+	}
+}
+
+func (g *pendingLink) Connected(error) {}
+func (g *pendingLink) Writable()       {}
+
+func (g *pendingLink) Readable() {
+	if g.ticket == nil {
 		return
 	}
 	n, err := g.link.Read(g.hello[g.read:])
@@ -115,7 +99,7 @@ func (g *stranger) Readable() {
 
 // giveUp stops waiting for a hello. A client that has not begun one may be
 // waiting for the server to speak, or may have said all that it has to.
-func (g *stranger) giveUp() {
+func (g *pendingLink) giveUp() {
 	if g.read < len(frame.Magic) {
 		g.decide(g.acceptOrdinary)
 	} else {
@@ -123,24 +107,16 @@ func (g *stranger) giveUp() {
 	}
 }
 
-// decide settles the stranger's fate, unless that has been done.
-func (g *stranger) decide(fate func()) {
-	if g.decided {
-		return
-	}
-	g.decided = true
-	g.timer.Stop()
-	l := g.listener
-	l.mu.Lock()
-	delete(l.strangers, g)
-	l.mu.Unlock()
+// decide takes the link out of the lobby, and to its fate.
+func (g *pendingLink) decide(fate func()) {
+	g.ticket.Leave()
+	g.ticket = nil
 	fate()
-	l.greeting.Done()
 }
 
-func (g *stranger) acceptOrdinary() { g.listener.accept(replay.Unread(g.link, g.hello[:g.read])) }
+func (g *pendingLink) acceptOrdinary() { g.listener.accept(replay.Unread(g.link, g.hello[:g.read])) }
 
-func (g *stranger) acceptPath() {
+func (g *pendingLink) acceptPath() {
 	hello, verdict := frame.ParseHello(&g.hello)
 	if verdict != frame.Welcome {
 		refuse(g.link, verdict)
@@ -151,7 +127,7 @@ func (g *stranger) acceptPath() {
 	s := n.accepted[hello.Token]
 	opens := s == nil && hello.Open
 	if opens {
-		s = n.newSocket(g.loop)
+		s = n.newSocket(g.link.Loop())
 		s.token, n.accepted[hello.Token] = hello.Token, s
 		n.register(s)
 	}

@@ -1,35 +1,21 @@
 package tcp
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
-	"os"
-	"strconv"
-	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/resolve"
 )
 
-const defaultDialTimeout = 10 * time.Second
-
-// A dialer connects a socket, trying each address of the host in turn.
+// A dialer connects a socket. It makes the attempts of a [resolve.Walk].
 type dialer struct {
-	socket     *socket
-	target     msgr.DialTarget
-	deadline   time.Time
-	timer      *eventloop.Timer
-	stopLookup context.CancelFunc
-	untried    []netip.AddrPort
-	cause      error // of each failure so far
-	ended      bool
+	socket *socket
+	addr   string
+	walk   *resolve.Walk
 }
 
 func (n *network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.SocketHandler) msgr.ConnectedSocket {
@@ -37,119 +23,32 @@ func (n *network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.So
 	loop.AddLoad(1)
 	s.sit()
 
-	to.Source = to.Source.Unmap()
-	d := &dialer{socket: s, target: to, stopLookup: func() {}}
-	d.deadline = loop.Now().Add(cmp.Or(to.Timeout, defaultDialTimeout))
-	d.timer = loop.NewTimer(func() { d.retry(os.ErrDeadlineExceeded) })
-	s.dialer = d
-	d.start()
+	d := &dialer{socket: s, addr: to.Addr}
+	s.dialer, d.walk = d, n.resolver.NewWalk(loop, to, d)
+	d.walk.Start()
 	return s
 }
 
-func (d *dialer) start() {
-	host, port, err := splitAddr(d.target.Addr)
-	if err != nil {
-		d.retry(err)
-		return
-	}
-	ip, err := netip.ParseAddr(host)
-	switch {
-	case host == "" || ip == netip.IPv6Unspecified():
-		// This is how a listener on every address names itself.
-		d.tryEach([]netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, port)
-	case err == nil:
-		d.tryEach([]netip.Addr{ip}, port)
-	default:
-		d.lookUp(host, port)
-	}
-}
-
-func splitAddr(addr string) (host string, port uint16, err error) {
-	host, digits, err := net.SplitHostPort(addr)
-	if err != nil {
-		return "", 0, err
-	}
-	number, err := strconv.ParseUint(digits, 10, 16)
-	if err != nil {
-		return "", 0, fmt.Errorf("port %q is not a number from 0 to 65535", digits)
-	}
-	return host, uint16(number), nil
-}
-
-func (d *dialer) lookUp(host string, port uint16) {
-	w := d.socket.worker
-	ctx, cancel := context.WithCancel(context.Background())
-	d.stopLookup = cancel
-	d.timer.ResetAt(d.deadline)
-	w.network.background.Go(func() {
-		ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		w.loop.Post(func() {
-			switch {
-			case d.ended:
-			case err != nil:
-				d.retry(err)
-			default:
-				d.tryEach(ips, port)
-			}
-		})
-	})
-	w.loop.Readied()
-}
-
-func (d *dialer) tryEach(ips []netip.Addr, port uint16) {
-	source := d.target.Source
-	for _, ip := range ips {
-		if ip = ip.Unmap(); !source.IsValid() || source.Is4() == ip.Is4() {
-			d.untried = append(d.untried, netip.AddrPortFrom(ip, port))
-		}
-	}
-	if len(d.untried) == 0 {
-		d.cause = fmt.Errorf("it has no address in the family of the source, %v", source)
-	}
-	d.retry(nil)
-}
-
-// retry gives up the attempt in progress, and starts the next or fails.
-func (d *dialer) retry(cause error) {
+func (d *dialer) Try(attempt resolve.Attempt) (err error) {
 	s := d.socket
-	for {
-		d.note(cause)
-		d.dropAttempt()
-		if len(d.untried) == 0 {
-			break
-		}
-		// An address that swallows packets must leave time for the others.
-		d.timer.Reset(d.deadline.Sub(s.Loop().Now()) / time.Duration(len(d.untried)))
-		s.remote, d.untried = d.untried[0], d.untried[1:]
-		if s.fd, cause = s.worker.network.options.startConnect(d.target.Source, s.remote); cause == nil {
-			cause = s.watch()
-		}
-		if cause == nil {
-			return
-		}
+	s.remote = attempt.To
+	if s.fd, err = s.worker.network.options.startConnect(attempt.From, attempt.To); err != nil {
+		return err
 	}
-	d.end()
-	s.fail(fmt.Errorf("tcp: dial %q: %w", d.target.Addr, d.cause))
-	s.seat.notify.Defer()
+	return s.watch()
 }
 
-// note keeps each distinct cause, so that a family which this host lacks does
-// not hide a refusal from the other.
-func (d *dialer) note(cause error) {
-	switch {
-	case d.cause == nil:
-		d.cause = cause
-	case cause != nil && !strings.Contains(d.cause.Error(), cause.Error()):
-		d.cause = fmt.Errorf("%w; %w", d.cause, cause)
-	}
-}
-
-func (d *dialer) dropAttempt() {
+func (d *dialer) Drop() {
 	if s := d.socket; s.fd != noFD {
 		s.seat.watch.Stop()
 		reset(s.fd)
 		s.fd = noFD
 	}
+}
+
+func (d *dialer) Fail(cause error) {
+	d.socket.fail(fmt.Errorf("tcp: dial %q: %w", d.addr, cause))
+	d.socket.seat.notify.Defer()
 }
 
 // established takes the first event of an attempt, and reports whether the
@@ -169,17 +68,17 @@ func (d *dialer) established() bool {
 		err = unix.ECONNREFUSED
 	}
 	if err != nil {
-		d.retry(err)
+		d.walk.Next(err)
 		return false
 	}
-	d.end()
+	d.walk.Stop()
 	return true
 }
 
 // report tells the handler the outcome if there is one, and returns whether
 // that was success.
 func (d *dialer) report() bool {
-	if !d.ended {
+	if !d.walk.Stopped() {
 		return false
 	}
 	s := d.socket
@@ -190,13 +89,7 @@ func (d *dialer) report() bool {
 }
 
 func (d *dialer) cancel() {
-	d.end()
-	d.dropAttempt()
+	d.walk.Stop()
+	d.Drop()
 	d.socket.dialer = nil
-}
-
-func (d *dialer) end() {
-	d.ended = true
-	d.timer.Stop()
-	d.stopLookup()
 }

@@ -202,9 +202,9 @@ func (w *worker) linger(fd int) {
 		watch.Stop()
 		timer.Stop()
 		_ = unix.Close(fd)
-		w.network.background.Done()
+		w.network.lingering.Done()
 	}
-	w.network.background.Add(1)
+	w.network.lingering.Add(1)
 	timer = w.loop.NewTimer(end)
 	timer.Reset(lingerTime)
 	// Without a watch, the timer still ends it.

@@ -17,6 +17,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/resolve"
 )
 
 const (
@@ -74,11 +75,12 @@ func (s Stack) check() error {
 }
 
 type network struct {
-	options Stack
-	host    msgr.Host
-	workers map[*eventloop.Loop]*worker
-	// background counts name look-ups, and closed sockets that linger.
-	background sync.WaitGroup
+	options  Stack
+	host     msgr.Host
+	workers  map[*eventloop.Loop]*worker
+	resolver resolve.Resolver
+	// lingering counts the closed sockets that are still delivering.
+	lingering sync.WaitGroup
 }
 
 // A worker is what the sockets of one loop share.
@@ -99,7 +101,8 @@ func (n *network) worker(loop *eventloop.Loop) *worker {
 }
 
 func (n *network) Close() error {
-	n.background.Wait()
+	n.resolver.Wait()
+	n.lingering.Wait()
 	for _, w := range n.workers {
 		if w.loop.Do(w.input.Release) != nil {
 			w.input.Release()

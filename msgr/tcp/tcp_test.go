@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"runtime"
 	"syscall"
 	"testing"
@@ -256,22 +255,4 @@ func TestIdleSocketsAreSmall(t *testing.T) {
 	t.Logf("%d bytes for each socket", each)
 	assert.Less(t, each, 1024)
 	assert.Zero(t, r.pool.Stats().InUseBytes)
-}
-
-func TestDialTriesEachAddress(t *testing.T) {
-	r := newRig(t, Stack{}, "127.0.0.1:0")
-	afterTimeOut := func(next netip.AddrPort) error {
-		result := make(dialResult, 1)
-		r.do(func() {
-			s := r.network.Dial(r.loop, msgr.DialTarget{Addr: r.addr.String()}, result).(*socket)
-			r.sockets = append(r.sockets, s)
-			s.dialer.untried = append(s.dialer.untried, next)
-			s.dialer.retry(os.ErrDeadlineExceeded)
-		})
-		return testenv.Receive(t, result)
-	}
-	assert.NoError(t, afterTimeOut(r.addr))
-	err := afterTimeOut(netip.AddrPortFrom(r.addr.Addr().Next(), r.addr.Port()))
-	assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
-	assert.ErrorIs(t, err, unix.ECONNREFUSED)
 }

@@ -33,6 +33,9 @@ type Key struct {
 	Identity string
 }
 
+// Silent reports whether the peer has yet to send its first byte.
+func (l *Link) Silent() bool { return l.shake != nil && !l.shake.signed && len(l.shake.received) == 0 }
+
 func (l *Link) handleRequest(frame wire.Control) (err error) {
 	r := &request{target: l.ends.Own}
 	ours := l.peer.Has(wire.ExtSessions)
