@@ -6,6 +6,7 @@ package softroce
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,20 +22,18 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 
-// A Device is a Soft-RoCE device. It reaches only its own address.
+// A Device is a software RDMA device.
 type Device struct {
 	Name string     // of the RDMA device
 	Link string     // the network interface beneath it
 	Addr netip.Addr // of that interface
 }
 
-// Devices returns the guest's two devices, and ends a test that is not in the
-// guest.
+// Devices returns the guest's two Soft-RoCE devices, each of which reaches only its
+// own address, and ends a test that is not in the guest.
 func Devices(tb testing.TB) (first, second Device) {
 	tb.Helper()
-	if os.Getenv("ASYNCMSGR_GUEST") == "" {
-		testenv.Missing(tb, "verbs", "this is not the Soft-RoCE guest (scripts/softroce-suite boots it)")
-	}
+	requireGuest(tb)
 	first = Device{"rxe0", "path0", netip.MustParseAddr("192.0.2.1")}
 	second = Device{"rxe1", "path1", netip.MustParseAddr("198.51.100.1")}
 	for _, d := range []Device{first, second} {
@@ -42,6 +42,13 @@ func Devices(tb testing.TB) (first, second Device) {
 		}
 	}
 	return first, second
+}
+
+func requireGuest(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("ASYNCMSGR_GUEST") == "" {
+		testenv.Missing(tb, "verbs", "this is not the Soft-RoCE guest (scripts/softroce-suite boots it)")
+	}
 }
 
 // downMark is a file that exists if the device's port has been down.
@@ -132,12 +139,26 @@ func Unprivileged(tb testing.TB, name string, memlock int) (path string) {
 	tb.Helper()
 	original, err := exec.LookPath(name)
 	require.NoError(tb, err)
-	// That user may have no way into the checkout, so the program is passed open.
-	script := fmt.Sprintf("#!/bin/sh\nexec prlimit --memlock=%d setpriv --reuid=65534 --regid=65534 --clear-groups "+
-		"/proc/self/fd/9 \"$@\" 9<'%s'\n", memlock, strings.ReplaceAll(original, "'", `'\''`))
+	script := fmt.Sprintf("#!/bin/sh\nexec prlimit --memlock=%d setpriv --reuid=65534 --regid=65534 --clear-groups %s \"$@\"\n",
+		memlock, quote(original))
 	path = filepath.Join(tb.TempDir(), name)
 	require.NoError(tb, os.WriteFile(path, []byte(script), 0o700))
 	return path
+}
+
+// DropRoot makes this process an ordinary user's for good, as a daemon does that
+// was started as root.
+func DropRoot(tb testing.TB) {
+	tb.Helper()
+	const nobody = 65534
+	if os.Getuid() != nobody {
+		require.NoError(tb, errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody)))
+	}
+}
+
+func shell(tb testing.TB, script string) {
+	tb.Helper()
+	run(tb, "sh", "-ec", script)
 }
 
 func run(tb testing.TB, name string, args ...string) []byte {
