@@ -1,5 +1,6 @@
 // Package eventloop runs callbacks for descriptors, timers, pollers and posted
-// work, one at a time, on Linux's epoll.
+// work, one at a time. It runs on Linux's epoll, or anywhere on channels and Go's
+// timers ([Config.Portable]).
 //
 // # The model
 //
@@ -16,7 +17,7 @@
 // Waking a thread costs more than most of the work that it wakes for. While
 // events follow each other closely the loop spins between them; when they stop,
 // or when spinning only keeps another thread from the core, it sleeps. An idle
-// loop uses no CPU, and a quiet one sleeps in Go's own poller, which costs least.
+// loop uses no CPU, and a quiet one sleeps in Go's netpoller, which costs least.
 //
 // # Guests
 //
@@ -24,5 +25,11 @@
 // runs the loop itself ([Loop.Await]), and one with a little work for a
 // sleeping loop does that work itself ([Task.RunOrPost]). So callbacks never
 // overlap, but do not always run on the same goroutine, unless the loop is
-// pinned. A panic in a callback ends the program, whichever goroutine ran it.
+// pinned or portable. [Loop.Borrowed] tells a callback which it is.
+//
+// # Callbacks that do not return
+//
+// A panic in a callback ends the program, whichever goroutine ran it. A call of
+// [runtime.Goexit], which is how t.Fatal stops, ends the callback and the goroutine
+// that ran it, even a guest's. The loop goes on, and loses no other work.
 package eventloop

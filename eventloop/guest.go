@@ -2,10 +2,7 @@ package eventloop
 
 import (
 	"context"
-	"fmt"
 	"runtime"
-	"runtime/debug"
-	"sync/atomic"
 	"time"
 )
 
@@ -18,6 +15,7 @@ const (
 	// the loop's goroutine to be woken by descriptors.
 	unmutedVisit = 10 * time.Microsecond
 
+	// lastTurns bounds the turns that a guest takes for work that turns up as it leaves.
 	lastTurns = 2
 
 	// inlineGap is the least time between two tasks that run on their
@@ -26,67 +24,6 @@ const (
 	inlineGap = 20 * time.Microsecond
 )
 
-type signalState = uint32
-
-const (
-	signalClear signalState = iota
-	signalParked
-	signalFired
-)
-
-// A Signal carries one piece of news from a loop to one waiting goroutine. The
-// zero Signal is clear, and [Loop.Await] clears it again.
-type Signal struct {
-	state atomic.Uint32
-	wake  chan struct{}
-}
-
-// Fire ends the wait for s, or the next one if none is in progress. Any
-// goroutine may call it; on the loop, [Loop.Fire] is faster for the waiter.
-func (s *Signal) Fire() { s.fire() }
-
-func (s *Signal) fire() (parked bool) {
-	if s.state.Swap(signalFired) != signalParked {
-		return false
-	}
-	s.wake <- struct{}{}
-	return true
-}
-
-func (s *Signal) fired() bool { return s.state.Load() == signalFired }
-
-func (s *Signal) park(ctx context.Context) error {
-	if s.wake == nil {
-		s.wake = make(chan struct{}, 1)
-	}
-	if !s.state.CompareAndSwap(signalClear, signalParked) {
-		return nil
-	}
-	if done := ctx.Done(); done != nil {
-		select {
-		case <-s.wake:
-			return nil
-		case <-done:
-			if s.state.CompareAndSwap(signalParked, signalClear) {
-				return context.Cause(ctx)
-			}
-		}
-	}
-	<-s.wake
-	return nil
-}
-
-// Fire is [Signal.Fire] for code on the loop.
-func (l *Loop) Fire(s *Signal) {
-	if s.fire() {
-		l.Readied()
-	}
-}
-
-// Readied tells the loop that a callback has started or woken a goroutine. The
-// loop yields to it after this turn. Call it on the loop.
-func (l *Loop) Readied() { l.readied = true }
-
 // Await posts first, if it is not nil, and waits until s fires or ctx ends. If
 // no one else needs the loop, the caller runs it meanwhile, and so sees s fire
 // with no wake-up at all. Call it from off the loop, holding no lock that a
@@ -94,35 +31,41 @@ func (l *Loop) Readied() { l.readied = true }
 func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 	// With several waiters the loop's own goroutine serves them in batches.
 	alone := l.waiters.Add(1) == 1
-	if (!alone || !l.visit(s, first, true)) && first != nil {
+	defer l.waiters.Add(-1)
+	visited := alone && l.visit(s, first, true)
+	if !visited && first != nil {
 		first.Post()
 	}
-	if s.fired() {
-		l.waiters.Add(-1)
-		s.state.Store(signalClear)
-		return nil
+	var err error
+	switch {
+	case s.fired():
+	case l.portable != nil:
+		err = l.portable.park(ctx, s)
+	default:
+		err = s.park(ctx)
 	}
-	err := l.parkWaiter(ctx, s)
 	if err == nil {
 		s.state.Store(signalClear)
 	}
 	return err
 }
 
-func (l *Loop) parkWaiter(ctx context.Context, s *Signal) error {
-	defer l.waiters.Add(-1)
-	return s.park(ctx)
-}
-
 // Linger is a brief [Loop.Await], for a worker that has run out of work and
 // would otherwise exit: it runs the loop only for as long as the loop would
 // have spun, and never sleeps. It reports whether s fired.
 func (l *Loop) Linger(s *Signal, first *Task) bool {
-	if (l.waiters.Load() > 0 || !l.visit(s, first, false)) && first != nil {
+	visited := l.waiters.Load() == 0 && l.visit(s, first, false)
+	if !visited && first != nil {
 		first.Post()
 	}
 	return s.state.CompareAndSwap(signalFired, signalClear)
 }
+
+// Borrowed reports whether a guest is running the loop, and not the loop's own
+// goroutine. A callback that must keep off other people's goroutines can then
+// call [Loop.Readied], which ends the visit, and defer itself: after a few more
+// tries the loop's own goroutine runs it. Call it on the loop.
+func (l *Loop) Borrowed() bool { return l.borrowed }
 
 // visit runs the loop on the caller's goroutine until s fires or the loop is
 // better left to its own. It reports false if the loop was not free.
@@ -130,7 +73,8 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	if !l.borrow() {
 		return false
 	}
-	defer crashOnPanic()
+	returned := false
+	defer l.rescueGuest(&returned)
 	l.visiting.Store(true)
 	l.attend()
 	l.counts.Visits++
@@ -156,19 +100,24 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		}
 		l.doze()
 	}
+	l.endVisit()
+	returned = true
+	return true
+}
+
+func (l *Loop) endVisit() {
 	l.handBack()
 	l.readied, l.lastInline = false, -inlineGap // What the guest sends next is an answer, not part of a burst.
 	l.published.store(&l.counts)
 	l.epoll.mute(false)
-	l.baton.Unlock()
+	l.giveBack()
 	// Only now, or the loop's goroutine would queue for the baton, and have to be
 	// woken at the end of every visit.
 	l.visiting.Store(false)
-	return true
 }
 
-// handBack ends a visit. A little work that turns up at the last moment is cheaper
-// to do than to wake the loop's goroutine for.
+// handBack leaves the loop ready to wake its own goroutine. A little work that
+// turns up at the last moment is cheaper to do than to wake that goroutine for.
 func (l *Loop) handBack() {
 	for range lastTurns {
 		if l.leave() {
@@ -208,7 +157,14 @@ func (l *Loop) borrow() bool {
 		l.baton.Unlock()
 		return false
 	}
+	l.borrowed = true
 	return true
+}
+
+// giveBack undoes borrow.
+func (l *Loop) giveBack() {
+	l.borrowed = false
+	l.baton.Unlock()
 }
 
 // RunOrPost runs the task at once, on the caller's goroutine, if the loop is
@@ -223,11 +179,12 @@ func (t *Task) RunOrPost() {
 	}
 	l.readClock()
 	if !l.unattended.Load() || l.now-l.lastInline < inlineGap {
-		l.baton.Unlock()
+		l.giveBack()
 		t.Post()
 		return
 	}
-	defer crashOnPanic()
+	returned := false
+	defer l.rescueGuest(&returned)
 	t.fn()
 	l.counts.Tasks++
 	l.published.tasks.Store(l.counts.Tasks)
@@ -236,14 +193,6 @@ func (t *Task) RunOrPost() {
 		l.rouse()
 	}
 	l.armTimer()
-	l.baton.Unlock()
-}
-
-// crashOnPanic keeps a guest from recovering a callback's panic, which is not
-// its own and has left the loop in the middle of a turn.
-func crashOnPanic() {
-	if cause := recover(); cause != nil {
-		go panic(fmt.Sprintf("%v\n\n%s", cause, debug.Stack()))
-		select {}
-	}
+	l.giveBack()
+	returned = true
 }

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -35,6 +36,10 @@ type Config struct {
 	// CPUs pins loops to processors: a loop from New to the first, and the
 	// loops of a Group to each in turn. Empty means no pinning.
 	CPUs []int
+	// Portable asks for a loop on channels and Go's timers. It has no descriptors
+	// and cannot watch any, never spins and takes no guests, and so it works under
+	// testing/synctest. On systems other than Linux every loop is portable.
+	Portable bool
 }
 
 // A Loop is one event loop.
@@ -43,24 +48,32 @@ type Loop struct {
 	epoch time.Time
 	done  chan struct{}
 
+	// One of these two is set, and is how the loop waits.
+	epoll    *epoll
+	portable *portable
+
 	// baton is held by whoever runs the loop, and guards this group of fields.
 	baton    sync.Mutex
-	epoll    *epoll
+	borrowed bool          // a guest holds it
 	now      time.Duration // since epoch, read once a turn
 	watches  watchTable
 	timers   timerQueue
 	pollers  []*pollerEntry
 	armed    bool // the pollers will wake a sleeper
 	deferred []*Task
-	spare    []*Task
+	batch    batch
 	spin     spinner
 	readied  bool // this turn made a goroutine runnable
 	stopped  bool
 	counts   Stats
 
+	// When a watch last had an event, epoll was last asked, the loop's goroutine
+	// last yielded, RunOrPost last ran a task, and the loop's goroutine last woke.
 	lastEvent, lastEpoll, lastYield, lastInline, lastWake time.Duration
 
-	meanSleep time.Duration // of late; it chooses the door
+	// meanSleep is a moving average of recent sleeps. Above quietSleep, the loop
+	// sleeps in Go's netpoller instead of epoll_wait.
+	meanSleep time.Duration
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
@@ -68,7 +81,7 @@ type Loop struct {
 	// goroutine last did. That goroutine may then sleep, since every guest leaves
 	// the loop ready to wake it.
 	visiting  atomic.Bool
-	waiters   atomic.Int32
+	waiters   atomic.Int32 // goroutines in Await
 	closing   atomic.Bool
 	load      atomic.Int64
 	published publishedStats
@@ -76,31 +89,25 @@ type Loop struct {
 }
 
 // New starts a loop.
-func New(config Config) (*Loop, error) {
-	if config.MaxSpin == 0 {
-		config.MaxSpin = defaultMaxSpin
-	}
-	epoll, err := newEpoll()
-	if err != nil {
-		return nil, fmt.Errorf("eventloop: %w", err)
-	}
+func New(config Config) (_ *Loop, err error) {
 	l := &Loop{
 		cpu:    -1,
 		epoch:  time.Now(),
 		done:   make(chan struct{}),
-		epoll:  epoll,
 		timers: newTimerQueue(),
-		spin:   spinner{limit: max(config.MaxSpin, 0)},
+		spin:   spinner{limit: max(cmp.Or(config.MaxSpin, defaultMaxSpin), 0)},
 	}
+	if config.Portable || !hasEpoll {
+		l.portable = newPortable()
+	} else if l.epoll, err = newEpoll(); err != nil {
+		return nil, fmt.Errorf("eventloop: %w", err)
+	}
+	l.baton.Lock() // For the loop's goroutine.
 	started := make(chan error)
 	go func() {
-		defer close(l.done)
 		if len(config.CPUs) > 0 {
-			// The thread is never unlocked, so it ends with the goroutine and
-			// its affinity reaches no one else.
-			runtime.LockOSThread()
 			l.cpu = config.CPUs[0]
-			if err := pinThread(l.cpu); err != nil {
+			if err := l.pin(); err != nil {
 				started <- fmt.Errorf("eventloop: pin to CPU %d: %w", l.cpu, err)
 				return
 			}
@@ -109,10 +116,17 @@ func New(config Config) (*Loop, error) {
 		l.run()
 	}()
 	if err := <-started; err != nil {
-		epoll.close()
+		l.closeDescriptors()
 		return nil, err
 	}
 	return l, nil
+}
+
+// pin binds the calling goroutine to the loop's processor. The thread is never
+// unlocked, so it ends with the goroutine and its affinity reaches no one else.
+func (l *Loop) pin() error {
+	runtime.LockOSThread()
+	return pinThread(l.cpu)
 }
 
 // Close runs the work already posted, stops the loop and waits for it. Watched
@@ -136,29 +150,20 @@ func (l *Loop) Uptime() time.Duration { return l.now }
 // CPU returns the processor that the loop is pinned to, if it is pinned.
 func (l *Loop) CPU() (cpu int, pinned bool) { return l.cpu, l.cpu >= 0 }
 
-// run is the loop's own goroutine.
+// run is the loop's own goroutine, which starts with the baton.
 func (l *Loop) run() {
-	awake.Add(1)
-	defer awake.Add(-1)
-	l.resume()
-	for !l.closing.Load() {
-		busy := l.turn()
-		switch {
-		case l.epoll.quiet() && (l.now-l.lastWake > quietSleep || l.meanSleep < quietSleep/2):
-			// This thread may be the one that waited in Go's poller, and is about to
-			// spin or block. Yielding starts another, or the poller would go
-			// unattended for 10 ms.
-			l.epoll.setQuiet(false)
-			l.meanSleep = 0
-			l.yield()
-		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
-			l.yield()
-		case !busy && !l.spin.again(l.now):
-			l.sleep()
-		}
+	returned := false
+	defer l.rescueOwn(&returned)
+	l.finishTurn()
+	if l.portable != nil {
+		l.runPortable()
+	} else {
+		l.runEpoll()
 	}
 	l.stop()
 	l.baton.Unlock()
+	returned = true
+	close(l.done)
 }
 
 // turn does all that is ready without waiting, and reports whether there was
@@ -187,91 +192,6 @@ func (l *Loop) descriptorsHot() bool {
 
 func (l *Loop) readClock() { l.now = time.Since(l.epoch) }
 
-// wantsYield is asked at each yieldInterval, which is also when the counters are
-// brought up to date.
-func (l *Loop) wantsYield() bool {
-	l.lastYield = l.now
-	l.published.store(&l.counts)
-	return l.spin.crowdsGoroutines()
-}
-
-// yield lets other goroutines have this processor. One that the loop has just
-// readied then runs here, with no wake-up, and may become the loop's guest.
-func (l *Loop) yield() {
-	l.readied, l.lastYield = false, l.now
-	l.published.store(&l.counts)
-	if l.cpu >= 0 && runtime.GOMAXPROCS(0) > 1 {
-		return // A locked thread hands its processor over only through the kernel.
-	}
-	l.baton.Unlock()
-	runtime.Gosched()
-	l.resume()
-}
-
-func (l *Loop) sleep() {
-	if !l.leave() {
-		return
-	}
-	l.counts.Sleeps++
-	l.published.store(&l.counts)
-	if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the poller's.
-		l.epoll.setQuiet(true)
-	}
-	start := l.now
-	l.baton.Unlock()
-	l.standBy()
-	l.resume()
-	l.meanSleep += (min(l.now-start, longestSleep) - l.meanSleep) / 8
-	l.lastYield, l.lastWake = l.now, l.now
-}
-
-func (l *Loop) standBy() {
-	awake.Add(-1)
-	l.epoll.door.sleep()
-	awake.Add(1)
-}
-
-// resume takes the baton back for the loop's own goroutine. A guest leaves the
-// loop ready to wake it, so while there is one it sleeps.
-func (l *Loop) resume() {
-	slept := false
-	for l.visiting.Load() {
-		yieldCore() // The guest may be waiting for this core, and not yet have muted us.
-		l.standBy()
-		slept = true
-	}
-	l.baton.Lock()
-	if l.visiting.Load() {
-		// The last guest has let go, and is slow to say so. What it arranged to wake
-		// us ends with attend, so the next resume must not rely on it.
-		l.visiting.Store(false)
-	}
-	if slept || l.armed {
-		l.readClock()
-		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
-	}
-	l.attend()
-}
-
-// leave prepares for nobody to run the loop: from now on each source of work
-// makes the epoll descriptor readable. It reports false, and changes nothing,
-// if there is work already.
-func (l *Loop) leave() bool {
-	l.unattended.Store(true)
-	if len(l.deferred) > 0 || l.inbox.pending.Load() || l.closing.Load() || !l.armPollers() {
-		l.attend()
-		return false
-	}
-	l.armTimer()
-	return true
-}
-
-// attend undoes leave.
-func (l *Loop) attend() {
-	l.unattended.Store(false)
-	l.disarmPollers()
-}
-
 func (l *Loop) stop() {
 	// The rounds are bounded, so a task that keeps asking for itself cannot hold
 	// the loop open. The second call runs whatever the inbox took before closing.
@@ -280,5 +200,11 @@ func (l *Loop) stop() {
 	l.runTaskRounds()
 	l.stopped = true
 	l.published.store(&l.counts)
-	l.epoll.close()
+	l.closeDescriptors()
+}
+
+func (l *Loop) closeDescriptors() {
+	if l.epoll != nil {
+		l.epoll.close()
+	}
 }

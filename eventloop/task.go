@@ -46,10 +46,16 @@ func (t *Task) Defer() {
 // outstanding; a [Task] does that by itself.
 func (l *Loop) Post(fn func()) bool { return l.enqueue(l.NewTask(fn)) }
 
-// Do runs fn on the loop and waits for it. Call it from off the loop.
+// Do runs fn on the loop, and waits until it returns or calls [runtime.Goexit].
+// Call it from off the loop.
 func (l *Loop) Do(fn func()) error {
 	done := make(chan struct{})
-	if !l.Post(func() { fn(); close(done); l.Readied() }) {
+	posted := l.Post(func() {
+		defer close(done)
+		l.Readied()
+		fn()
+	})
+	if !posted {
 		return ErrClosed
 	}
 	<-done
@@ -82,7 +88,11 @@ func (l *Loop) enqueue(t *Task) bool {
 func (l *Loop) rouse() {
 	if l.unattended.Load() && l.unattended.CompareAndSwap(true, false) {
 		l.published.wakeups.Add(1)
-		l.epoll.wake()
+		if l.portable != nil {
+			l.portable.wake()
+		} else {
+			l.epoll.wake()
+		}
 	}
 }
 
@@ -114,29 +124,40 @@ func (l *Loop) runTaskRounds() bool {
 func (l *Loop) runTasks() bool {
 	ran := false
 	if len(l.deferred) > 0 {
-		batch := l.deferred
-		l.deferred = l.spare
-		for _, t := range batch {
-			t.deferred = false
-			t.fn()
-		}
-		l.finish(batch)
+		l.batch.tasks, l.deferred = l.deferred, l.batch.tasks
+		l.batch.posted = false
+		l.runBatch()
 		ran = true
 	}
 	if l.inbox.pending.Load() {
-		batch := l.inbox.swap(l.spare)
-		for _, t := range batch {
-			t.posted.Store(false)
-			t.fn()
-		}
-		l.finish(batch)
+		l.batch.tasks = l.inbox.swap(l.batch.tasks)
+		l.batch.posted = true
+		l.runBatch()
 		ran = true
 	}
 	return ran
 }
 
-func (l *Loop) finish(batch []*Task) {
-	l.counts.Tasks += uint64(len(batch))
-	clear(batch)
-	l.spare = batch[:0]
+// A batch is the tasks that the loop is running. Between batches it is empty,
+// and its slice is the next one that a queue is given.
+type batch struct {
+	tasks   []*Task
+	started int  // how many of them have been called
+	posted  bool // they came from the inbox
+}
+
+func (l *Loop) runBatch() {
+	b := &l.batch
+	for _, t := range b.tasks[b.started:] {
+		b.started++
+		if b.posted {
+			t.posted.Store(false)
+		} else {
+			t.deferred = false
+		}
+		t.fn()
+	}
+	l.counts.Tasks += uint64(len(b.tasks))
+	clear(b.tasks)
+	b.tasks, b.started = b.tasks[:0], 0
 }

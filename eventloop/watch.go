@@ -1,26 +1,25 @@
 package eventloop
 
 import (
+	"errors"
 	"fmt"
-
-	"golang.org/x/sys/unix"
 )
 
-// Events is a set of conditions on a descriptor.
+// Events is a set of conditions on a descriptor. The values are epoll's.
 type Events uint32
 
 const (
 	// Readable means that a read would not block.
-	Readable Events = unix.EPOLLIN
+	Readable Events = 0x1
 	// Writable means that a write would not block.
-	Writable Events = unix.EPOLLOUT
+	Writable Events = 0x4
 	// PeerClosed means that the peer has shut down its writing half.
-	PeerClosed Events = unix.EPOLLRDHUP
+	PeerClosed Events = 0x2000
 	// Failed means an error or a hang-up. It is reported without being asked for.
-	Failed Events = unix.EPOLLERR | unix.EPOLLHUP
+	Failed Events = 0x8 | 0x10
 	// EdgeTriggered asks for a call when a condition arises, not on every turn
 	// for which it holds.
-	EdgeTriggered Events = unix.EPOLLET
+	EdgeTriggered Events = 1 << 31
 )
 
 // watchID tells apart the watches that have had one descriptor number. Zero is
@@ -42,18 +41,24 @@ type watchTable struct {
 	// latest had the last event, and streak counts how many before it in a row.
 	latest *Watch
 	streak int
+	// ready holds the events of this turn whose watches have yet to be called.
+	ready []event
 }
 
 // probeStreak is how many events in a row earn a watch its probes.
 const probeStreak = 4
 
 // Watch calls fn when any of the events holds for fd. Call it on the loop, and
-// stop the watch before closing fd.
+// stop the watch before closing fd. On a portable loop it fails with
+// [errors.ErrUnsupported].
 func (l *Loop) Watch(fd int, events Events, fn func(Events)) (*Watch, error) {
+	if l.portable != nil {
+		return nil, fmt.Errorf("eventloop: watch descriptor %d on a portable loop: %w", fd, errors.ErrUnsupported)
+	}
 	table := &l.watches
 	table.lastID = max(table.lastID+1, 1)
 	w := &Watch{loop: l, fd: int32(fd), id: table.lastID, fn: fn}
-	if err := l.epoll.control(unix.EPOLL_CTL_ADD, fd, uint32(events), w.id); err != nil {
+	if err := l.epoll.add(fd, events, w.id); err != nil {
 		return nil, fmt.Errorf("eventloop: watch descriptor %d: %w", fd, err)
 	}
 	if table.byFD == nil {
@@ -74,7 +79,7 @@ func (w *Watch) Change(events Events) error {
 	if !w.active() {
 		return fmt.Errorf("eventloop: the watch of descriptor %d has been stopped", w.fd)
 	}
-	return w.loop.epoll.control(unix.EPOLL_CTL_MOD, int(w.fd), uint32(events), w.id)
+	return w.loop.epoll.change(int(w.fd), events, w.id)
 }
 
 // Stop ends the watch. Its callback is not called again, even for an event that
@@ -82,35 +87,48 @@ func (w *Watch) Change(events Events) error {
 func (w *Watch) Stop() {
 	if w != nil && w.active() {
 		table := &w.loop.watches
-		if delete(table.byFD, w.fd); table.latest == w {
+		delete(table.byFD, w.fd)
+		if table.latest == w {
 			table.latest, table.streak = nil, 0
 		}
 		// This fails only if the descriptor is closed, which removes it too.
-		_ = w.loop.epoll.control(unix.EPOLL_CTL_DEL, int(w.fd), 0, w.id)
+		_ = w.loop.epoll.remove(int(w.fd))
 	}
 }
 
 func (w *Watch) active() bool { return w.loop.watches.byFD[w.fd] == w }
 
-func (l *Loop) takeEvents(events []unix.EpollEvent) bool {
+// takeEvents calls the watches that have events, and reports whether there were any.
+func (l *Loop) takeEvents(events []event) bool {
 	l.lastEpoll = l.now
-	for _, event := range events {
-		if w := l.watches.byFD[event.Fd]; w != nil && w.id == watchID(event.Pad) {
+	if len(events) == 0 {
+		return false
+	}
+	l.watches.ready = events
+	l.callWatches()
+	return true
+}
+
+func (l *Loop) callWatches() {
+	table := &l.watches
+	for len(table.ready) > 0 {
+		event := table.ready[0]
+		table.ready = table.ready[1:]
+		if w := table.byFD[event.Fd]; w != nil && w.id == watchID(event.Pad) {
 			l.lastEvent = l.now
 			l.counts.Events++
-			if table := &l.watches; table.latest == w {
+			if table.latest == w {
 				table.streak++
 			} else {
 				table.latest, table.streak = w, 0
 			}
 			w.fn(Events(event.Events))
-		} else if int(event.Fd) == l.epoll.timerFD {
+		} else if l.epoll.isAlarm(int(event.Fd)) {
 			// The clock may have been read just before the alarm went off, so
 			// it cannot tell armTimer that the alarm is spent.
 			l.timers.alarm = 0
 		}
 	}
-	return len(events) > 0
 }
 
 func (l *Loop) probe() bool {

@@ -10,22 +10,30 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const hasEpoll = true
+
 // eventBatch bounds the descriptor events of one turn.
 const eventBatch = 128
+
+// An event says what has happened to a descriptor. Its Pad is a watchID.
+type event = unix.EpollEvent
 
 // epoll holds a loop's descriptors and makes its system calls. Those that cannot
 // block do not tell the Go scheduler.
 //
-// Everything is watched by inner. The loop's own goroutine sleeps at a door, so
-// that a guest can take the events without waking it: the guest mutes the loop,
-// by shutting that door, for the length of its visit.
+// Everything is watched by inner. The loop's own goroutine waits in a sleeper, so
+// that a guest can take the events without waking it: the guest mutes that
+// sleeper for the length of its visit.
 type epoll struct {
 	inner   int
 	wakeFD  int // an eventfd, for posted work
 	timerFD int // set to the earliest timer while nobody runs the loop
-	// door is one of the other two. Only the loop's own goroutine changes it.
-	door, quick, thrifty *door
-	events               [eventBatch]unix.EpollEvent
+
+	inKernel, inNetpoll *sleeper
+	// sleeper is one of those two. Only the loop's own goroutine changes it.
+	sleeper *sleeper
+
+	events [eventBatch]unix.EpollEvent
 }
 
 func newEpoll() (*epoll, error) {
@@ -45,26 +53,26 @@ func (e *epoll) open() (err error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	if e.quick, err = newDoor(e.inner); err != nil {
+	if e.inKernel, err = newSleeper(e.inner); err != nil {
 		return err
 	}
-	if e.thrifty, err = newDoor(e.inner); err != nil {
+	if e.inNetpoll, err = newSleeper(e.inner); err != nil {
 		return err
 	}
-	e.door = e.quick
+	e.sleeper = e.inKernel
 	e.mute(false)
 	// Edge-triggered, so that neither counter ever has to be read.
-	const edge = unix.EPOLLIN | unix.EPOLLET
+	const edge = Readable | EdgeTriggered
 	return errors.Join(
-		e.thrifty.usePoller(),
-		e.control(unix.EPOLL_CTL_ADD, e.wakeFD, edge, 0),
-		e.control(unix.EPOLL_CTL_ADD, e.timerFD, edge, 0),
+		e.inNetpoll.useNetpoll(),
+		e.add(e.wakeFD, edge, 0),
+		e.add(e.timerFD, edge, 0),
 	)
 }
 
 func (e *epoll) close() {
-	e.quick.close()
-	e.thrifty.close()
+	e.inKernel.close()
+	e.inNetpoll.close()
 	for _, fd := range []int{e.inner, e.wakeFD, e.timerFD} {
 		if fd >= 0 {
 			_ = unix.Close(fd)
@@ -72,13 +80,26 @@ func (e *epoll) close() {
 	}
 }
 
-func (e *epoll) control(op, fd int, events uint32, id watchID) error {
-	event := unix.EpollEvent{Events: events, Fd: int32(fd), Pad: int32(id)}
+func (e *epoll) add(fd int, events Events, id watchID) error {
+	return e.control(unix.EPOLL_CTL_ADD, fd, events, id)
+}
+
+func (e *epoll) change(fd int, events Events, id watchID) error {
+	return e.control(unix.EPOLL_CTL_MOD, fd, events, id)
+}
+
+func (e *epoll) remove(fd int) error { return e.control(unix.EPOLL_CTL_DEL, fd, 0, 0) }
+
+// isAlarm reports whether fd is the descriptor that wakeAfter sets.
+func (e *epoll) isAlarm(fd int) bool { return fd == e.timerFD }
+
+func (e *epoll) control(op, fd int, events Events, id watchID) error {
+	event := unix.EpollEvent{Events: uint32(events), Fd: int32(fd), Pad: int32(id)}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(e.inner, op, fd, &event))
 }
 
 // poll returns the events that are ready.
-func (e *epoll) poll() []unix.EpollEvent { return e.events[:pollNow(e.inner, e.events[:])] }
+func (e *epoll) poll() []event { return e.events[:pollNow(e.inner, e.events[:])] }
 
 func pollNow(fd int, events []unix.EpollEvent) int {
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
@@ -90,25 +111,28 @@ func pollNow(fd int, events []unix.EpollEvent) int {
 }
 
 // wait is poll for a guest that sleeps, for up to a millisecond.
-func (e *epoll) wait() []unix.EpollEvent {
+func (e *epoll) wait() []event {
 	n, err := unix.EpollWait(e.inner, e.events[:], 1)
 	mustSucceed("epoll_wait", err)
 	return e.events[:max(n, 0)]
 }
 
-func (e *epoll) mute(muted bool) { e.door.set(e.inner, !muted) }
+func (e *epoll) mute(muted bool) { e.sleeper.mute(e.inner, muted) }
 
-func (e *epoll) quiet() bool { return e.door == e.thrifty }
+// sleep is how the loop's own goroutine waits for events.
+func (e *epoll) sleep() { e.sleeper.sleep() }
+
+func (e *epoll) quiet() bool { return e.sleeper == e.inNetpoll }
 
 // setQuiet picks where the loop's goroutine will sleep.
 func (e *epoll) setQuiet(quiet bool) {
-	to := e.quick
+	to := e.inKernel
 	if quiet {
-		to = e.thrifty
+		to = e.inNetpoll
 	}
-	if to != e.door {
+	if to != e.sleeper {
 		e.mute(true)
-		e.door = to
+		e.sleeper = to
 		e.mute(false)
 	}
 }

@@ -19,7 +19,7 @@ func untilQuiet(t *testing.T, l *Loop) {
 			return false
 		}
 		defer l.baton.Unlock()
-		return l.unattended.Load() && l.epoll.door == l.epoll.thrifty
+		return l.unattended.Load() && l.epoll.sleeper == l.epoll.inNetpoll
 	}, testenv.Patience, longestSleep)
 }
 
@@ -35,7 +35,7 @@ func TestEverySourceWakesAQuietLoop(t *testing.T) {
 		q.push,
 		func() { l.Post(tell) },
 		l.NewTask(func() { timer.Reset(time.Millisecond) }).RunOrPost,
-		func() { // A guest shuts the door, and must open it again.
+		func() { // A guest mutes the sleeper, and must unmute it.
 			require.NoError(t, l.Await(t.Context(), &s, l.NewTask(l.NewTask(s.Fire).Defer)))
 			b.ring()
 		},
@@ -53,7 +53,7 @@ func TestABusyLoopLeavesGosPoller(t *testing.T) {
 	untilQuiet(t, l)
 	var again *Task
 	again = l.NewTask(func() {
-		if l.epoll.door == l.epoll.quick {
+		if l.epoll.sleeper == l.epoll.inKernel {
 			close(left)
 			return
 		}

@@ -24,6 +24,12 @@ func newLoop(t *testing.T, config Config) *Loop {
 	return l
 }
 
+// eachKind runs a test on a loop of each kind.
+func eachKind(t *testing.T, test func(*testing.T, *Loop)) {
+	t.Run("epoll", func(t *testing.T) { test(t, newLoop(t, Config{})) })
+	t.Run("portable", func(t *testing.T) { test(t, newLoop(t, Config{Portable: true})) })
+}
+
 func do(t *testing.T, l *Loop, fn func()) {
 	t.Helper()
 	require.NoError(t, l.Do(fn))
@@ -33,10 +39,12 @@ func do(t *testing.T, l *Loop, fn func()) {
 func untilAsleep(t *testing.T, l *Loop) {
 	t.Helper()
 	require.Eventually(t, func() bool {
-		if !l.baton.TryLock() {
-			return false
+		if l.portable == nil {
+			if !l.baton.TryLock() {
+				return false
+			}
+			defer l.baton.Unlock()
 		}
-		defer l.baton.Unlock()
 		return l.unattended.Load()
 	}, testenv.Patience, 100*time.Microsecond)
 }
@@ -98,29 +106,31 @@ func (q *queue) Arm() bool { q.armed.Store(true); return q.items.Load() == 0 }
 func (q *queue) Disarm()   { q.armed.Store(false) }
 
 func TestBurstOfPostsRunsInOrderAfterOneWakeUp(t *testing.T) {
-	l := newLoop(t, Config{})
-	untilAsleep(t, l)
-	release := make(chan struct{})
-	l.Post(func() { <-release })
-	var ran, want []int
-	for i := range 1000 {
-		l.Post(func() { ran = append(ran, i) })
-		want = append(want, i)
-	}
-	require.Equal(t, uint64(1), l.Stats().Wakeups)
-	close(release)
-	l.Close()
-	require.Equal(t, want, ran)
+	eachKind(t, func(t *testing.T, l *Loop) {
+		untilAsleep(t, l)
+		release := make(chan struct{})
+		l.Post(func() { <-release })
+		var ran, want []int
+		for i := range 1000 {
+			l.Post(func() { ran = append(ran, i) })
+			want = append(want, i)
+		}
+		require.Equal(t, uint64(1), l.Stats().Wakeups)
+		close(release)
+		l.Close()
+		require.Equal(t, want, ran)
+	})
 }
 
 func TestRequestsBeforeATaskRunsCountAsOne(t *testing.T) {
-	l := newLoop(t, Config{})
-	for _, ask := range []func(*Task){func(t *Task) { t.Post() }, (*Task).Defer} {
-		runs := 0
-		task := l.NewTask(func() { runs++ })
-		do(t, l, func() { ask(task); ask(task); ask(task) })
-		do(t, l, func() { assert.Equal(t, 1, runs) })
-	}
+	eachKind(t, func(t *testing.T, l *Loop) {
+		for _, ask := range []func(*Task){func(t *Task) { t.Post() }, (*Task).Defer} {
+			runs := 0
+			task := l.NewTask(func() { runs++ })
+			do(t, l, func() { ask(task); ask(task); ask(task) })
+			do(t, l, func() { assert.Equal(t, 1, runs) })
+		}
+	})
 }
 
 func TestTurnTakesEventsThenPollersThenTimersThenTasks(t *testing.T) {
@@ -162,56 +172,59 @@ func TestWorkThatAsksForItselfHoldsUpNothing(t *testing.T) {
 }
 
 func TestCloseRunsWhatWasPostedAndRefusesTheRest(t *testing.T) {
-	l := newLoop(t, Config{})
-	flushed := false
-	flush := l.NewTask(func() { flushed = true })
-	untilAsleep(t, l)
-	l.closing.Store(true) // No further turn, as when Close overtakes the wake-up.
-	l.Post(flush.Defer)
-	l.Close()
-	require.True(t, flushed)
+	eachKind(t, func(t *testing.T, l *Loop) {
+		flushed := false
+		flush := l.NewTask(func() { flushed = true })
+		untilAsleep(t, l)
+		l.closing.Store(true) // No further turn, as when Close overtakes the wake-up.
+		l.Post(flush.Defer)
+		l.Close()
+		require.True(t, flushed)
 
-	late := l.NewTask(func() { t.Error("ran after Close") })
-	require.False(t, late.Post())
-	late.RunOrPost()
-	require.False(t, l.Linger(new(Signal), late))
-	require.ErrorIs(t, l.Do(late.fn), ErrClosed)
+		late := l.NewTask(func() { t.Error("ran after Close") })
+		require.False(t, late.Post())
+		late.RunOrPost()
+		require.False(t, l.Linger(new(Signal), late))
+		require.ErrorIs(t, l.Do(late.fn), ErrClosed)
+	})
 }
 
 func TestTimersFireInOrderAndNeverEarly(t *testing.T) {
-	l, rng := newLoop(t, Config{}), testenv.Rand(t)
-	type alarm struct {
-		id    int
-		after time.Duration
-	}
-	var want []alarm
-	fired := make(chan alarm, 200)
-	do(t, l, func() {
-		start := l.Now()
-		for id := range cap(fired) {
-			a := alarm{id, time.Duration(1+rng.IntN(20)) * time.Millisecond}
-			timer := l.NewTimer(func() {
-				assert.GreaterOrEqual(t, time.Since(start), a.after)
-				fired <- a
-			})
-			timer.Reset(time.Duration(rng.IntN(1e7)))
-			switch rng.IntN(4) {
-			case 0:
-				timer.Stop()
-				assert.False(t, timer.Pending())
-			case 1:
-				timer.Reset(math.MaxInt64)
-				assert.True(t, timer.Pending())
-			default:
-				timer.ResetAt(start.Add(a.after))
-				want = append(want, a)
+	eachKind(t, func(t *testing.T, l *Loop) {
+		rng := testenv.Rand(t)
+		type alarm struct {
+			id    int
+			after time.Duration
+		}
+		var want []alarm
+		fired := make(chan alarm, 200)
+		do(t, l, func() {
+			start := l.Now()
+			for id := range cap(fired) {
+				a := alarm{id, time.Duration(1+rng.IntN(20)) * time.Millisecond}
+				timer := l.NewTimer(func() {
+					assert.GreaterOrEqual(t, time.Since(start), a.after)
+					fired <- a
+				})
+				timer.Reset(time.Duration(rng.IntN(1e7)))
+				switch rng.IntN(4) {
+				case 0:
+					timer.Stop()
+					assert.False(t, timer.Pending())
+				case 1:
+					timer.Reset(math.MaxInt64)
+					assert.True(t, timer.Pending())
+				default:
+					timer.ResetAt(start.Add(a.after))
+					want = append(want, a)
+				}
 			}
+		})
+		slices.SortStableFunc(want, func(a, b alarm) int { return cmp.Compare(a.after, b.after) })
+		for _, a := range want {
+			require.Equal(t, a, testenv.Receive(t, fired))
 		}
 	})
-	slices.SortStableFunc(want, func(a, b alarm) int { return cmp.Compare(a.after, b.after) })
-	for _, a := range want {
-		require.Equal(t, a, testenv.Receive(t, fired))
-	}
 }
 
 // A guest may read the clock, then take the alarm's event, and leave at once.
@@ -254,6 +267,12 @@ func TestEventNeverReachesTheHeirOfItsDescriptorNumber(t *testing.T) {
 	testenv.Receive(t, calls)
 	l.Close()
 	require.Empty(t, calls)
+}
+
+func TestEventsAreEpolls(t *testing.T) {
+	require.Equal(t,
+		[]Events{unix.EPOLLIN, unix.EPOLLOUT, unix.EPOLLRDHUP, unix.EPOLLERR | unix.EPOLLHUP, unix.EPOLLET},
+		[]Events{Readable, Writable, PeerClosed, Failed, EdgeTriggered})
 }
 
 func TestWatchCanChangeItsEvents(t *testing.T) {

@@ -31,13 +31,34 @@ func TestGuestRunsASleepingLoopWithNoWakeUp(t *testing.T) {
 	require.Zero(t, l.Stats().Wakeups)
 }
 
-func TestAwaitEndsWithItsContextAndKeepsALateFire(t *testing.T) {
+func TestATaskCanKeepToTheLoopsOwnGoroutine(t *testing.T) {
 	l := newLoop(t, Config{})
 	var s Signal
-	ctx, cancel := context.WithCancel(t.Context())
-	require.ErrorIs(t, l.Await(ctx, &s, l.NewTask(cancel)), context.Canceled)
-	s.Fire()
-	require.NoError(t, l.Await(ctx, &s, nil))
+	var task *Task
+	var borrowed []bool
+	task = l.NewTask(func() {
+		borrowed = append(borrowed, l.Borrowed())
+		if l.Borrowed() {
+			l.Readied()
+			task.Defer()
+		} else {
+			s.Fire()
+		}
+	})
+	untilAsleep(t, l)
+	require.NoError(t, l.Await(t.Context(), &s, task))
+	require.True(t, borrowed[0])
+	require.False(t, borrowed[len(borrowed)-1])
+}
+
+func TestAwaitEndsWithItsContextAndKeepsALateFire(t *testing.T) {
+	eachKind(t, func(t *testing.T, l *Loop) {
+		var s Signal
+		ctx, cancel := context.WithCancel(t.Context())
+		require.ErrorIs(t, l.Await(ctx, &s, l.NewTask(cancel)), context.Canceled)
+		s.Fire()
+		require.NoError(t, l.Await(ctx, &s, nil))
+	})
 }
 
 func TestGuestDoesNotOvertakePostedWork(t *testing.T) {

@@ -1,0 +1,133 @@
+package eventloop
+
+import (
+	"runtime"
+	"time"
+)
+
+// This file is the side that the loop's own goroutine takes in handing the loop
+// over, and guest.go is the other. testdata/handover.pml models both, so change it
+// with them.
+
+const (
+	// A loop whose sleeps last quietSleep on average is quiet, until they fall to
+	// half of that, or it stays awake for that long.
+	quietSleep = 300 * time.Microsecond
+	// A sleep counts for no more than this, so that the average soon falls.
+	longestSleep = 2 * quietSleep
+)
+
+// runEpoll takes turns, yields and sleeps until the loop is closing.
+func (l *Loop) runEpoll() {
+	awake.Add(1)
+	defer awake.Add(-1)
+	for !l.closing.Load() {
+		busy := l.turn()
+		switch {
+		case l.epoll.quiet() && (l.now-l.lastWake > quietSleep || l.meanSleep < quietSleep/2):
+			// This thread may be the one that waited in Go's netpoller, and is about to
+			// spin or block. Yielding starts another, or the netpoller would go
+			// unattended for 10 ms.
+			l.epoll.setQuiet(false)
+			l.meanSleep = 0
+			l.yield()
+		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
+			l.yield()
+		case !busy && !l.spin.again(l.now):
+			l.sleep()
+		}
+	}
+}
+
+// wantsYield is asked at each yieldInterval, which is also when the counters are
+// brought up to date.
+func (l *Loop) wantsYield() bool {
+	l.lastYield = l.now
+	l.published.store(&l.counts)
+	return l.spin.crowdsGoroutines()
+}
+
+// yield lets other goroutines have this processor. One that the loop has just
+// readied then runs here, with no wake-up, and may become the loop's guest.
+func (l *Loop) yield() {
+	l.readied, l.lastYield = false, l.now
+	l.published.store(&l.counts)
+	if l.cpu >= 0 && runtime.GOMAXPROCS(0) > 1 {
+		return // A locked thread hands its processor over only through the kernel.
+	}
+	l.baton.Unlock()
+	runtime.Gosched()
+	l.resume()
+}
+
+func (l *Loop) sleep() {
+	if !l.leave() {
+		return
+	}
+	l.counts.Sleeps++
+	l.published.store(&l.counts)
+	if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
+		l.epoll.setQuiet(true)
+	}
+	start := l.now
+	l.baton.Unlock()
+	l.standBy()
+	l.resume()
+	l.meanSleep += (min(l.now-start, longestSleep) - l.meanSleep) / 8
+	l.lastYield, l.lastWake = l.now, l.now
+}
+
+func (l *Loop) standBy() {
+	awake.Add(-1)
+	l.epoll.sleep()
+	awake.Add(1)
+}
+
+// resume takes the baton back for the loop's own goroutine. A guest leaves the
+// loop ready to wake it, so while there is one it sleeps.
+func (l *Loop) resume() {
+	slept := false
+	for l.visiting.Load() {
+		yieldCore() // The guest may be waiting for this core, and not yet have muted us.
+		l.standBy()
+		slept = true
+	}
+	l.baton.Lock()
+	if l.visiting.Load() {
+		// The last guest has let go, and is slow to say so. What it arranged to wake
+		// us ends with attend, so the next resume must not rely on it.
+		l.visiting.Store(false)
+	}
+	if slept || l.armed {
+		l.readClock()
+		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
+	}
+	l.attend()
+}
+
+// leave prepares for nobody to run the loop: from now on each source of work
+// makes the epoll descriptor readable. It reports false, and changes nothing,
+// if there is work already.
+func (l *Loop) leave() bool {
+	if !l.stopAttending() {
+		return false
+	}
+	l.armTimer()
+	return true
+}
+
+// stopAttending is leave for every source of work but the timers.
+func (l *Loop) stopAttending() bool {
+	l.unattended.Store(true)
+	if len(l.deferred) > 0 || l.inbox.pending.Load() || l.closing.Load() || !l.armPollers() {
+		l.attend()
+		return false
+	}
+	return true
+}
+
+// attend undoes leave.
+func (l *Loop) attend() {
+	l.unattended.Store(false)
+	l.disarmPollers()
+}
