@@ -39,6 +39,9 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	m.protocol = protocolConfig(&m.config)
 	m.sendBudget.limit, m.reserveBudget.limit, m.receiveBudget.limit = m.config.Send, m.config.Send, m.config.Receive
 	m.startLog()
+	if !NeedsDescriptors(stack) {
+		m.config.Loop.Portable = true
+	}
 	if m.loops, err = eventloop.NewGroup(m.config.Loops, m.config.Loop); err != nil {
 		return nil, err
 	}
@@ -52,6 +55,15 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 		m.keepTrimming()
 	}
 	return m, nil
+}
+
+// NeedsDescriptors reports whether a stack needs loops that can watch descriptors.
+// It does, unless it has a method NeedsDescriptors() bool that says otherwise. For
+// a stack that does not, [New] starts portable loops, which work under
+// testing/synctest. A stack that wraps others should pass their answer on.
+func NeedsDescriptors(stack Stack) bool {
+	s, ok := stack.(interface{ NeedsDescriptors() bool })
+	return !ok || s.NeedsDescriptors()
 }
 
 func (m *Messenger) keepTrimming() {

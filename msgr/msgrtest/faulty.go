@@ -107,6 +107,9 @@ func (f *Faulty) Open(host msgr.Host) (msgr.Network, error) {
 	return faultyNetwork{Network: network, faulty: f}, nil
 }
 
+// NeedsDescriptors answers for the wrapped stack: see [msgr.NeedsDescriptors].
+func (f *Faulty) NeedsDescriptors() bool { return msgr.NeedsDescriptors(f.stack) }
+
 type faultyNetwork struct {
 	msgr.Network
 	faulty *Faulty

@@ -40,6 +40,9 @@ func (m *Memory) Open(host msgr.Host) (msgr.Network, error) {
 	return &memoryNetwork{Memory: m, loops: host.Loops}, nil
 }
 
+// NeedsDescriptors returns false: see [msgr.NeedsDescriptors].
+func (m *Memory) NeedsDescriptors() bool { return false }
+
 var localhost = netip.MustParseAddr("127.0.0.1")
 
 func parseAddr(addr string) (netip.AddrPort, error) {
@@ -108,11 +111,18 @@ func (n *memoryNetwork) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler m
 		err = fmt.Errorf("msgrtest: dial %q: %w", to.Addr, err)
 		near.fail(err)
 	}
-	near.dialTimer = loop.NewTimer(func() {
-		near.SetHandler(handler)
-		handler.Connected(err)
-	})
-	near.dialTimer.Reset(wait)
+	report := func() {
+		if !near.closed {
+			near.SetHandler(handler)
+			handler.Connected(err)
+		}
+	}
+	if wait > 0 {
+		near.dialTimer = loop.NewTimer(report)
+		near.dialTimer.Reset(wait)
+	} else {
+		loop.NewTask(report).Defer() // Not a timer, which synctest.Wait would not wait for.
+	}
 	return near
 }
 
