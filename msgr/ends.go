@@ -1,35 +1,88 @@
 package msgr
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
 
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/routes"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
+// This file names the two ends of a session. The names are the addresses that
+// the application gave to Listen and Connect, since a socket's own may be those
+// of whichever path happened to open it.
+
 // acceptedEnds names the ends of an accepted socket.
 func (m *Messenger) acceptedEnds(info SocketInfo) proto.Ends {
-	own := info.Local
-	if m.config.Advertise.IsValid() {
-		own = m.config.Advertise
-	}
-	return proto.Ends{
-		Remote: onWire(info.Remote),
-		Own:    wire.Addr{Type: wire.AddrMsgr2, Nonce: wire.Nonce(m.config.Nonce), Endpoint: onWire(own)},
+	return proto.Ends{Remote: onWire(info.Remote), Own: m.listenerAddr(info.Local)}
+}
+
+// listenerAddr returns how peers know a listener of ours.
+func (m *Messenger) listenerAddr(bound netip.AddrPort) wire.Addr {
+	return wire.Addr{Type: wire.AddrMsgr2, Nonce: wire.Nonce(m.config.Nonce), Endpoint: onWire(cmp.Or(m.config.Advertise, bound))}
+}
+
+// answerAsDialled lets an accepted link go by the address that its peer set out
+// to dial, if that is another of ours than the one that it arrived at.
+func (m *Messenger) answerAsDialled(link *proto.Link, info SocketInfo) {
+	target, arrival := link.Target(), onWire(info.Local)
+	// Another host's loopback address is not ours, however alike they look.
+	elsewhere := target.Addr().IsLoopback() && !arrival.Addr().IsLoopback()
+	if target != arrival && !elsewhere && !m.config.Advertise.IsValid() && m.listensOn(target) {
+		link.AnswerAsTarget()
 	}
 }
 
-// dialledEnds names the ends of a dialled socket. A conn with a nonce of its own
-// passes for a client that does not listen.
-func (m *Messenger) dialledEnds(info SocketInfo, nonce wire.Nonce) proto.Ends {
+func (m *Messenger) listensOn(addr netip.AddrPort) bool {
+	return slices.ContainsFunc(m.Addrs(), func(bound netip.AddrPort) bool {
+		wildcard := bound.Addr().IsUnspecified() && bound.Port() == addr.Port()
+		return onWire(bound) == addr || wildcard && routes.IsLocal(addr.Addr())
+	})
+}
+
+// dialledEnds names the ends of a socket that was dialled to target. A conn with a
+// nonce of its own passes for a client that does not listen.
+func (m *Messenger) dialledEnds(info SocketInfo, target string, nonce wire.Nonce) proto.Ends {
+	ends := proto.Ends{Remote: onWire(info.Remote)}
+	if literal, err := netip.ParseAddrPort(target); err == nil && !literal.Addr().IsUnspecified() {
+		ends.Remote = onWire(literal)
+	}
+	local, addrs := cmp.Or(info.Origin, info.Local.Addr()), m.Addrs()
+	switch {
+	case len(addrs) == 0 || nonce != m.clientNonce:
+		ends.Own = wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: onWire(netip.AddrPortFrom(local, 0))}
+	case addrs[0].Addr().IsUnspecified():
+		ends.Own = m.listenerAddr(netip.AddrPortFrom(local, addrs[0].Port()))
+	default:
+		ends.Own = m.listenerAddr(addrs[0])
+	}
+	return ends
+}
+
+// dialStream starts to connect to target. Last is the far end of the conn's last
+// socket, if it has had one.
+func (m *Messenger) dialStream(loop *eventloop.Loop, target string, last netip.AddrPort, handler SocketHandler) ConnectedSocket {
+	to := DialTarget{Addr: target, Source: m.config.Source, PreferredSource: m.claimedHost(), Timeout: m.config.HandshakeTimeout}
+	if _, err := netip.ParseAddrPort(target); err == nil {
+		return m.network.Dial(loop, to, handler)
+	}
+	d := &nameDial{network: m.network, loop: loop, target: to, handler: handler, banner: m.protocol.Banner(), last: last}
+	d.start()
+	return d
+}
+
+// claimedHost returns the address that our dials should come from, if any: an
+// authenticated peer shares a conn only with the host that we claim to be.
+func (m *Messenger) claimedHost() netip.Addr {
 	addrs := m.Addrs()
-	if len(addrs) == 0 || nonce != m.clientNonce {
-		own := wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: onWire(netip.AddrPortFrom(info.Local.Addr(), 0))}
-		return proto.Ends{Remote: onWire(info.Remote), Own: own}
+	if len(m.config.Auth) == 0 || len(addrs) == 0 {
+		return netip.Addr{}
 	}
-	if addrs[0].Addr().IsUnspecified() {
-		addrs[0] = netip.AddrPortFrom(info.Local.Addr(), addrs[0].Port())
+	if host := cmp.Or(m.config.Advertise, addrs[0]).Addr(); !host.IsUnspecified() {
+		return host
 	}
-	info.Local = addrs[0]
-	return m.acceptedEnds(info)
+	return netip.Addr{}
 }

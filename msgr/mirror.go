@@ -19,7 +19,7 @@ func (c *Conn) mirror() {
 	}
 	m := c.messenger
 	info := SocketInfo{Stack: "self", Local: netip.AddrPortFrom(netip.IPv4Unspecified(), 0)}
-	info.Local = m.dialledEnds(info, m.clientNonce).Own.Endpoint
+	info.Local = m.dialledEnds(info, c.target, m.clientNonce).Own.Endpoint
 	info.Remote = info.Local
 	c.session.Mirror(c.worker.now(), m.acceptedEnds(info).Own)
 

@@ -46,8 +46,7 @@ func newConnSocket(c *Conn, link *proto.Link) *socket {
 
 func dialSocket(c *Conn, link *proto.Link) *socket {
 	m, s := c.messenger, newConnSocket(c, link)
-	to := DialTarget{Addr: c.target, Source: m.config.Source, Timeout: m.config.HandshakeTimeout}
-	s.stream = m.network.Dial(c.worker.loop, to, s)
+	s.stream = m.dialStream(c.worker.loop, c.target, c.Stats().Socket.Remote, s)
 	return s
 }
 
@@ -57,7 +56,7 @@ func (s *socket) Connected(err error) {
 		s.fail(err)
 		return
 	}
-	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), s.conn.ownNonce))
+	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), s.conn.target, s.conn.ownNonce))
 	s.pump()
 }
 
@@ -149,6 +148,7 @@ func (s *socket) close() {
 // false if the socket has left for that conn's loop.
 func (s *socket) findConn(now proto.Time) (stillHere bool) {
 	m := s.worker.messenger
+	m.answerAsDialled(s.link, s.stream.Info())
 	c, err := m.connFor(s.link, s.worker)
 	switch {
 	case err != nil:

@@ -4,22 +4,18 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
-	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/resolve"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
 
-const (
-	defaultDialTimeout = 10 * time.Second
-
-	// headStart is how long each path has to open the socket before the next
-	// is tried too. If they raced, one that led to the wrong peer could win.
-	headStart = 250 * time.Millisecond
-)
+// headStart is how long each path has to open the socket before the next is tried
+// too. If they raced, one that led to the wrong peer could win.
+const headStart = 250 * time.Millisecond
 
 var (
 	errDisconnected = errors.New("disconnected on request")
@@ -29,7 +25,7 @@ var (
 
 // dialler is what only the dialling side of a socket has.
 type dialler struct {
-	source   netip.Addr
+	target   msgr.DialTarget
 	attempts uint64 // hellos sent
 	opened   bool   // a path has been welcomed
 	failure  error  // or else why none was
@@ -43,7 +39,7 @@ func (n *Network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.So
 	}
 	peer, err := parsePeer(to.Addr)
 	s := n.newSocket(loop)
-	s.peer, s.handler, s.dialler = peer, handler, &dialler{source: to.Source}
+	s.peer, s.handler, s.dialler = peer, handler, &dialler{target: to}
 	_, _ = rand.Read(s.token[:]) // It never fails.
 	n.mu.Lock()
 	n.register(s)
@@ -53,7 +49,7 @@ func (n *Network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.So
 		s.end(err)
 		return s
 	}
-	s.expireIn(cmp.Or(to.Timeout, defaultDialTimeout))
+	s.expireIn(cmp.Or(to.Timeout, resolve.DefaultTimeout))
 	s.followRoute()
 	return s
 }
@@ -64,7 +60,7 @@ func (s *socket) opening() bool { return s.dialler != nil && !s.dialler.opened }
 // that are asking to open begin again.
 func (s *socket) opened(by *lane, link msgr.SocketInfo) {
 	s.dialler.opened = true
-	s.name(link)
+	s.opener, s.info.Origin = link, s.origin(by, link)
 	for _, l := range s.lanes {
 		if l != by && l.state != Disconnected {
 			l.dial()

@@ -45,6 +45,7 @@ func (l *lane) connected() bool { return l.link != nil }
 func (l *lane) become(state State, cause error) {
 	s := l.socket
 	l.state, l.cause = state, cause
+	s.describe()
 	if state != l.reported && !s.closed && !s.stream.Over() {
 		l.reported = state
 		s.network.report(Event{Socket: s.id, Peer: s.peer, Path: l.path, State: state, Cause: cause})

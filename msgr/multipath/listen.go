@@ -136,7 +136,7 @@ func (g *pendingLink) acceptPath() {
 	case s == nil:
 		refuse(g.link, frame.UnknownSocket)
 	case opens:
-		s.name(g.link.Info())
+		s.opener = g.link.Info()
 		s.sit()
 		s.admit(g.link, g.listener.stack, hello)
 		g.listener.accept(s)

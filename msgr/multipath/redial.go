@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/patience"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
 
@@ -20,9 +22,9 @@ var errRefused = errors.New("refused by the peer")
 
 // redial is a lane's state on the dialling side.
 type redial struct {
-	attempt  *attempt         // nil unless a link is being set up
-	timer    *eventloop.Timer // starts the next attempt, or ends this one
-	retries  int              // since the path was last connected
+	attempt  *attempt        // nil unless a link is being set up
+	timer    *patience.Timer // starts the next attempt, or ends this one
+	retries  int             // since the path was last connected
 	backoff  time.Duration
 	joinedAt time.Time
 	restarts uint64
@@ -39,7 +41,7 @@ func (l *lane) hopeful() bool {
 
 func (l *lane) setTimer(d time.Duration, fn func()) {
 	l.timer.Stop()
-	l.timer = l.socket.seat.loop.NewTimer(fn)
+	l.timer = patience.NewTimer(l.socket.seat.loop, fn)
 	l.timer.Reset(d)
 }
 
@@ -55,10 +57,20 @@ func (l *lane) dial() {
 	s := l.socket
 	l.stopDialling()
 	l.state, l.attempt = Connecting, &attempt{lane: l}
-	to := msgr.DialTarget{
-		Addr: l.path.Addr, Source: cmp.Or(l.path.Source, s.dialler.source), Timeout: s.network.options.ConnectTimeout,
+	to := s.dialler.target
+	to.Addr, to.Source, to.Timeout = l.path.Addr, cmp.Or(l.path.Source, to.Source), s.network.options.ConnectTimeout
+	if !s.opening() {
+		to.Chooser = l
 	}
 	l.attempt.link = s.network.inner[l.path.Stack].Dial(s.seat.loop, to, l.attempt)
+}
+
+// Choose picks among the addresses of a path's host name: first the one where the
+// socket is known to be, and at each retry the next.
+func (l *lane) Choose(addrs []netip.AddrPort) netip.AddrPort {
+	known := cmp.Or(l.info.Remote, l.socket.opener.Remote)
+	addrs = slices.SortedFunc(slices.Values(addrs), netip.AddrPort.Compare)
+	return addrs[(max(0, slices.Index(addrs, known))+max(0, l.retries-1))%len(addrs)]
 }
 
 func (l *lane) stopDialling() {

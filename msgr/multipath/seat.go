@@ -3,6 +3,7 @@ package multipath
 import (
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/patience"
 )
 
 // A seat is a socket's place on one loop, and is touched only there. Callbacks
@@ -11,9 +12,10 @@ type seat struct {
 	*worker
 	socket *socket // nil until the socket arrives, and once it has left
 
-	flush               *eventloop.Task
-	tick, delay, expire *eventloop.Timer
-	counted             bool // in the worker's sockets
+	flush       *eventloop.Task
+	tick, delay *eventloop.Timer
+	expire      *patience.Timer // gives the socket up
+	counted     bool            // in the worker's sockets
 }
 
 func newSeat(w *worker) *seat {
@@ -25,7 +27,7 @@ func newSeat(w *worker) *seat {
 	})
 	t.tick = w.loop.NewTimer(func() { t.socket.tickIn(t.socket.stream.Tick()) })
 	t.delay = w.loop.NewTimer(func() { t.socket.stream.Expire() })
-	t.expire = w.loop.NewTimer(func() { t.socket.expire() })
+	t.expire = patience.NewTimer(w.loop, func() { t.socket.expire() })
 	return t
 }
 
@@ -40,8 +42,8 @@ func (s *socket) sit() {
 	t.counted = true
 	t.sockets++
 	s.tickIn(s.network.options.Heartbeat)
-	if !s.expiry.IsZero() {
-		t.expire.ResetAt(s.expiry)
+	if s.reprieve > 0 {
+		t.expire.Reset(s.reprieve)
 	}
 }
 
@@ -78,6 +80,7 @@ func (s *socket) travel(to *worker, arrived func()) {
 			links = append(links, l.link)
 		}
 	}
+	s.reprieve = s.seat.expire.Left()
 	s.seat.stopTimers()
 	s.seat.socket, s.move = nil, nil
 	s.seat = newSeat(to)

@@ -35,13 +35,16 @@ type socket struct {
 	stream  *stream.Stream
 	handler msgr.SocketHandler
 	info    msgr.SocketInfo
+	opener  msgr.SocketInfo // of the link that opened the socket
 	lanes   []*lane
 	dialler *dialler               // nil if accepted
 	joined  [frame.MaxPaths]uint64 // the latest attempt accepted in each slot
 	move    func()                 // a MoveTo that waits for posted buffers to fill
 
-	expiry                     time.Time // when the socket is given up; zero for never
+	// reprieve is what was left of the seat's expire timer when the socket left it.
+	reprieve                   time.Duration
 	tellReadable, tellWritable bool
+	tellInfo                   bool
 	closed                     bool
 	ended                      bool
 }
@@ -55,11 +58,6 @@ func (n *Network) newSocket(loop *eventloop.Loop) *socket {
 	config := stream.Config{Window: o.Window, Heartbeat: o.Heartbeat, MaxMisses: o.MaxMisses, FirstTrip: o.ConnectTimeout}
 	s.stream = stream.New(config, driver{s}, s.seat.memory)
 	return s
-}
-
-// name gives the socket, for life, the addresses of the link that opened it.
-func (s *socket) name(link msgr.SocketInfo) {
-	s.info = msgr.SocketInfo{Stack: stackName, Provider: link.Provider, Local: link.Local, Remote: link.Remote}
 }
 
 func (s *socket) Loop() *eventloop.Loop { return s.seat.loop }
@@ -108,6 +106,12 @@ func (s *socket) flush() {
 	if s.dialler != nil && !s.reportDial() {
 		return
 	}
+	if seat.socket != nil && s.handler != nil && s.tellInfo {
+		s.tellInfo = false
+		if watcher, ok := s.handler.(msgr.InfoWatcher); ok {
+			watcher.InfoChanged()
+		}
+	}
 	if seat.socket != nil && s.handler != nil && s.tellReadable {
 		s.tellReadable = false
 		s.handler.Readable()
@@ -128,8 +132,7 @@ func (s *socket) review() {
 	case s.stream.Parting():
 		s.expireIn(partingTime)
 	case connected:
-		if !s.closed && !s.expiry.IsZero() {
-			s.expiry = time.Time{}
+		if !s.closed {
 			s.seat.expire.Stop()
 		}
 	case s.dialler != nil && s.hopeless():
@@ -144,9 +147,8 @@ func (s *socket) review() {
 
 // expireIn brings the socket's expiry forward.
 func (s *socket) expireIn(d time.Duration) {
-	if when := s.seat.loop.Now().Add(d); !s.ended && (s.expiry.IsZero() || when.Before(s.expiry)) {
-		s.expiry = when
-		s.seat.expire.ResetAt(when)
+	if timer := s.seat.expire; !s.ended && (!timer.Pending() || d < timer.Left()) {
+		timer.Reset(d)
 	}
 }
 

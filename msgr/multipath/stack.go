@@ -95,6 +95,13 @@ func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
 	return newNetwork(s, host, inner, routes), nil
 }
 
+// NeedsDescriptors reports whether any of the stacks does: see
+// [msgr.NeedsDescriptors].
+func (s Stack) NeedsDescriptors() bool {
+	s.setDefaults()
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.Stacks)), msgr.NeedsDescriptors)
+}
+
 func (s *Stack) setDefaults() {
 	if s.Stacks = maps.Clone(s.Stacks); len(s.Stacks) == 0 {
 		s.Stacks = map[string]msgr.Stack{"tcp": tcp.Stack{}}

@@ -37,8 +37,7 @@ type SocketStats struct {
 	ID SocketID `json:"id"`
 	// Peer is the address that was dialled. It is empty for an accepted socket.
 	Peer string `json:"peer,omitempty"`
-	// Local and Remote are the socket's addresses, as the messenger knows it:
-	// those of the path that opened it.
+	// Local and Remote are the addresses of the path that opened the socket.
 	Local  netip.AddrPort `json:"local"`
 	Remote netip.AddrPort `json:"remote"`
 	Policy Policy         `json:"policy"`
@@ -85,7 +84,7 @@ func (n *Network) Stats() []SocketStats {
 
 func (s *socket) stats() SocketStats {
 	stats := SocketStats{
-		ID: s.id, Peer: s.peer, Local: s.info.Local, Remote: s.info.Remote,
+		ID: s.id, Peer: s.peer, Local: s.opener.Local, Remote: s.opener.Remote,
 		Policy: Policy(s.stream.Settings().Policy),
 	}
 	for _, l := range s.lanes {

@@ -58,6 +58,7 @@ func Open(stack msgr.Stack, config Config) (*Network, error) {
 	if err != nil {
 		return nil, fmt.Errorf("netconn: %w", err)
 	}
+	config.Loop.Portable = config.Loop.Portable || !msgr.NeedsDescriptors(stack)
 	loops, err := eventloop.NewGroup(cmp.Or(config.Loops, max(runtime.GOMAXPROCS(0)/4, 1)), config.Loop)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("netconn: %w", err), pool.Close())

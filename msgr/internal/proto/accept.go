@@ -2,7 +2,6 @@ package proto
 
 import (
 	"fmt"
-	"net/netip"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -14,27 +13,11 @@ type request struct {
 	ident     *wire.ClientIdent
 	reconnect *wire.Reconnect
 	target    wire.Addr
-	// private says that the shared session with the peer's address is not
-	// this link's.
-	private bool
+	// filing is that of the session in hand, and ruledOut those that cannot be
+	// the link's.
+	filing   filing
+	ruledOut [apart + 1]bool
 }
-
-// A Key is what a messenger files a session under.
-type Key struct {
-	// Peer is the peer's address. Nonce is used only if that has no port: a
-	// listener that restarts with a new nonce should find its old session,
-	// and reset it.
-	Peer  netip.AddrPort
-	Nonce wire.Nonce
-	// The rest is zero for the shared session with a peer that listens.
-	Route    uint64
-	Inbound  bool
-	Target   netip.AddrPort
-	Identity string
-}
-
-// Silent reports whether the peer has yet to send its first byte.
-func (l *Link) Silent() bool { return l.shake != nil && !l.shake.signed && len(l.shake.received) == 0 }
 
 func (l *Link) handleRequest(frame wire.Control) (err error) {
 	r := &request{target: l.ends.Own}
@@ -59,16 +42,8 @@ func (l *Link) handleRequest(frame wire.Control) (err error) {
 	default:
 		return l.unexpected(wire.TagOf(frame))
 	}
-	// A session is shared with our own dials only if they would reach the
-	// same session at the other end, and it is worth racing for.
-	r.private = lossy || l.peer.Addr.Endpoint.Port() == 0 || l.peer.Offer.Route != 0 ||
-		ours && l.peer.Offer.Instance == l.config.Instance
-	// A reconnect has cookies to show, and may come by any route. A new session
-	// must have come to our own address, and, where peers are told apart by
-	// their credentials, from the host that it claims: or else one of them
-	// could take what we send to another.
-	r.private = r.private || r.ident != nil && (r.target.Endpoint != l.ends.Own.Endpoint ||
-		l.peer.Identity != "" && l.peer.Addr.Endpoint.Addr() != l.ends.Remote.Addr())
+	// Nothing of a lossy session outlives its process, or is worth a race.
+	r.ruledOut[shared], r.ruledOut[private] = lossy, lossy
 	l.shake.request = r
 	return err
 }
@@ -85,20 +60,6 @@ func (l *Link) checkTarget(target wire.Addr) error {
 		return fmt.Errorf("%w: the peer dialled %v, and this is %v", ErrIncompatible, target, own)
 	}
 	return nil
-}
-
-// SessionKey returns the key of the session that the link is asking for, and
-// whether to make one if there is none. The driver passes in its table.
-func (l *Link) SessionKey(exists func(Key) bool) (key Key, create bool) {
-	r, peer := l.shake.request, &l.peer
-	key = Key{Peer: peer.Addr.Endpoint, Route: peer.Offer.Route, Inbound: true, Target: r.target.Endpoint, Identity: peer.Identity}
-	if key.Peer.Port() == 0 {
-		key.Nonce = peer.Addr.Nonce
-	}
-	if r.private = r.private || exists(key); !r.private {
-		key = Key{Peer: key.Peer}
-	}
-	return key, r.ident != nil
 }
 
 // NoSession answers a link that asked to resume a session that we do not have.
@@ -118,22 +79,16 @@ func (s *Session) Accept(now Time, l *Link) {
 		return
 	}
 	r := l.shake.request
-	switch {
-	case !r.private && s.foreign(l):
-		r.private = true
+	switch wrong := s.wrongFilings(l); {
+	case wrong != nil:
+		for _, f := range wrong {
+			r.ruledOut[f] = true
+		}
 	case r.ident != nil:
 		s.acceptIdent(now, l, r)
 	default:
 		s.acceptReconnect(now, l, r.reconnect)
 	}
-}
-
-// foreign reports whether the link, for all that it claims the peer's address,
-// must not touch the shared session.
-func (s *Session) foreign(l *Link) bool {
-	return s.policy.Lossy && (s.opened || s.state != Standby) ||
-		s.opened && s.peer.Identity != l.peer.Identity ||
-		s.own.Endpoint.IsValid() && s.own.Endpoint != l.shake.request.target.Endpoint
 }
 
 // winsRace reports whether our dial, and not the peer's, should stand.
@@ -147,9 +102,8 @@ func (s *Session) winsRace(l *Link) bool {
 
 func (s *Session) acceptIdent(now Time, l *Link, r *request) {
 	f := r.ident
-	sameProcess := s.opened && s.peer.Offer.Instance == l.peer.Offer.Instance && s.peer.Addr.Nonce == l.peer.Addr.Nonce
 	switch {
-	case sameProcess && f.GlobalSeq < s.peerGlobalSeq:
+	case s.sameProcess(l) && f.GlobalSeq < s.peerGlobalSeq:
 		l.Fail(now, fmt.Errorf("%w: the peer has dialled again since", ErrYielded))
 	case s.opened && s.policy.Lossy:
 		s.End(fmt.Errorf("%w: it has dialled again", ErrPeerRestart))
@@ -171,7 +125,7 @@ func (s *Session) grant(now Time, l *Link, r *request) {
 	ours := l.peer.Has(wire.ExtSessions)
 	s.policy = s.config.Policy(l.peer.Type)
 	s.policy.Lossy = s.policy.Lossy || f.Flags&wire.FlagLossy != 0
-	s.own, s.target, s.inbound = l.ends.Own, l.peer.Addr, r.private
+	s.own, s.target, s.inbound = l.ends.Own, l.peer.Addr, r.filing != shared
 	s.clientCookie, s.peerGlobalSeq, s.connectSeq = f.Cookie, f.GlobalSeq, 0
 	if ours {
 		s.target.Nonce = 0 // So that a dial finds the peer's successor, and learns of the restart.
@@ -181,6 +135,7 @@ func (s *Session) grant(now Time, l *Link, r *request) {
 	}
 	s.confirmed = s.confirmed || !ours || s.policy.Lossy
 	s.peerRedials = true
+	s.noteClaim(l)
 
 	answer := &wire.ServerIdent{Ident: s.ident(l, s.serverCookie)}
 	if ours && s.canDial() {

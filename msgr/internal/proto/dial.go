@@ -12,7 +12,7 @@ import (
 // ask requests a session on a link that has authenticated.
 func (s *Session) ask(l *Link) error {
 	if s.opened && l.peer.Identity != s.peer.Identity {
-		return fmt.Errorf("%w: the session is with %q, and its address now answers as %q", ErrAuth, s.peer.Identity, l.peer.Identity)
+		return s.meetStranger(l)
 	}
 	if s.serverCookie != 0 {
 		s.askToResume(l, 0)
@@ -23,6 +23,19 @@ func (s *Session) ask(l *Link) error {
 	}
 	l.send(&wire.ClientIdent{Ident: s.ident(l, s.clientCookie), Target: s.target})
 	return nil
+}
+
+// meetStranger deals with a dial that has reached another identity than the
+// session's. Nothing queued may go to it. The same process may only be between
+// credentials, but another has taken the peer's place for good.
+func (s *Session) meetStranger(l *Link) error {
+	change := fmt.Sprintf("the session is with %q, and its address now answers as %q", s.peer.Identity, l.peer.Identity)
+	if l.peer.Has(wire.ExtSessions) && l.peer.Offer.Instance == s.peer.Offer.Instance {
+		return fmt.Errorf("%w: %s", ErrAuth, change)
+	}
+	err := fmt.Errorf("%w: %s", ErrPeerRestart, change)
+	s.End(err)
+	return err
 }
 
 func (s *Session) askToResume(l *Link, above wire.GlobalSeq) {

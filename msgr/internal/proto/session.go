@@ -83,6 +83,7 @@ type Session struct {
 	inbound bool
 	// peerRedials says that the peer will dial us if it has something to send.
 	peerRedials bool
+	claim       claim
 
 	peer   Peer
 	opened bool // there has been an open link, so peer is known

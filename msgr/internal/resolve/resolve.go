@@ -147,7 +147,7 @@ func plan(to msgr.DialTarget, ips []netip.Addr, port uint16) (attempts []Attempt
 		case a.From.IsValid() && a.From.Is4() != a.To.Addr().Is4():
 			continue
 		case !a.From.IsValid() && preferred.IsValid():
-			if usual := routes.Source(a.To); usual != preferred && routes.Neighbours(usual, preferred) {
+			if usual := routes.Source(a.To); usual != preferred && routes.IsLocal(preferred) && routes.Neighbours(usual, preferred) {
 				a.From = preferred
 			}
 		}
