@@ -19,7 +19,13 @@
 // libibverbs: constants
 
 enum {
+	IBV_TRANSPORT_IB = 0,
 	IBV_TRANSPORT_IWARP = 1,
+
+	IBV_DEVICE_MEM_WINDOW_TYPE_2A = 1 << 23,
+	IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
+
+	IBV_MW_TYPE_2 = 2,
 
 	IBV_LINK_LAYER_ETHERNET = 2,
 
@@ -36,6 +42,8 @@ enum {
 	IBV_ACCESS_LOCAL_WRITE = 1 << 0,
 	IBV_ACCESS_REMOTE_WRITE = 1 << 1,
 	IBV_ACCESS_REMOTE_READ = 1 << 2,
+	IBV_ACCESS_MW_BIND = 1 << 4,
+	IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
 
 	IBV_QPT_RC = 2,
 
@@ -62,6 +70,8 @@ enum {
 
 	IBV_WR_SEND = 2,
 	IBV_WR_RDMA_READ = 4,
+	IBV_WR_LOCAL_INV = 7,
+	IBV_WR_BIND_MW = 8,
 
 	IBV_SEND_SIGNALED = 1 << 1,
 	IBV_SEND_INLINE = 1 << 3,
@@ -71,6 +81,7 @@ enum {
 	IBV_WC_LOC_QP_OP_ERR = 2,
 	IBV_WC_LOC_PROT_ERR = 4,
 	IBV_WC_WR_FLUSH_ERR = 5,
+	IBV_WC_MW_BIND_ERR = 6,
 	IBV_WC_BAD_RESP_ERR = 7,
 	IBV_WC_LOC_ACCESS_ERR = 8,
 	IBV_WC_REM_INV_REQ_ERR = 9,
@@ -81,6 +92,8 @@ enum {
 
 	IBV_WC_SEND = 0,
 	IBV_WC_RDMA_READ = 2,
+	IBV_WC_BIND_MW = 5,
+	IBV_WC_LOCAL_INV = 6,
 	IBV_WC_RECV = 1 << 7,
 
 	IBV_WC_EX_WITH_BYTE_LEN = 1 << 0,
@@ -94,9 +107,13 @@ enum {
 	IBV_EVENT_QP_REQ_ERR = 2,
 	IBV_EVENT_QP_ACCESS_ERR = 3,
 	IBV_EVENT_DEVICE_FATAL = 8,
+	IBV_EVENT_PORT_ACTIVE = 9,
 	IBV_EVENT_PORT_ERR = 10,
+	IBV_EVENT_LID_CHANGE = 11,
+	IBV_EVENT_PKEY_CHANGE = 12,
 	IBV_EVENT_SRQ_ERR = 14,
 	IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+	IBV_EVENT_GID_CHANGE = 18,
 };
 
 // libibverbs: objects
@@ -104,7 +121,6 @@ enum {
 struct ibv_cq;
 struct ibv_qp;
 struct ibv_srq;
-struct ibv_pd;
 struct ibv_context;
 
 struct ibv_device { // prefix
@@ -114,6 +130,11 @@ struct ibv_device { // prefix
 	char name[64];
 	char dev_name[64];
 	char dev_path[256];
+	char ibdev_path[256];
+};
+
+struct ibv_pd { // prefix
+	struct ibv_context *context;
 };
 
 struct ibv_comp_channel { // prefix
@@ -128,6 +149,12 @@ struct ibv_mr {
 	size_t length;
 	uint32_t handle;
 	uint32_t lkey;
+	uint32_t rkey;
+};
+
+struct ibv_mw { // prefix
+	struct ibv_context *context;
+	struct ibv_pd *pd;
 	uint32_t rkey;
 };
 
@@ -166,10 +193,16 @@ struct ibv_send_wr {
 	int num_sge;
 	unsigned opcode;
 	unsigned send_flags;
-	uint32_t imm_data;
+	uint32_t invalidate_rkey;
 	uint64_t remote_addr; // is wr.rdma.remote_addr
 	uint32_t rkey; // is wr.rdma.rkey
-	uint32_t unused[19];
+	uint32_t unused[7];
+	struct ibv_mw *mw; // is bind_mw.mw
+	uint32_t mw_rkey; // is bind_mw.rkey
+	struct ibv_mr *mw_mr; // is bind_mw.bind_info.mr
+	uint64_t mw_addr; // is bind_mw.bind_info.addr
+	uint64_t mw_length; // is bind_mw.bind_info.length
+	unsigned mw_access; // is bind_mw.bind_info.mw_access_flags
 };
 
 struct ibv_recv_wr {
@@ -242,7 +275,8 @@ struct ibv_port_attr { // prefix
 	int gid_tbl_len;
 	uint32_t port_cap_flags;
 	uint32_t max_msg_sz;
-	uint16_t unused1[5];
+	uint32_t unused1[2];
+	uint16_t pkey_tbl_len;
 	uint16_t lid;
 	uint8_t unused2[10];
 	uint8_t link_layer;
@@ -352,15 +386,19 @@ struct ibv_query_device_ex_input;
 
 struct ibv_context {
 	struct ibv_device *device;
-	void *unused1[11];
+	void *unused1[7];
+	struct ibv_mw *(*alloc_mw)(struct ibv_pd *, unsigned); // is ops.alloc_mw
+	void *unused2;
+	int (*dealloc_mw)(struct ibv_mw *); // is ops.dealloc_mw
+	void *unused3;
 	int (*poll_cq)(struct ibv_cq *, int, struct ibv_wc *); // is ops.poll_cq
 	int (*req_notify_cq)(struct ibv_cq *, int); // is ops.req_notify_cq
-	void *unused2[7];
+	void *unused4[7];
 	int (*post_srq_recv)(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **); // is ops.post_srq_recv
-	void *unused3[4];
+	void *unused5[4];
 	int (*post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **); // is ops.post_send
 	int (*post_recv)(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **); // is ops.post_recv
-	void *unused4[5];
+	void *unused6[5];
 	int cmd_fd;
 	int async_fd;
 	int num_comp_vectors;
@@ -416,12 +454,14 @@ enum {
 	RDMA_USER_CM_CMD_INIT_QP_ATTR = 11,
 	RDMA_USER_CM_CMD_GET_EVENT = 12,
 	RDMA_USER_CM_CMD_SET_OPTION = 14,
+	RDMA_USER_CM_CMD_MIGRATE_ID = 18,
 
 	RDMA_PS_TCP = 0x0106,
 
 	RDMA_OPTION_ID = 0,
 	RDMA_OPTION_ID_TOS = 0,
 	RDMA_OPTION_ID_REUSEADDR = 1,
+	RDMA_OPTION_ID_AFONLY = 2,
 	RDMA_OPTION_ID_ACK_TIMEOUT = 3,
 
 	RDMA_CM_EVENT_ADDR_RESOLVED = 0,
@@ -436,6 +476,7 @@ enum {
 	RDMA_CM_EVENT_ESTABLISHED = 9,
 	RDMA_CM_EVENT_DISCONNECTED = 10,
 	RDMA_CM_EVENT_DEVICE_REMOVAL = 11,
+	RDMA_CM_EVENT_ADDR_CHANGE = 14,
 };
 
 struct rdma_ucm_cmd_hdr {
@@ -462,6 +503,16 @@ struct rdma_ucm_destroy_id {
 };
 
 struct rdma_ucm_destroy_id_resp {
+	uint32_t events_reported;
+};
+
+struct rdma_ucm_migrate_id {
+	uint64_t response;
+	uint32_t id;
+	uint32_t fd;
+};
+
+struct rdma_ucm_migrate_resp {
 	uint32_t events_reported;
 };
 
@@ -504,13 +555,15 @@ struct rdma_ucm_query {
 
 struct rdma_ucm_query_route_resp {
 	uint64_t node_guid;
-	uint32_t unused1[32];
+	uint32_t unused1[12];
+	uint32_t mtu; // is ib_route[0].mtu
+	uint32_t unused2[19];
 	struct sockaddr_in6 src_addr;
 	struct sockaddr_in6 dst_addr;
 	uint32_t num_paths;
 	uint8_t port_num;
 	uint32_t ibdev_index;
-	uint32_t unused2;
+	uint32_t unused3;
 };
 
 struct rdma_ucm_init_qp_attr {
@@ -589,11 +642,13 @@ struct _compat_ibv_port_attr;
 	F(int, ibv_query_device, (struct ibv_context *c, struct ibv_device_attr *a), (c, a)) \
 	F(int, ibv_query_port, (struct ibv_context *c, uint8_t port, struct _compat_ibv_port_attr *a), (c, port, a)) \
 	F(ssize_t, _ibv_query_gid_table, (struct ibv_context *c, struct ibv_gid_entry *e, size_t max, uint32_t flags, size_t n), (c, e, max, flags, n)) \
+	F(int, _ibv_query_gid_ex, (struct ibv_context *c, uint32_t port, uint32_t i, struct ibv_gid_entry *e, uint32_t flags, size_t n), (c, port, i, e, flags, n)) \
+	F(int, ibv_query_pkey, (struct ibv_context *c, uint8_t port, int i, uint16_t *key), (c, port, i, key)) \
 	F(int, ibv_get_async_event, (struct ibv_context *c, struct ibv_async_event *e), (c, e)) \
 	F(void, ibv_ack_async_event, (struct ibv_async_event *e), (e)) \
 	F(struct ibv_pd *, ibv_alloc_pd, (struct ibv_context *c), (c)) \
 	F(int, ibv_dealloc_pd, (struct ibv_pd *pd), (pd)) \
-	F(struct ibv_mr *, ibv_reg_mr, (struct ibv_pd *pd, void *addr, size_t n, int access), (pd, addr, n, access)) \
+	F(struct ibv_mr *, ibv_reg_mr_iova2, (struct ibv_pd *pd, void *addr, size_t n, uint64_t iova, unsigned access), (pd, addr, n, iova, access)) \
 	F(int, ibv_dereg_mr, (struct ibv_mr *mr), (mr)) \
 	F(struct ibv_comp_channel *, ibv_create_comp_channel, (struct ibv_context *c), (c)) \
 	F(int, ibv_destroy_comp_channel, (struct ibv_comp_channel *ch), (ch)) \

@@ -47,8 +47,8 @@ func TestABI(t *testing.T) {
 		needHeaders(t, "cc")
 		wrong := strings.NewReplacer(
 			"IBV_QPS_ERR = 6", "IBV_QPS_ERR = 5",
-			"uint32_t unused[19]", "uint32_t unused[17]",
-			"void *unused2[7]", "void *unused2[6]",
+			"uint32_t unused[7]", "uint32_t unused[5]",
+			"void *unused4[7]", "void *unused4[6]",
 			"uint16_t ps;", "uint8_t ps;",
 			"(*req_notify_cq)(struct ibv_cq *, int)", "(*req_notify_cq)(struct ibv_cq *)",
 			"int vector)", "long vector)",

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-	"net"
-	"net/netip"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
@@ -18,6 +16,7 @@ type fit int
 const (
 	unfit        fit = iota
 	linkLocalGID     // reaches only its own link
+	foreignGID       // of another network namespace, whose routes it would take
 	otherGID         // of the other IP version, or RoCE v1
 	likelyGID        // lacks the local address, but should reach the peer
 	ownRoCEv1        // has the local address
@@ -27,21 +26,21 @@ const (
 // A wish is a selector, with what the host knows of its local address.
 type wish struct {
 	verbs.Selector
-	// ipoib returns the hardware address of the local address's interface, if
-	// that is IP over InfiniBand.
-	ipoib func() net.HardwareAddr
+	// ipoib returns the local address's interface, if that is IP over InfiniBand.
+	ipoib func() ipoibLink
 }
 
 // choose returns the port and GID that suit w best. Of equals it takes the first.
 func (w wish) choose(devices []DeviceInfo) (best verbs.Port, bestFit fit) {
 	for _, d := range devices {
 		for _, p := range d.Ports {
-			if !w.allows(d, p) || p.State != PortActive || p.Fabric == IWARP && !w.CM {
+			if !w.allows(d, p) || !w.mayUse(p) {
 				continue
 			}
 			for _, g := range p.GIDs {
 				if f := w.fit(p, g); f > bestFit {
 					best = verbs.Port{Device: d.Name, Number: p.Number, GIDIndex: g.Index, GID: g.GID, LID: p.LID, MTU: p.MTU}
+					best.PKeyIndex, _ = w.partition(p)
 					bestFit = f
 				}
 			}
@@ -54,21 +53,42 @@ func (w wish) allows(d DeviceInfo, p PortInfo) bool {
 	return (w.Device == "" || w.Device == d.Name) && (w.Port == 0 || w.Port == p.Number)
 }
 
+func (w wish) mayUse(p PortInfo) bool {
+	return p.State == PortActive && p.Fabric != Unreliable && (p.Fabric != IWARP || w.CM)
+}
+
+// partition returns where an InfiniBand port's table has the local address's
+// partition. Without one it is the first, as for an interface such as ib0.
+func (w wish) partition(p PortInfo) (index int, member bool) {
+	// The top bit of a key says only whether the port is a full member.
+	const name = 0x7fff
+	if p.Fabric != InfiniBand || w.ipoib().partition == 0 {
+		return 0, true
+	}
+	index = slices.IndexFunc(p.Partitions, func(key uint16) bool { return key&name == w.ipoib().partition&name })
+	return max(index, 0), index >= 0
+}
+
 func (w wish) fit(p PortInfo, g GIDInfo) fit {
 	// An address handle has only a byte for the index.
 	if g.Index > math.MaxUint8 || w.GIDIndex != nil && *w.GIDIndex != g.Index {
 		return unfit
 	}
 	if p.Fabric == InfiniBand {
+		if _, member := w.partition(p); !member {
+			return unfit
+		}
 		// An IPoIB address ends with its port's GUID, as a GID does. Any other
 		// port will do too: InfiniBand does not route by IP address.
-		if bytes.HasSuffix(w.ipoib(), g.GID[8:]) {
+		if bytes.HasSuffix(w.ipoib().hardwareAddr, g.GID[8:]) {
 			return exact
 		}
 		return likelyGID
 	}
 
 	switch addr := g.Addr(); {
+	case w.isLocal(g) && g.Foreign && w.GIDIndex == nil:
+		return foreignGID
 	case w.isLocal(g) && (g.RoCEVersion == 2 || w.GIDIndex != nil):
 		return exact
 	case w.isLocal(g):
@@ -79,6 +99,8 @@ func (w wish) fit(p PortInfo, g GIDInfo) fit {
 		return unfit
 	case addr.IsLinkLocalUnicast():
 		return linkLocalGID
+	case g.Foreign:
+		return foreignGID
 	case g.RoCEVersion == 2 && addr.Is4() == (!w.Local.IsValid() || w.Local.Unmap().Is4()):
 		return likelyGID
 	default:
@@ -117,11 +139,16 @@ func (w wish) explain(devices []DeviceInfo) error {
 }
 
 func (w wish) objection(p PortInfo) string {
+	_, member := w.partition(p)
 	switch {
+	case p.Fabric == Unreliable:
+		return "has no reliable, connected queue pairs (EFA and usNIC lack them): use the TCP stack"
 	case p.State != PortActive:
 		return "is " + string(p.State)
 	case p.Fabric == IWARP && !w.CM:
 		return "is iWARP, which needs the rdma_cm set-up"
+	case !member:
+		return fmt.Sprintf("is not in partition %#x, which %v is on", w.ipoib().partition, w.Local)
 	case w.GIDIndex != nil:
 		return fmt.Sprintf("has no usable GID at index %d", *w.GIDIndex)
 	case len(p.GIDs) == 0:
@@ -129,34 +156,4 @@ func (w wish) objection(p PortInfo) string {
 	default:
 		return fmt.Sprintf("does not have the address %v", w.Local)
 	}
-}
-
-// zoneIndex returns the index of the interface that an IPv6 zone names, or zero.
-func zoneIndex(zone string) uint32 {
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
-		return uint32(index)
-	}
-	if link, err := net.InterfaceByName(zone); err == nil {
-		return uint32(link.Index)
-	}
-	return 0
-}
-
-// ipoibAddress returns the hardware address of the IPoIB interface that has
-// local, or nil.
-func ipoibAddress(local netip.Addr) net.HardwareAddr {
-	const ipoibAddressLength = 20
-	links, _ := net.Interfaces() // With no answer, any port will do.
-	for _, link := range links {
-		if len(link.HardwareAddr) != ipoibAddressLength {
-			continue
-		}
-		addrs, _ := link.Addrs()
-		for _, addr := range addrs {
-			if prefix, ok := addr.(*net.IPNet); ok && prefix.IP.Equal(local.AsSlice()) {
-				return link.HardwareAddr
-			}
-		}
-	}
-	return nil
 }

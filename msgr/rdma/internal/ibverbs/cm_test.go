@@ -22,38 +22,76 @@ type cmRig struct {
 	addr     netip.AddrPort
 }
 
-func newCMRig(t *testing.T, device softroce.Device) cmRig {
-	r := cmRig{rig: guestRig(t, device)}
+func newCMRig(t *testing.T, device softroce.Device) *cmRig {
+	return listenAt(guestRig(t, device), device.Addr)
+}
+
+func listenAt(on *rig, addr netip.Addr) *cmRig {
+	t, r := on.T, &cmRig{rig: on}
 	var err error
 	r.channel, err = r.provider.(verbs.CMProvider).NewCMChannel()
 	require.NoError(t, err)
 	t.Cleanup(r.channel.Close)
-	r.listener, err = r.channel.Listen(netip.AddrPortFrom(device.Addr, 0), 0)
+	r.listener, err = r.channel.Listen(netip.AddrPortFrom(addr, 0), 0)
 	require.NoError(t, err)
 	t.Cleanup(r.listener.Close)
 	r.addr, _ = r.listener.Addrs()
 	return r
 }
 
-func (r cmRig) expect(kind verbs.CMEventKind) verbs.CMEvent {
+func (r *cmRig) next() verbs.CMEvent {
 	r.Helper()
 	for {
 		if event, ok := r.channel.Next(); ok {
 			r.Cleanup(event.ID.Close)
-			require.Equal(r, kind, event.Kind, "%v", event.Err)
 			return event
 		}
 		awaitReadable(r.T, r.channel.FD())
 	}
 }
 
-func (r cmRig) request(private string) (verbs.CMID, verbs.QP) {
+func (r *cmRig) expect(kind verbs.CMEventKind) verbs.CMEvent {
+	r.Helper()
+	event := r.next()
+	require.Equal(r, kind, event.Kind, "%v", event.Err)
+	return event
+}
+
+func (r *cmRig) request(private string) (verbs.CMID, verbs.QP) {
 	id, err := r.channel.Resolve(netip.Addr{}, r.addr, 96, testenv.Patience)
 	require.NoError(r, err)
-	require.Equal(r, id, r.expect(verbs.CMResolved).ID)
+	require.Same(r, id, r.expect(verbs.CMResolved).ID)
 	qp := r.newQP(verbs.QPConfig{CM: id, Dialler: true})
 	require.NoError(r, id.Connect(verbs.CMOffer{Private: []byte(private), Reads: 4}))
 	return id, qp
+}
+
+// listenEverywhere adds a listener on "::", which is the one dialled from now on.
+func (r *cmRig) listenEverywhere() {
+	var err error
+	r.listener, err = r.channel.Listen(netip.MustParseAddrPort("[::]:0"), 0)
+	require.NoError(r, err)
+	r.Cleanup(r.listener.Close)
+	bound, _ := r.listener.Addrs()
+	r.addr = netip.AddrPortFrom(r.addr.Addr(), bound.Port())
+}
+
+// connect makes a connection to the listener, and sends a message across it.
+func (r *cmRig) connect() (client, server verbs.CMID) {
+	client, a := r.request("")
+	request := r.expect(verbs.CMRequest)
+	require.Same(r, r.listener, request.Listener)
+	r.receive(r.newQP(verbs.QPConfig{CM: request.ID}), 1)
+	require.NoError(r, request.ID.Accept(verbs.CMOffer{Reads: 4}))
+	for range 2 { // On iWARP the two ends hear in either order.
+		if event := r.next(); event.Kind != verbs.CMEstablished {
+			require.Equal(r, verbs.CMAccepted, event.Kind, "%v", event.Err)
+			require.NoError(r, client.Establish())
+		}
+	}
+	r.send(a, verbs.Send{Inline: []byte("hello")})
+	require.Equal(r, "hello", string(r.slot(0).Bytes[:r.complete(1)[0].Length]))
+	return client, request.ID
 }
 
 func unpadded(offer verbs.CMOffer) string { return string(bytes.TrimRight(offer.Private, "\x00")) }
@@ -62,10 +100,10 @@ func TestGuestCMConnects(t *testing.T) {
 	device, _ := softroce.Devices(t)
 	r := newCMRig(t, device)
 	client, a := r.request("question")
-	assert.Equal(t, verbs.Port{Device: r.port.Device, Number: 1}, client.Port())
+	assert.Equal(t, verbs.Port{Device: r.port.Device, Number: 1, MTU: 4096}, client.Port())
 
 	request := r.expect(verbs.CMRequest)
-	assert.Equal(t, r.listener, request.Listener)
+	assert.Same(t, r.listener, request.Listener)
 	assert.Equal(t, "question", unpadded(request.Offer))
 	assert.Equal(t, 4, request.Offer.Reads)
 	b := r.newQP(verbs.QPConfig{CM: request.ID})
@@ -86,7 +124,7 @@ func TestGuestCMConnects(t *testing.T) {
 	assert.Equal(t, "hello", string(r.slot(0).Bytes[:r.complete(1)[0].Length]))
 
 	client.Close()
-	assert.Equal(t, request.ID, r.expect(verbs.CMDisconnected).ID)
+	assert.Same(t, request.ID, r.expect(verbs.CMDisconnected).ID)
 }
 
 func TestGuestCMRejects(t *testing.T) {

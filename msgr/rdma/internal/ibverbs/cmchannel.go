@@ -4,71 +4,225 @@ package ibverbs
 import "C"
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
-// listenBacklog bounds the requests that the kernel holds for us.
-const listenBacklog = 1024
+// eventBacklog bounds the events that wait for Next. More wait in the kernel.
+const eventBacklog = 64
 
+// A cmChannel gathers the events of its ids, each of which has a descriptor of
+// its own. So a command that waits for a peer holds up nothing else.
+//
+//	id's descriptor --epoll--> collect --events--> Next
+//
+// A descriptor is in the epoll set only while its id is not busy.
 type cmChannel struct {
-	fd int
+	provider *provider
+	epoll    int
+	stop     int // an eventfd in that set, with the uid 0
+	events   chan verbs.CMEvent
+	queued   int // an eventfd that counts those events
+	lastUID  atomic.Uint32
 
-	mu      sync.Mutex // guards the rest, and the ids
-	buffers *cmBuffers
-	lastUID uint64
-	ids     map[uint64]*cmID
-	names   map[deviceKey]string
+	collecting chan struct{} // is closed when collect has returned
+	rejecting  sync.WaitGroup
+
+	mu    sync.Mutex // is never held across a command
+	ids   map[uint32]*cmID
+	names map[deviceKey]string
 }
 
-func (*provider) NewCMChannel() (verbs.CMChannel, error) {
-	fd, err := syscall.Open(cmDevice, syscall.O_RDWR|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+func (p *provider) NewCMChannel() (verbs.CMChannel, error) {
+	probe, err := openCM()
 	if err != nil {
-		return nil, fmt.Errorf("%w: cannot open %s (%w); load rdma_ucm, and let this user read and write it", verbs.ErrNoDevice, cmDevice, err)
+		return nil, err
 	}
-	return &cmChannel{fd: fd, buffers: new(cmBuffers), ids: map[uint64]*cmID{}, names: map[deviceKey]string{}}, nil
+	closeCM(probe)
+
+	c := &cmChannel{
+		provider: p, events: make(chan verbs.CMEvent, eventBacklog), collecting: make(chan struct{}),
+		ids: map[uint32]*cmID{}, names: map[deviceKey]string{},
+	}
+	var errs [4]error
+	c.epoll, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	c.stop, errs[1] = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	c.queued, errs[2] = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK|unix.EFD_SEMAPHORE)
+	errs[3] = c.watch(c.stop, 0)
+	if err := cmp.Or(errs[:]...); err != nil {
+		c.closeDescriptors()
+		return nil, failure("making an rdma_cm channel", err)
+	}
+	go c.collect()
+	return c, nil
 }
 
-func (c *cmChannel) FD() int { return c.fd }
+func (c *cmChannel) FD() int { return c.queued }
 
-func (c *cmChannel) Close() { syscall.Close(c.fd) }
-
-func (c *cmChannel) Listen(addr netip.AddrPort, trafficClass uint8) (verbs.CMID, error) {
-	return c.newID(trafficClass, func(id *cmID) error {
-		// A server that restarts need not wait for its old connections to go.
-		c.setOption(id.handle, C.RDMA_OPTION_ID_REUSEADDR, bytesOf(new(C.int(1))))
-		bind := C.struct_rdma_ucm_bind_ip{id: id.handle, addr: toSockaddr(addr)}
-		if err := c.command("bind", C.RDMA_USER_CM_CMD_BIND_IP, bytesOf(&bind), nil); err != nil {
-			// This is how rdma_cm reports a clash with a listener on every address.
-			if errors.Is(err, syscall.EADDRNOTAVAIL) && addr.Addr().IsUnspecified() {
-				return failure("rdma_cm bind", syscall.EADDRINUSE)
+func (c *cmChannel) Close() {
+	signal(c.stop)
+	for collecting := true; collecting || len(c.events) > 0; {
+		select {
+		case event := <-c.events:
+			if event.Kind == verbs.CMRequest {
+				event.ID.Close()
 			}
-			return explainNoDevice(err, "has the address", addr.Addr())
+		case <-c.collecting:
+			collecting = false
 		}
-		listen := C.struct_rdma_ucm_listen{id: id.handle, backlog: listenBacklog}
-		if err := c.command("listen", C.RDMA_USER_CM_CMD_LISTEN, bytesOf(&listen), nil); err != nil {
-			return err
+	}
+	c.rejecting.Wait()
+	c.closeDescriptors()
+}
+
+func (c *cmChannel) closeDescriptors() {
+	for _, fd := range []int{c.epoll, c.stop, c.queued} {
+		unix.Close(fd)
+	}
+}
+
+func signal(eventFD int) {
+	_, _ = unix.Write(eventFD, binary.NativeEndian.AppendUint64(nil, 1)) // Its count is far from full.
+}
+
+func (c *cmChannel) watch(fd int, uid uint32) error {
+	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(uid)}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(c.epoll, unix.EPOLL_CTL_ADD, fd, &event))
+}
+
+func (c *cmChannel) unwatch(fd int) {
+	_ = unix.EpollCtl(c.epoll, unix.EPOLL_CTL_DEL, fd, nil) // It fails only if fd is not watched.
+}
+
+// collect keeps to one thread, so that after a change of user a listener moves to a
+// new descriptor once, and not for each request.
+func (c *cmChannel) collect() {
+	defer close(c.collecting)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var ready [eventBacklog]unix.EpollEvent
+	for {
+		n, _ := unix.EpollWait(c.epoll, ready[:], -1) // It fails only when interrupted.
+		for _, descriptor := range ready[:max(n, 0)] {
+			if descriptor.Fd == 0 {
+				return
+			}
+			if event := c.takeEvent(uint32(descriptor.Fd)); event.Kind != 0 {
+				c.events <- event
+				signal(c.queued)
+			}
 		}
-		return id.locate()
-	})
+	}
+}
+
+// takeEvent passes over an id that is busy, which will be watched again afterwards.
+func (c *cmChannel) takeEvent(uid uint32) verbs.CMEvent {
+	c.mu.Lock()
+	id := c.ids[uid]
+	c.mu.Unlock()
+	if id == nil {
+		return verbs.CMEvent{}
+	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.busy || id.closed.Load() {
+		return verbs.CMEvent{}
+	}
+	id.unwatch() // Its descriptor may change.
+	defer id.watch()
+	return id.nextEvent()
+}
+
+func (c *cmChannel) Next() (verbs.CMEvent, bool) {
+	for {
+		var one [8]byte
+		if _, err := unix.Read(c.queued, one[:]); err != nil {
+			return verbs.CMEvent{}, false
+		}
+		switch event := <-c.events; {
+		case event.Kind == verbs.CMRequest && isClosed(event.Listener):
+			c.rejecting.Go(event.ID.Close)
+		case !isClosed(event.ID):
+			return event, true
+		}
+	}
+}
+
+func isClosed(id verbs.CMID) bool { return id.(*cmID).closed.Load() }
+
+// newID returns an id that the kernel does not have yet.
+func (c *cmChannel) newID() *cmID {
+	id := &cmID{channel: c, kernel: new(kernelID)}
+	id.public = id
+	id.place.Store(new(place))
+	for id.uid == 0 {
+		id.uid = c.lastUID.Add(1)
+	}
+	return id
+}
+
+// add starts to gather an id's events.
+func (c *cmChannel) add(id *cmID) {
+	c.mu.Lock()
+	c.ids[id.uid] = id
+	c.mu.Unlock()
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.watch()
+}
+
+func (c *cmChannel) remove(id *cmID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.ids, id.uid)
+}
+
+// start makes an id, which it keeps if begin succeeds.
+func (c *cmChannel) start(trafficClass uint8, begin func(*cmID) error) (*cmID, error) {
+	runtime.LockOSThread() // That spares the id from moving: see kernelID.
+	defer runtime.UnlockOSThread()
+	id := c.newID()
+	if err := id.kernel.create(uint64(id.uid)); err != nil {
+		return nil, err
+	}
+	id.kernel.setOption(C.RDMA_OPTION_ID_ACK_TIMEOUT, []byte{ackTimeout})
+	if trafficClass != 0 {
+		id.kernel.setOption(C.RDMA_OPTION_ID_TOS, []byte{trafficClass})
+	}
+	if err := begin(id); err != nil {
+		id.kernel.destroy()
+		return nil, err
+	}
+	return id, nil
 }
 
 func (c *cmChannel) Resolve(from netip.Addr, to netip.AddrPort, trafficClass uint8, timeout time.Duration) (verbs.CMID, error) {
-	return c.newID(trafficClass, func(id *cmID) error {
-		id.remote, id.timeoutMillis = to, C.uint32_t(min(timeout, time.Minute).Milliseconds()+1)
+	id, err := c.start(trafficClass, func(id *cmID) error {
+		id.place.Store(&place{remote: to})
+		id.timeoutMillis = C.uint32_t(min(timeout, time.Minute).Milliseconds() + 1)
 		resolve := C.struct_rdma_ucm_resolve_ip{
-			id: id.handle, src_addr: toSockaddr(netip.AddrPortFrom(from, 0)), dst_addr: toSockaddr(to), timeout_ms: id.timeoutMillis,
+			id: id.kernel.handle, src_addr: toSockaddr(netip.AddrPortFrom(from, 0)), dst_addr: toSockaddr(to), timeout_ms: id.timeoutMillis,
 		}
-		return explainNoDevice(c.command("resolve", C.RDMA_USER_CM_CMD_RESOLVE_IP, bytesOf(&resolve), nil), "leads to", to.Addr())
+		return explainNoDevice(id.kernel.command("resolve", C.RDMA_USER_CM_CMD_RESOLVE_IP, bytesOf(&resolve), nil), "leads to", to.Addr())
 	})
+	if err != nil {
+		return nil, err
+	}
+	c.add(id)
+	return id, nil
 }
 
 func explainNoDevice(err error, relation string, addr netip.Addr) error {
@@ -76,27 +230,6 @@ func explainNoDevice(err error, relation string, addr netip.Addr) error {
 		return fmt.Errorf("%w %s %v: %w", verbs.ErrNoDevice, relation, addr, err)
 	}
 	return err
-}
-
-// newID makes an id, which it keeps if start succeeds.
-func (c *cmChannel) newID(trafficClass uint8, start func(*cmID) error) (_ verbs.CMID, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.lastUID++
-	id := &cmID{channel: c, uid: c.lastUID}
-	if id.handle, err = c.createID(id.uid); err != nil {
-		return nil, err
-	}
-	c.setOption(id.handle, C.RDMA_OPTION_ID_ACK_TIMEOUT, []byte{ackTimeout})
-	if trafficClass != 0 {
-		c.setOption(id.handle, C.RDMA_OPTION_ID_TOS, []byte{trafficClass})
-	}
-	if err := start(id); err != nil {
-		c.destroyID(id.handle)
-		return nil, err
-	}
-	c.ids[id.uid] = id
-	return id, nil
 }
 
 // A deviceKey is how rdma_cm names a device. The index is new each time that the
@@ -107,7 +240,9 @@ type deviceKey struct {
 }
 
 func (c *cmChannel) deviceName(key deviceKey) (string, error) {
+	c.mu.Lock()
 	name := c.names[key]
+	c.mu.Unlock()
 	if name != "" {
 		return name, nil
 	}
@@ -120,91 +255,8 @@ func (c *cmChannel) deviceName(key deviceKey) (string, error) {
 	if err == nil && name == "" {
 		err = fmt.Errorf("%w: libibverbs has no provider for the one that rdma_cm chose", verbs.ErrNoDevice)
 	}
-	c.names[key] = name
-	return name, err
-}
-
-func (c *cmChannel) Next() (verbs.CMEvent, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for raw := c.getEvent(); raw != nil; raw = c.getEvent() {
-		if event := c.translate(c.ids[uint64(raw.uid)], raw); event.Kind != 0 {
-			return event, true
-		}
-	}
-	return verbs.CMEvent{}, false
-}
-
-// translate returns the zero event for one that the caller need not see.
-func (c *cmChannel) translate(id *cmID, raw *C.struct_rdma_ucm_event_resp) verbs.CMEvent {
-	if id == nil {
-		return verbs.CMEvent{}
-	}
-	failed := func(err error) verbs.CMEvent { return verbs.CMEvent{Kind: verbs.CMFailed, ID: id, Err: err} }
-
-	switch raw.event {
-	case C.RDMA_CM_EVENT_CONNECT_REQUEST:
-		c.lastUID++
-		arrival := &cmID{channel: c, uid: c.lastUID, handle: raw.id, passive: true}
-		if arrival.locate() != nil {
-			c.destroyID(arrival.handle) // Its device has gone. This rejects it.
-			break
-		}
-		c.ids[arrival.uid] = arrival
-		return verbs.CMEvent{Kind: verbs.CMRequest, ID: arrival, Listener: id, Offer: offerOf(raw)}
-	case C.RDMA_CM_EVENT_ADDR_RESOLVED:
-		resolve := C.struct_rdma_ucm_resolve_route{id: id.handle, timeout_ms: id.timeoutMillis}
-		if err := c.command("resolve route", C.RDMA_USER_CM_CMD_RESOLVE_ROUTE, bytesOf(&resolve), nil); err != nil {
-			return failed(err)
-		}
-	case C.RDMA_CM_EVENT_ROUTE_RESOLVED:
-		if err := id.locate(); err != nil {
-			return failed(err)
-		}
-		return verbs.CMEvent{Kind: verbs.CMResolved, ID: id}
-	case C.RDMA_CM_EVENT_CONNECT_RESPONSE:
-		id.answered = true
-		return verbs.CMEvent{Kind: verbs.CMAccepted, ID: id, Offer: offerOf(raw)}
-	case C.RDMA_CM_EVENT_ESTABLISHED:
-		if id.passive {
-			return verbs.CMEvent{Kind: verbs.CMEstablished, ID: id}
-		}
-		// On iWARP the kernel has already readied the dialler's queue pair.
-		return verbs.CMEvent{Kind: verbs.CMAccepted, ID: id, Offer: offerOf(raw)}
-	case C.RDMA_CM_EVENT_DISCONNECTED:
-		return verbs.CMEvent{Kind: verbs.CMDisconnected, ID: id}
-	case C.RDMA_CM_EVENT_REJECTED:
-		event := failed(fmt.Errorf("rdma_cm request rejected (reason %d): %w", raw.status, syscall.ECONNREFUSED))
-		event.Offer = offerOf(raw)
-		return event
-	case C.RDMA_CM_EVENT_ADDR_ERROR:
-		return failed(explainNoDevice(failure("rdma_cm cannot resolve the address", statusOf(raw)), "leads to", id.remote.Addr()))
-	case C.RDMA_CM_EVENT_ROUTE_ERROR:
-		return failed(failure("rdma_cm cannot resolve the route", statusOf(raw)))
-	case C.RDMA_CM_EVENT_UNREACHABLE, C.RDMA_CM_EVENT_CONNECT_ERROR:
-		return failed(failure("rdma_cm cannot connect", statusOf(raw)))
-	case C.RDMA_CM_EVENT_DEVICE_REMOVAL:
-		return failed(fmt.Errorf("%w: it has been removed", verbs.ErrNoDevice))
-	}
-	return verbs.CMEvent{}
-}
-
-func offerOf(raw *C.struct_rdma_ucm_event_resp) verbs.CMOffer {
-	return verbs.CMOffer{
-		Private: slices.Clone(bytesOf(&raw.conn.private_data)[:raw.conn.private_data_len]),
-		Reads:   int(min(raw.conn.initiator_depth, raw.conn.responder_resources)),
-	}
-}
-
-// statusOf returns an event's cause, which is a negative error number or a
-// transport's own code.
-func statusOf(raw *C.struct_rdma_ucm_event_resp) error {
-	switch errno := syscall.Errno(-raw.status); {
-	case raw.status >= 0:
-		return fmt.Errorf("status %d", raw.status)
-	case errno == syscall.ETIMEDOUT:
-		return os.ErrDeadlineExceeded
-	default:
-		return errno
-	}
+	c.names[key] = name
+	return name, err
 }

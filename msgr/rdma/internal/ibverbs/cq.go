@@ -29,6 +29,7 @@ const (
 	_ = -(verbs.LocalOperationError ^ C.IBV_WC_LOC_QP_OP_ERR)
 	_ = -(verbs.LocalProtectionError ^ C.IBV_WC_LOC_PROT_ERR)
 	_ = -(verbs.Flushed ^ C.IBV_WC_WR_FLUSH_ERR)
+	_ = -(verbs.WindowBindError ^ C.IBV_WC_MW_BIND_ERR)
 	_ = -(verbs.BadResponse ^ C.IBV_WC_BAD_RESP_ERR)
 	_ = -(verbs.LocalAccessError ^ C.IBV_WC_LOC_ACCESS_ERR)
 	_ = -(verbs.RemoteInvalidRequest ^ C.IBV_WC_REM_INV_REQ_ERR)
@@ -52,7 +53,7 @@ type cq struct {
 }
 
 func (d *device) CreateCQ(config verbs.CQConfig) (verbs.CQ, error) {
-	channel, errno := C.ibv_create_comp_channel(d.context)
+	channel, errno := C.ibv_create_comp_channel(d.card.context)
 	if channel == nil {
 		return nil, failure("ibv_create_comp_channel", errno)
 	}
@@ -62,7 +63,7 @@ func (d *device) CreateCQ(config verbs.CQConfig) (verbs.CQ, error) {
 	}
 	c := &cq{device: d, id: config.ID, channel: channel}
 	depth, id, vector := C.int(config.Depth), C.uintptr_t(config.ID), C.int(config.Vector)
-	if config.Timestamps && d.clock.kHz != 0 {
+	if config.Timestamps && d.card.clock.kHz != 0 {
 		c.cq = C.create_timed_cq(channel, depth, id, vector)
 		c.timed = c.cq != nil
 	}
@@ -100,11 +101,13 @@ func (c *cq) Poll(dst []verbs.Completion) (int, error) {
 			dst[i].Op = verbs.OpSend
 		case C.IBV_WC_RDMA_READ:
 			dst[i].Op = verbs.OpRead
+		case C.IBV_WC_BIND_MW, C.IBV_WC_LOCAL_INV:
+			dst[i].Op = verbs.OpWindow
 		case C.IBV_WC_RECV:
 			dst[i].Op, dst[i].Length = verbs.OpReceive, uint32(wc.byte_len)
 		}
 		if c.timed {
-			dst[i].DeviceTime = c.device.clock.time(c.ticks[i])
+			dst[i].DeviceTime = c.device.card.clock.time(c.ticks[i])
 		}
 	}
 	return int(n), nil
@@ -146,7 +149,7 @@ type srq struct {
 }
 
 func (c *cq) CreateSRQ(depth int) (verbs.SRQ, error) {
-	if c.device.limits.MaxSRQDepth == 0 {
+	if c.device.Limits().MaxSRQDepth == 0 {
 		return nil, failure("ibv_create_srq", verbs.ErrUnsupported)
 	}
 	attr := C.struct_ibv_srq_init_attr{srq_context: C.uintptr_t(c.id), max_wr: C.uint32_t(depth), max_sge: 1}

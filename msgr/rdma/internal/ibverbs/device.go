@@ -9,8 +9,11 @@ package ibverbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"math/bits"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -20,41 +23,40 @@ import (
 )
 
 type device struct {
+	card     card
 	provider *provider
-	context  *C.struct_ibv_context
 	pd       *C.struct_ibv_pd
-	limits   verbs.Limits
-	clock    clock
 	removal  *removalWatch
 	failed   atomic.Bool
 }
 
-func openDevice(p *provider, listed *C.struct_ibv_device) (*device, error) {
-	context, err := openContext(listed)
-	if err != nil {
+func openDevice(p *provider, name string) (*device, error) {
+	d := &device{provider: p}
+	openErr := fmt.Errorf("%w: none is named %q", verbs.ErrNoDevice, name)
+	err := eachDevice(func(listed *C.struct_ibv_device) {
+		if nameOf(listed) == name {
+			d.card, openErr = openCard(listed)
+		}
+	})
+	if err = cmp.Or(err, openErr); err != nil {
 		return nil, err
 	}
-	d := &device{provider: p, context: context}
 	if err := d.prepare(); err != nil {
-		C.ibv_close_device(context)
+		C.ibv_close_device(d.card.context)
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *device) prepare() error {
-	attr, err := queryDevice(d.context)
-	if err != nil {
-		return err
-	}
-	d.limits, d.clock = limitsOf(d.context, &attr.orig_attr), clockOf(d.context, attr)
-	if err := syscall.SetNonblock(int(d.context.async_fd), true); err != nil {
+func (d *device) prepare() (err error) {
+	context := d.card.context
+	if err := syscall.SetNonblock(int(context.async_fd), true); err != nil {
 		return failure("fcntl", err)
 	}
-	if d.removal, err = watchRemoval(C.GoString(&d.context.device.dev_path[0]), int(d.context.async_fd)); err != nil {
+	if d.removal, err = watchRemoval(C.GoString(&context.device.dev_path[0]), int(context.async_fd)); err != nil {
 		return err
 	}
-	pd, errno := C.ibv_alloc_pd(d.context)
+	pd, errno := C.ibv_alloc_pd(context)
 	if pd == nil {
 		d.removal.close()
 		return failure("ibv_alloc_pd", errno)
@@ -63,24 +65,30 @@ func (d *device) prepare() error {
 	return nil
 }
 
-func (d *device) Limits() verbs.Limits { return d.limits }
+func (d *device) Limits() verbs.Limits { return d.card.info.Limits }
 
 func (d *device) Close() error {
-	d.provider.forget(d)
+	d.provider.inventory.forget(d)
 	d.removal.close()
 	result, errno := C.ibv_dealloc_pd(d.pd)
 	err := checkDestroy("ibv_dealloc_pd", result, errno)
-	result, errno = C.ibv_close_device(d.context)
+	result, errno = C.ibv_close_device(d.card.context)
 	return errors.Join(err, checkDestroy("ibv_close_device", result, errno))
 }
 
+var accessFlags = map[verbs.Access]C.uint{
+	verbs.LocalWrite:      C.IBV_ACCESS_LOCAL_WRITE,
+	verbs.RemoteWrite:     C.IBV_ACCESS_REMOTE_WRITE | C.IBV_ACCESS_LOCAL_WRITE,
+	verbs.BindWindows:     C.IBV_ACCESS_MW_BIND,
+	verbs.RelaxedOrdering: C.IBV_ACCESS_RELAXED_ORDERING,
+}
+
 func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registration, error) {
-	var flags C.int
-	if access&verbs.LocalWrite != 0 {
-		flags |= C.IBV_ACCESS_LOCAL_WRITE
-	}
-	if access&verbs.RemoteWrite != 0 {
-		flags |= C.IBV_ACCESS_REMOTE_WRITE | C.IBV_ACCESS_LOCAL_WRITE
+	var flags C.uint
+	for kind, flag := range accessFlags {
+		if access&kind != 0 {
+			flags |= flag
+		}
 	}
 	mr, err := d.register(mem.Bytes, flags)
 	if err != nil {
@@ -89,11 +97,12 @@ func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registra
 	return verbs.Registration{Key: verbs.Key(mr.lkey), Handle: uintptr(unsafe.Pointer(mr))}, nil
 }
 
-func (d *device) register(mem []byte, flags C.int) (*C.struct_ibv_mr, error) {
+func (d *device) register(mem []byte, flags C.uint) (*C.struct_ibv_mr, error) {
 	mr, errno := C.register_memory(d.pd, addressOf(mem), C.size_t(len(mem)), flags)
 	if mr == nil {
 		return nil, failure("ibv_reg_mr", errno)
 	}
+	d.provider.registrations.Add(1)
 	return mr, nil
 }
 
@@ -122,6 +131,11 @@ var events = map[C.uint]verbs.Event{
 	C.IBV_EVENT_QP_LAST_WQE_REACHED: {Kind: verbs.QPDrained, Cause: "the queue pair is drained"},
 }
 
+// portChanges are the events that outdate a survey.
+var portChanges = []C.uint{
+	C.IBV_EVENT_PORT_ACTIVE, C.IBV_EVENT_PORT_ERR, C.IBV_EVENT_LID_CHANGE, C.IBV_EVENT_PKEY_CHANGE, C.IBV_EVENT_GID_CHANGE,
+}
+
 func (d *device) TakeEvents(dst []verbs.Event) []verbs.Event {
 	if d.removal.removed() {
 		return d.fail(dst)
@@ -129,11 +143,14 @@ func (d *device) TakeEvents(dst []verbs.Event) []verbs.Event {
 	for {
 		var kind C.uint
 		var subject C.uint32_t
-		if result, errno := C.take_event(d.context, &kind, &subject); result != 0 {
+		if result, errno := C.take_event(d.card.context, &kind, &subject); result != 0 {
 			if errors.Is(errno, syscall.EAGAIN) || errors.Is(errno, syscall.EINTR) {
 				return dst
 			}
 			return d.fail(dst) // Once the device is gone, every read fails.
+		}
+		if slices.Contains(portChanges, kind) {
+			d.provider.inventory.outdate()
 		}
 		event, wanted := events[kind]
 		if !wanted {
@@ -155,6 +172,7 @@ func (d *device) TakeEvents(dst []verbs.Event) []verbs.Event {
 
 func (d *device) fail(dst []verbs.Event) []verbs.Event {
 	d.failed.Store(true)
+	d.provider.inventory.outdate()
 	return append(dst, events[C.IBV_EVENT_DEVICE_FATAL])
 }
 
@@ -178,9 +196,9 @@ func (c clock) time(ticks C.uint64_t) time.Duration {
 }
 
 func (d *device) Clock() (now time.Duration, ok bool) {
-	if d.clock.kHz == 0 {
+	if d.card.clock.kHz == 0 {
 		return 0, false
 	}
-	now = d.clock.time(C.read_clock(d.context))
+	now = d.card.clock.time(C.read_clock(d.card.context))
 	return now, now != 0
 }

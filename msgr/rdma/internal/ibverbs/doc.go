@@ -7,6 +7,8 @@
 // about as much as posting a request does. Without cgo the package still builds,
 // and [Load] says why it cannot work.
 //
+// Tests play the drivers of real cards with a mock of the library: see package mock.
+//
 // For rdma_cm we write commands to the kernel's device, as librdmacm does, and do
 // not load that library. It keeps a context of its own on each device for the
 // life of the process, which holds up the removal of a Soft-RoCE one. And in

@@ -136,17 +136,11 @@ func TestGuestReadsReachOnlyWhatIsExposed(t *testing.T) {
 				defer func() { assert.NoError(t, owner.Revoke(exposure)) }()
 			}
 
-			from, into := exposure.Remote, r.slot(0)
+			from := exposure.Remote
 			from.Addr += uint64(test.offset)
-			into.Bytes = into.Bytes[:test.length]
-			_, err = reader.PostReads([]verbs.Read{{ID: 9, Into: into, From: from}})
-			require.NoError(t, err)
-			c := r.complete(1)[0]
-			require.Equal(t, test.want, c.Status)
-			if c.Status == verbs.Success {
-				assert.Equal(t, verbs.OpRead, c.Op)
-				assert.Equal(t, "exposed", string(into.Bytes))
-			}
+			text, status := r.read(reader, from, test.length)
+			require.Equal(t, test.want, status)
+			assert.Equal(t, status == verbs.Success, text == "exposed")
 		})
 	}
 }
@@ -227,4 +221,9 @@ func TestGuestRemoval(t *testing.T) {
 		r.request("")
 		r.expect(verbs.CMRequest)
 	})
+}
+
+func TestGuestWindows(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	testWindows(t, func(t *testing.T) *rig { return guestRig(t, device) })
 }

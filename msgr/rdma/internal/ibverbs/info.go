@@ -9,11 +9,13 @@ import (
 // A Fabric is the kind of network that a port is on.
 type Fabric string
 
-// The fabrics.
+// The fabrics. Unreliable is any that has no reliable, connected queue pairs, such
+// as Amazon's EFA or Cisco's usNIC. We cannot use it.
 const (
 	InfiniBand Fabric = "InfiniBand"
 	RoCE       Fabric = "RoCE"
 	IWARP      Fabric = "iWARP"
+	Unreliable Fabric = "unreliable"
 )
 
 // PortState is a port's logical state.
@@ -31,11 +33,13 @@ const (
 type DeviceInfo struct {
 	Name string
 	// Err says why the device could not be examined. The rest is then zero.
-	Err      error
-	Firmware string
-	Limits   verbs.Limits
-	ClockKHz uint64 // zero if it does not time its completions
-	Ports    []PortInfo
+	Err          error
+	Driver       string // the kernel's, for the PCI function; empty for a software device
+	Vendor, Part uint32 // as the device gives them: PCI ids, or an IEEE company id
+	Firmware     string
+	Limits       verbs.Limits
+	ClockKHz     uint64 // zero if it does not time its completions
+	Ports        []PortInfo
 }
 
 // PortInfo describes a port.
@@ -46,6 +50,7 @@ type PortInfo struct {
 	LID         uint16
 	MTU, MaxMTU int
 	GIDs        []GIDInfo
+	Partitions  []uint16 // InfiniBand's table of partition keys, in which zero is a gap
 }
 
 // GIDInfo is an entry of a port's GID table.
@@ -54,6 +59,9 @@ type GIDInfo struct {
 	GID         verbs.GID
 	RoCEVersion int // 1 or 2, or zero on other fabrics
 	Interface   int // the index of its network interface, or zero
+	// Foreign says that the interface is in another network namespace. Its index
+	// then means nothing here, and its address cannot be bound.
+	Foreign bool
 }
 
 // Addr returns the GID as an IP address, which on RoCE it is.

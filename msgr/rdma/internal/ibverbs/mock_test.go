@@ -90,7 +90,7 @@ func TestCardsUnlikeSoftRoCE(t *testing.T) {
 
 	t.Run("iWARP, removed", func(t *testing.T) {
 		r := openRig(t, verbs.Port{Device: "picky"}, config)
-		assert.Equal(t, verbs.Limits{MaxSegments: 3, MaxReads: 8, PinsMemory: true, ExposedSinks: true}, r.device.Limits())
+		assert.Equal(t, verbs.Limits{MaxSegments: 3, MaxReads: 8, PinsMemory: true, ExposedSinks: true, SlowControl: true, NoDrainEvent: true, EarlySendCompletion: true}, r.device.Limits())
 		_, err := r.cq.CreateSRQ(1)
 		assert.ErrorIs(t, err, verbs.ErrUnsupported)
 

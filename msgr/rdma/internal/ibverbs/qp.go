@@ -4,12 +4,9 @@ package ibverbs
 import "C"
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
-	"syscall"
 	"unsafe"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
@@ -26,23 +23,29 @@ const (
 )
 
 // inlineSteps are the lengths to try when a card refuses the inline length
-// asked for. No query gives its limit.
+// asked for. No query gives its limit, and no errno tells that refusal from
+// others: bnxt_re sets none.
 var inlineSteps = []int{256, 128, 96, 80, 64, 48, 32, 0}
 
 type qp struct {
-	device    *device
-	batch     *batch
-	qp        *C.struct_ibv_qp
-	port      verbs.Port
-	psn       uint32
-	maxInline int
+	device      *device
+	batch       *batch
+	qp          *C.struct_ibv_qp
+	port        verbs.Port
+	psn         uint32
+	maxInline   int
+	exposeFlags C.uint
 }
 
 func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	q := &qp{device: c.device, batch: &c.batch, port: config.Port, psn: rand.Uint32() & sequenceMask}
+	q.exposeFlags = C.IBV_ACCESS_REMOTE_READ
+	if config.RelaxedOrdering {
+		q.exposeFlags |= C.IBV_ACCESS_RELAXED_ORDERING
+	}
 	err := q.create(c, config, config.Inline)
 	for _, step := range inlineSteps {
-		if step < config.Inline && errors.Is(err, syscall.EINVAL) {
+		if step < config.Inline && err != nil {
 			err = q.create(c, config, step)
 		}
 	}
@@ -54,7 +57,8 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 		err = config.CM.(*cmID).adopt(q)
 	} else {
 		err = q.modify("INIT", &C.struct_ibv_qp_attr{
-			qp_state: C.IBV_QPS_INIT, port_num: C.uint8_t(q.port.Number), qp_access_flags: q.access(),
+			qp_state: C.IBV_QPS_INIT, port_num: C.uint8_t(q.port.Number), pkey_index: C.uint16_t(q.port.PKeyIndex),
+			qp_access_flags: q.access(),
 		}, C.IBV_QP_STATE|C.IBV_QP_PKEY_INDEX|C.IBV_QP_PORT|C.IBV_QP_ACCESS_FLAGS)
 	}
 	if err != nil {
@@ -83,7 +87,7 @@ func (q *qp) create(c *cq, config verbs.QPConfig, inline int) error {
 
 // access is what the peer may do to memory whose registration allows it too.
 func (q *qp) access() C.uint {
-	if q.device.limits.ExposedSinks {
+	if q.device.Limits().ExposedSinks {
 		return C.IBV_ACCESS_REMOTE_READ | C.IBV_ACCESS_REMOTE_WRITE
 	}
 	return C.IBV_ACCESS_REMOTE_READ
@@ -108,7 +112,7 @@ func (q *qp) Connect(route verbs.Route) error {
 	case route.Peer.QP > sequenceMask || route.Peer.PSN > sequenceMask:
 		return fmt.Errorf("the peer's queue pair number %#x or packet number %#x has more than 24 bits", route.Peer.QP, route.Peer.PSN)
 	}
-	reads := C.uint8_t(min(route.Reads, math.MaxUint8))
+	reads := readDepth(route.Reads)
 
 	err := q.modify("RTR", &C.struct_ibv_qp_attr{
 		qp_state: C.IBV_QPS_RTR, ah_attr: q.pathTo(route), path_mtu: mtu,
@@ -124,16 +128,15 @@ func (q *qp) Connect(route verbs.Route) error {
 	}, C.IBV_QP_STATE|C.IBV_QP_SQ_PSN|C.IBV_QP_MAX_QP_RD_ATOMIC|C.IBV_QP_TIMEOUT|C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY)
 }
 
+// pathTo returns a global path, even within an InfiniBand subnet, where that adds 40
+// bytes to a packet. Every port takes one, while a virtual function takes no other
+// and its peer cannot tell that it is one.
 func (q *qp) pathTo(route verbs.Route) C.struct_ibv_ah_attr {
-	path := C.struct_ibv_ah_attr{dlid: C.uint16_t(route.Peer.LID), sl: C.uint8_t(route.ServiceLevel), port_num: C.uint8_t(q.port.Number)}
-	// Within one InfiniBand subnet the LID is enough. RoCE has no LIDs.
-	if q.port.LID == 0 || !bytes.Equal(q.port.GID[:8], route.Peer.GID[:8]) {
-		path.is_global = 1
-		*(*verbs.GID)(unsafe.Pointer(&path.grh.dgid)) = route.Peer.GID
-		path.grh.sgid_index = C.uint8_t(q.port.GIDIndex)
-		path.grh.hop_limit = hopLimit
-		path.grh.traffic_class = C.uint8_t(route.TrafficClass)
+	path := C.struct_ibv_ah_attr{
+		is_global: 1, dlid: C.uint16_t(route.Peer.LID), sl: C.uint8_t(route.ServiceLevel), port_num: C.uint8_t(q.port.Number),
+		grh: C.struct_ibv_global_route{sgid_index: C.uint8_t(q.port.GIDIndex), hop_limit: hopLimit, traffic_class: C.uint8_t(route.TrafficClass)},
 	}
+	copy(bytesOf(&path.grh.dgid), route.Peer.GID[:])
 	return path
 }
 
@@ -146,7 +149,7 @@ func (q *qp) PostReceives(receives []verbs.Receive) (int, error) {
 }
 
 func (q *qp) Expose(mem verbs.Memory) (verbs.Exposure, error) {
-	mr, err := q.device.register(mem.Bytes, C.IBV_ACCESS_REMOTE_READ)
+	mr, err := q.device.register(mem.Bytes, q.exposeFlags)
 	if err != nil {
 		return verbs.Exposure{}, err
 	}

@@ -122,6 +122,21 @@ func (r *rig) send(qp verbs.QP, sends ...verbs.Send) {
 	require.Len(r, sends, posted)
 }
 
+// read READs n bytes into an empty slot.
+func (r *rig) read(qp verbs.QP, from verbs.Remote, n int) (string, verbs.Status) {
+	into := r.slot(9)
+	clear(into.Bytes)
+	into.Bytes = into.Bytes[:n]
+	_, err := qp.PostReads([]verbs.Read{{ID: 9, Into: into, From: from}})
+	require.NoError(r, err)
+	c := r.complete(1)[0]
+	require.EqualValues(r, 9, c.ID)
+	if c.Status == verbs.Success {
+		assert.Equal(r, verbs.OpRead, c.Op)
+	}
+	return string(into.Bytes), c.Status
+}
+
 // complete sleeps on the queue's descriptor until n completions have come.
 func (r *rig) complete(n int) []verbs.Completion {
 	r.Helper()

@@ -4,8 +4,10 @@
 #pragma once
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdbool.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "abi.h"
 
@@ -52,8 +54,9 @@ static inline uint64_t read_clock(struct ibv_context *c) {
 	return (uint64_t)values.raw_clock.tv_sec * 1000000000 + values.raw_clock.tv_nsec;
 }
 
-static inline struct ibv_mr *register_memory(struct ibv_pd *pd, uint64_t addr, size_t length, int access) {
-	return ibv_reg_mr(pd, (void *)addr, length, access);
+// Unlike ibv_reg_mr, this form drops relaxed ordering if the kernel would refuse it.
+static inline struct ibv_mr *register_memory(struct ibv_pd *pd, uint64_t addr, size_t length, unsigned access) {
+	return ibv_reg_mr_iova2(pd, (void *)addr, length, addr, access);
 }
 
 static inline int deregister(uintptr_t mr) { return ibv_dereg_mr((struct ibv_mr *)mr); }
@@ -190,4 +193,62 @@ static inline struct outcome post_receives(struct ibv_qp *qp, struct ibv_srq *sr
 		list[i] = (struct ibv_recv_wr){r[i].id, i + 1 < n ? &list[i + 1] : NULL, &segments[i], 1};
 	int error = srq ? srq->context->post_srq_recv(srq, list, &bad) : qp->context->post_recv(qp, list, &bad);
 	return (struct outcome){error && bad ? bad - list : n, error};
+}
+
+// Memory windows
+
+static inline struct ibv_mw *alloc_window(struct ibv_pd *pd) {
+	if (!pd->context->alloc_mw)
+		return errno = EOPNOTSUPP, NULL;
+	return pd->context->alloc_mw(pd, IBV_MW_TYPE_2);
+}
+
+static inline int free_window(struct ibv_mw *mw) { return mw->context->dealloc_mw(mw); }
+
+static inline bool can_make_window(struct ibv_context *c) {
+	struct ibv_pd *pd = ibv_alloc_pd(c);
+	if (!pd)
+		return false;
+	struct ibv_mw *mw = alloc_window(pd);
+	if (mw)
+		free_window(mw);
+	ibv_dealloc_pd(pd);
+	return mw != NULL;
+}
+
+// bind_window opens a window to READs under the given key. The driver names the
+// window by its old key, and leaves it to us to note the new one.
+static inline int bind_window(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw, uint32_t key, uintptr_t mr, uint64_t addr, uint64_t length) {
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = id,
+		.opcode = IBV_WR_BIND_MW,
+		.mw = mw,
+		.mw_rkey = key,
+		.mw_mr = (struct ibv_mr *)mr,
+		.mw_addr = addr,
+		.mw_length = length,
+		.mw_access = IBV_ACCESS_REMOTE_READ,
+	};
+	int error = qp->context->post_send(qp, &wr, &bad);
+	if (!error)
+		mw->rkey = key;
+	return error;
+}
+
+static inline int invalidate_window(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw) {
+	struct ibv_send_wr *bad, wr = {.wr_id = id, .opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = mw->rkey};
+	return qp->context->post_send(qp, &wr, &bad);
+}
+
+// rdma_cm
+
+#define CM_DEVICE "/dev/infiniband/rdma_cm"
+
+static inline int open_cm(void) { return open(CM_DEVICE, O_RDWR | O_NONBLOCK | O_CLOEXEC); }
+
+static inline bool write_command(int fd, const void *command, size_t length) {
+	while (write(fd, command, length) < 0)
+		if (errno != EINTR)
+			return false;
+	return true;
 }

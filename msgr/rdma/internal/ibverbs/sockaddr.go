@@ -15,7 +15,7 @@ import (
 // rdma_cm keeps an address of either family in a sockaddr_in6.
 
 func toSockaddr(addr netip.AddrPort) (storage C.struct_sockaddr_in6) {
-	port := swapPort(addr.Port())
+	port := swapOrder(addr.Port())
 	switch ip := addr.Addr().Unmap(); {
 	case ip.Is4():
 		*(*syscall.RawSockaddrInet4)(unsafe.Pointer(&storage)) = syscall.RawSockaddrInet4{Family: syscall.AF_INET, Port: port, Addr: ip.As4()}
@@ -31,22 +31,22 @@ func fromSockaddr(storage *C.struct_sockaddr_in6) netip.AddrPort {
 	switch storage.sin6_family {
 	case syscall.AF_INET:
 		raw := (*syscall.RawSockaddrInet4)(unsafe.Pointer(storage))
-		return netip.AddrPortFrom(netip.AddrFrom4(raw.Addr), swapPort(raw.Port))
+		return netip.AddrPortFrom(netip.AddrFrom4(raw.Addr), swapOrder(raw.Port))
 	case syscall.AF_INET6:
 		raw := (*syscall.RawSockaddrInet6)(unsafe.Pointer(storage))
 		ip := netip.AddrFrom16(raw.Addr).Unmap()
 		if ip.IsLinkLocalUnicast() && raw.Scope_id != 0 {
 			ip = ip.WithZone(zoneName(int(raw.Scope_id)))
 		}
-		return netip.AddrPortFrom(ip, swapPort(raw.Port))
+		return netip.AddrPortFrom(ip, swapOrder(raw.Port))
 	}
 	return netip.AddrPort{}
 }
 
-// swapPort converts between the host's byte order and the network's.
-func swapPort(port uint16) uint16 {
+// swapOrder converts between the host's byte order and the network's.
+func swapOrder(n uint16) uint16 {
 	var bytes [2]byte
-	binary.BigEndian.PutUint16(bytes[:], port)
+	binary.BigEndian.PutUint16(bytes[:], n)
 	return binary.NativeEndian.Uint16(bytes[:])
 }
 

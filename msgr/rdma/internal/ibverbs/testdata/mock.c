@@ -133,12 +133,14 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
 
 // Within a subnet, a path must go by LID.
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
-	return mask & IBV_QP_AV && (attr->ah_attr.is_global || attr->ah_attr.dlid != LID) ? EINVAL : 0;
+	return mask & IBV_QP_AV && attr->ah_attr.dlid != LID ? EINVAL : 0;
 }
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c) { return NEW(struct ibv_comp_channel, .context = c, .fd = eventfd(0, 0)); }
 struct ibv_cq *ibv_create_cq(struct ibv_context *c, int n, void *id, struct ibv_comp_channel *ch, int v) { return NEW(struct ibv_cq, .context = c); }
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t n, int access) { return NEW(struct ibv_mr, .context = pd->context); }
+int _ibv_query_gid_ex(struct ibv_context *c, uint32_t p, uint32_t i, struct ibv_gid_entry *e, uint32_t f, size_t n) { abort(); }
+int ibv_query_pkey(struct ibv_context *c, uint8_t p, int i, __be16 *key) { abort(); }
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t n, uint64_t iova, unsigned access) { return NEW(struct ibv_mr, .context = pd->context); }
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *c) { return NEW(struct ibv_pd, .context = c); }
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr) { abort(); }
 int ibv_get_async_event(struct ibv_context *c, struct ibv_async_event *e) { return errno = is(c, PICKY) ? EIO : EAGAIN, -1; }

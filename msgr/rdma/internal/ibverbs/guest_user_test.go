@@ -1,0 +1,64 @@
+package ibverbs_test
+
+import (
+	"net/netip"
+	"os"
+	"runtime"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
+)
+
+// onNewThread runs fn on a thread that no other call has used, and then ends it.
+func onNewThread(fn func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		fn()
+	}()
+	<-done
+}
+
+func TestGuestCMAfterDroppingRoot(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	if !testenv.InChild() {
+		testenv.PassInChild(t)
+		return
+	}
+	const nobody = 65534
+	r := newCMRig(t, device)
+	earlier, _ := r.connect()
+	require.NoError(t, syscall.Setuid(nobody))
+
+	t.Log("a listener and a connection from before go on")
+	onNewThread(earlier.Close)
+	r.expect(verbs.CMDisconnected)
+	for range 3 {
+		onNewThread(func() { r.connect() })
+	}
+
+	t.Log("and so do new ones")
+	var err error
+	onNewThread(func() { r.listener, err = r.channel.Listen(netip.AddrPortFrom(device.Addr, 0), 0) })
+	require.NoError(t, err)
+	t.Cleanup(r.listener.Close)
+	r.addr, _ = r.listener.Addrs()
+	r.connect()
+}
+
+func TestGuestCMWildcardServesIPv4DespiteTheSetting(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	const setting = "/proc/sys/net/ipv6/bindv6only"
+	require.NoError(t, os.WriteFile(setting, []byte("1"), 0))
+	defer func() { require.NoError(t, os.WriteFile(setting, []byte("0"), 0)) }()
+
+	r := newCMRig(t, device)
+	r.listenEverywhere()
+	r.connect()
+}
