@@ -76,12 +76,19 @@ func (r *cmRig) listenEverywhere() {
 	r.addr = netip.AddrPortFrom(r.addr.Addr(), bound.Port())
 }
 
+// A connection has the dialler's id and queue pair, and the listener's.
+type connection struct {
+	client, server verbs.CMID
+	a, b           verbs.QP
+}
+
 // connect makes a connection to the listener, and sends a message across it.
-func (r *cmRig) connect() (client, server verbs.CMID) {
+func (r *cmRig) connect() connection {
 	client, a := r.request("")
 	request := r.expect(verbs.CMRequest)
 	require.Same(r, r.listener, request.Listener)
-	r.receive(r.newQP(verbs.QPConfig{CM: request.ID}), 1)
+	b := r.newQP(verbs.QPConfig{CM: request.ID})
+	r.receive(b, 1)
 	require.NoError(r, request.ID.Accept(verbs.CMOffer{Reads: 4}))
 	for range 2 { // On iWARP the two ends hear in either order.
 		if event := r.next(); event.Kind != verbs.CMEstablished {
@@ -91,7 +98,7 @@ func (r *cmRig) connect() (client, server verbs.CMID) {
 	}
 	r.send(a, verbs.Send{Inline: []byte("hello")})
 	require.Equal(r, "hello", string(r.slot(0).Bytes[:r.complete(1)[0].Length]))
-	return client, request.ID
+	return connection{client, request.ID, a, b}
 }
 
 func unpadded(offer verbs.CMOffer) string { return string(bytes.TrimRight(offer.Private, "\x00")) }
@@ -129,7 +136,11 @@ func TestGuestCMConnects(t *testing.T) {
 
 func TestGuestCMRejects(t *testing.T) {
 	device, _ := softroce.Devices(t)
-	r := newCMRig(t, device)
+	testCMRejects(newCMRig(t, device))
+}
+
+func testCMRejects(r *cmRig) {
+	t := r.T
 	r.request("")
 	require.NoError(t, r.expect(verbs.CMRequest).ID.Reject([]byte("no")))
 	failure := r.expect(verbs.CMFailed)

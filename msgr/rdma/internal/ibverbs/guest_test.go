@@ -225,5 +225,6 @@ func TestGuestRemoval(t *testing.T) {
 
 func TestGuestWindows(t *testing.T) {
 	device, _ := softroce.Devices(t)
-	testWindows(t, func(t *testing.T) *rig { return guestRig(t, device) })
+	// Soft-RoCE checks a READ against the bounds of the region, not of the window.
+	testWindows(t, func(t *testing.T) *rig { return guestRig(t, device) }, "before the part", "after the part")
 }

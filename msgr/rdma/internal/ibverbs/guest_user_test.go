@@ -1,7 +1,6 @@
 package ibverbs_test
 
 import (
-	"net/netip"
 	"os"
 	"runtime"
 	"syscall"
@@ -33,22 +32,20 @@ func TestGuestCMAfterDroppingRoot(t *testing.T) {
 	}
 	const nobody = 65534
 	r := newCMRig(t, device)
-	earlier, _ := r.connect()
+	earlier := r.connect().client
 	require.NoError(t, syscall.Setuid(nobody))
+	testCMOnManyThreads(r, earlier)
+}
 
-	t.Log("a listener and a connection from before go on")
+// testCMOnManyThreads uses a listener and a connection, and makes more, on threads
+// that did not open them.
+func testCMOnManyThreads(r *cmRig, earlier verbs.CMID) {
 	onNewThread(earlier.Close)
 	r.expect(verbs.CMDisconnected)
 	for range 3 {
 		onNewThread(func() { r.connect() })
 	}
-
-	t.Log("and so do new ones")
-	var err error
-	onNewThread(func() { r.listener, err = r.channel.Listen(netip.AddrPortFrom(device.Addr, 0), 0) })
-	require.NoError(t, err)
-	t.Cleanup(r.listener.Close)
-	r.addr, _ = r.listener.Addrs()
+	onNewThread(r.listenEverywhere)
 	r.connect()
 }
 

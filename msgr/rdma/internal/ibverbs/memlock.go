@@ -33,5 +33,9 @@ func mayLockAnything() bool {
 // kernel with no map has no other namespaces.
 func inFirstUserNamespace() bool {
 	users, err := os.ReadFile("/proc/self/uid_map")
-	return err != nil || slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"})
+	return err != nil || mapsEveryUser(string(users))
+}
+
+func mapsEveryUser(uidMap string) bool {
+	return slices.Equal(strings.Fields(uidMap), []string{"0", "0", "4294967295"})
 }

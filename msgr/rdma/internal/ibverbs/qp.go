@@ -81,6 +81,11 @@ func (q *qp) create(c *cq, config verbs.QPConfig, inline int) error {
 	if created == nil {
 		return failure("ibv_create_qp", errno)
 	}
+	// bnxt_re cuts short a queue that is too deep, where others refuse it.
+	if int(attr.cap.max_send_wr) < config.SendDepth || config.SRQ == nil && int(attr.cap.max_recv_wr) < config.ReceiveDepth {
+		C.ibv_destroy_qp(created)
+		return failure("ibv_create_qp", errors.New("the device's queues are not deep enough"))
+	}
 	q.qp, q.maxInline = created, min(inline, int(attr.cap.max_inline_data))
 	return nil
 }

@@ -47,7 +47,11 @@ func openRig(t *testing.T, port verbs.Port, config verbs.CQConfig) *rig {
 	r.device, err = r.provider.Open(r.port.Device)
 	r.closeLater(r.device, err)
 
-	registration, err := r.device.Register(verbs.Memory{Bytes: r.mem}, verbs.LocalWrite)
+	access := verbs.LocalWrite
+	if r.device.Limits().ExposedSinks {
+		access = verbs.RemoteWrite
+	}
+	registration, err := r.device.Register(verbs.Memory{Bytes: r.mem}, access)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.device.Deregister(registration)) })
 	r.key = registration.Key

@@ -23,5 +23,6 @@ bool asyncmsgr_load_ibverbs(char *error, size_t size) {
 	if (!library)
 		return copy_error(error, size);
 	IBVERBS_FUNCTIONS(FIND)
+	asyncmsgr_rdma.ibv_cmd_post_send = dlsym(library, "ibv_cmd_post_send");
 	return true;
 }

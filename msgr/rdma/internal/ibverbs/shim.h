@@ -19,6 +19,8 @@
 
 extern struct exports {
 	IBVERBS_FUNCTIONS(POINTER)
+	// The library exports this for its drivers, so it may be missing. See post.
+	int (*ibv_cmd_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 } asyncmsgr_rdma;
 
 IBVERBS_FUNCTIONS(STAND_IN)
@@ -161,10 +163,23 @@ struct outcome {
 	int error;
 };
 
+// post is ibv_post_send, and sets *bad to NULL if every request was queued.
+//
+// Soft-RoCE and Soft-iWARP queue the requests, and then tell the kernel with write(2),
+// which it denies once the process has called setuid. The library can say the same
+// with an ioctl, which has no such rule. A card's driver needs neither.
+static inline int post(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad) {
+	*bad = NULL;
+	int error = qp->context->post_send(qp, list, bad);
+	if (error && !*bad && errno == EACCES && asyncmsgr_rdma.ibv_cmd_post_send)
+		return asyncmsgr_rdma.ibv_cmd_post_send(qp, NULL, bad);
+	return error;
+}
+
 // post_sends posts 1 to MAX_BATCH requests. The address in an inline request's
 // segment is an offset into inlined.
 static inline struct outcome post_sends(struct ibv_qp *qp, const struct request *r, int n, struct ibv_sge *segment, const char *inlined) {
-	struct ibv_send_wr list[MAX_BATCH], *bad = NULL;
+	struct ibv_send_wr list[MAX_BATCH], *bad;
 	for (int i = 0; i < n; segment += r->segments, r++, i++) {
 		if (r->flags & IBV_SEND_INLINE)
 			segment->addr += (uintptr_t)inlined;
@@ -181,7 +196,7 @@ static inline struct outcome post_sends(struct ibv_qp *qp, const struct request 
 	}
 	// Soft-RoCE names no bad request if it queued them all and then failed to
 	// tell the kernel. They count as posted, so that their memory is kept.
-	int error = qp->context->post_send(qp, list, &bad);
+	int error = post(qp, list, &bad);
 	return (struct outcome){error && bad ? bad - list : n, error};
 }
 
@@ -229,7 +244,7 @@ static inline int bind_window(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw,
 		.mw_length = length,
 		.mw_access = IBV_ACCESS_REMOTE_READ,
 	};
-	int error = qp->context->post_send(qp, &wr, &bad);
+	int error = post(qp, &wr, &bad);
 	if (!error)
 		mw->rkey = key;
 	return error;
@@ -237,7 +252,7 @@ static inline int bind_window(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw,
 
 static inline int invalidate_window(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw) {
 	struct ibv_send_wr *bad, wr = {.wr_id = id, .opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = mw->rkey};
-	return qp->context->post_send(qp, &wr, &bad);
+	return post(qp, &wr, &bad);
 }
 
 // rdma_cm

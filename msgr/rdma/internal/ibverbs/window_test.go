@@ -1,6 +1,7 @@
 package ibverbs_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -43,11 +44,12 @@ func (w *windowRig) bind() verbs.Remote {
 
 func (w *windowRig) invalidate() {
 	require.NoError(w, w.window.Invalidate(2))
-	require.Equal(w, verbs.Completion{ID: 2, QP: w.owner.Endpoint().QP, Op: verbs.OpWindow}, w.complete(1)[0])
+	c := w.complete(1)[0]
+	require.Equal(w, verbs.Completion{ID: 2, QP: w.owner.Endpoint().QP, Op: verbs.OpWindow, DeviceTime: c.DeviceTime}, c)
 }
 
-// testWindows is for any device that has them.
-func testWindows(t *testing.T, newRig func(*testing.T) *rig) {
+// testWindows is for any device that has them. It leaves out the named cases.
+func testWindows(t *testing.T, newRig func(*testing.T) *rig, unmet ...string) {
 	t.Run("are bound again and again with no registration", func(t *testing.T) {
 		w := newWindowRig(newRig(t))
 		require.True(t, w.device.Limits().Windows)
@@ -88,6 +90,9 @@ func testWindows(t *testing.T, newRig func(*testing.T) *rig) {
 			return w.read(stranger, remote, 7)
 		},
 	} {
+		if slices.Contains(unmet, name) {
+			continue
+		}
 		t.Run("cannot be read "+name, func(t *testing.T) {
 			w := newWindowRig(newRig(t))
 			remote := w.bind()
