@@ -6,7 +6,10 @@
 // measured on a card.
 package drivers
 
-import "syscall"
+import (
+	"slices"
+	"syscall"
+)
 
 // A Profile is one driver, on one kind of network.
 type Profile struct {
@@ -101,6 +104,11 @@ var All = []Profile{
 		MaxDepth: 8190, MaxCQDepth: 65_518, MaxSRQDepth: 8190,
 		Refusal: syscall.EINVAL, NegativeErrors: true, NoPostsAfterError: true, Drained: DrainedNever,
 	},
+}
+
+// Named returns one of All, and panics if there is none of that name.
+func Named(name string) Profile {
+	return All[slices.IndexFunc(All, func(p Profile) bool { return p.Name == name })]
 }
 
 // mlx5 is NVIDIA's ConnectX-4 and later. Its firmware gives every limit, so these are

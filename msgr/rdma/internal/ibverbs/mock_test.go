@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -70,10 +69,6 @@ func TestProviderOnMock(t *testing.T) {
 	} {
 		t.Run(name, test)
 	}
-}
-
-func play(t *testing.T, name string, host mock.Host) {
-	mock.Play(t, drivers.All[slices.IndexFunc(drivers.All, func(p drivers.Profile) bool { return p.Name == name })], host)
 }
 
 func mockRig(t *testing.T) *rig {
@@ -218,7 +213,7 @@ func testRemoval(t *testing.T, _ drivers.Profile) {
 }
 
 func testSurveyIsKept(t *testing.T) {
-	play(t, "mlx5-roce", mock.Host{})
+	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{})
 	start := time.Now()
 	r := mockRig(t)
 	find := func() (queries int) {
@@ -240,7 +235,7 @@ func testSurveyIsKept(t *testing.T) {
 }
 
 func testPartition(t *testing.T) {
-	play(t, "mlx5-infiniband", mock.Host{})
+	mock.Play(t, drivers.Named("mlx5-infiniband"), mock.Host{})
 	devices, err := ibverbs.Survey()
 	require.NoError(t, err)
 	assert.Equal(t, []uint16{0xffff, 0x8001}, devices[0].Ports[0].Partitions)
@@ -252,7 +247,7 @@ func testPartition(t *testing.T) {
 }
 
 func testBadPath(t *testing.T) {
-	play(t, "mlx5-infiniband", mock.Host{})
+	mock.Play(t, drivers.Named("mlx5-infiniband"), mock.Host{})
 	qp := newRig(t, verbs.Selector{Device: "mock1"}, verbs.CQConfig{Depth: 1}).newQP(verbs.QPConfig{})
 	assert.ErrorContains(t, qp.Connect(verbs.Route{MTU: 4096}), "whose MTU is 1024, cannot use a path MTU of 4096")
 	assert.ErrorContains(t, qp.Connect(verbs.Route{MTU: 1000}), "cannot use a path MTU of 1000")
@@ -264,7 +259,7 @@ func testForeignGIDs(t *testing.T) {
 		host    mock.Host
 		foreign []int
 	}{{mock.Host{}, []int{1}}, {mock.Host{OldKernel: true}, nil}} {
-		play(t, "mlx5-roce", test.host)
+		mock.Play(t, drivers.Named("mlx5-roce"), test.host)
 		devices, err := ibverbs.Survey()
 		require.NoError(t, err)
 		require.NoError(t, devices[0].Err)
@@ -284,7 +279,7 @@ func testForeignGIDs(t *testing.T) {
 }
 
 func testUnreliable(t *testing.T) {
-	play(t, "mlx5-infiniband", mock.Host{Unreliable: true})
+	mock.Play(t, drivers.Named("mlx5-infiniband"), mock.Host{Unreliable: true})
 	provider, err := ibverbs.Load()
 	require.NoError(t, err)
 	_, err = provider.Find(verbs.Selector{})
@@ -293,12 +288,12 @@ func testUnreliable(t *testing.T) {
 }
 
 func testNoExtensions(t *testing.T) {
-	play(t, "mlx5-roce", mock.Host{NoExtensions: true})
+	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{NoExtensions: true})
 	testClock(t, drivers.Profile{})
 }
 
 func testRelaxedOrdering(t *testing.T) {
-	play(t, "mlx5-roce", mock.Host{})
+	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{})
 	r := mockRig(t)
 	memory := verbs.Memory{Bytes: mapped(t)}
 	for want, relaxed := range []bool{false, true} {
@@ -319,7 +314,7 @@ func testRelaxedOrdering(t *testing.T) {
 func testAgreedMTU(t *testing.T) {
 	for agreed, want := range map[int]verbs.Status{0: verbs.RetriesExceeded, 1024: verbs.Success} {
 		t.Run(want.String(), func(t *testing.T) {
-			play(t, "mlx5-roce", mock.Host{})
+			mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{})
 			far := newRig(t, verbs.Selector{Local: mock.Second}, verbs.CQConfig{Depth: depth})
 			r := listenAt(mockRig(t), mock.Second)
 			client, a := r.request("")
@@ -342,13 +337,13 @@ func testAgreedMTU(t *testing.T) {
 }
 
 func testDroppedRoot(t *testing.T) {
-	play(t, "mlx5-roce", mock.Host{DroppedRoot: true})
+	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{DroppedRoot: true})
 	r := listenAt(mockRig(t), mock.First)
 	testCMOnManyThreads(r, r.connect().client)
 }
 
 func testSilentPeer(t *testing.T) {
-	play(t, "irdma-iwarp", mock.Host{})
+	mock.Play(t, drivers.Named("irdma-iwarp"), mock.Host{})
 	r := listenAt(mockRig(t), mock.First)
 	defer mock.EndWaits()
 	silent := *r
@@ -369,7 +364,7 @@ func testSilentPeer(t *testing.T) {
 
 // Play checks that no id is left.
 func testUntakenRequests(t *testing.T) {
-	play(t, "mlx5-roce", mock.Host{})
+	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{})
 	r := listenAt(mockRig(t), mock.First)
 	r.request("")
 	awaitReadable(t, r.channel.FD())

@@ -27,12 +27,13 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c) {
 	return fd < 0 ? NULL : &MADE(struct channel, .public = {.context = c, .fd = fd})->public;
 }
 
-// After a removal the library refuses, and leaves the descriptor open.
+// After a removal the library refuses, and keeps the channel and its descriptor.
 int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) {
 	LOCKED;
-	if (!removed)
-		close_fd(channel->fd);
-	return destroy(channel) ? EBUSY : 0;
+	if (removed)
+		return counts.objects--, EBUSY;
+	close_fd(channel->fd);
+	return destroy(channel);
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *c, int depth, void *user, struct ibv_comp_channel *channel, int vector) {
