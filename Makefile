@@ -8,9 +8,10 @@ LINT_VERSION := v2.15.0
 LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
 SEEDS    ?= 1000000
+ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers lint lint-tool tidy cross bench-once sim fuzz ceph softroce dist clean
+.PHONY: all test bench peers lint lint-tool tidy cross bench-once one-core model sim fuzz ceph softroce dist clean
 
 all: tidy lint cross test bench-once
 
@@ -46,9 +47,20 @@ tidy:
 cross:
 	CGO_ENABLED=0 go build ./...
 	GOARCH=arm64 go vet ./...
+	GOOS=darwin go build ./eventloop
+	GOOS=windows go build ./eventloop
 
 bench-once:
 	go test -run '^$$' -bench . -benchtime 1x ./...
+
+# On one core a thread is stopped at any instruction, and for long, which shows races that two cores hide.
+ONE_CORE = go test -race -count=1 -exec "taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')"
+one-core:
+	$(ONE_CORE) ./eventloop ./msgr
+	$(ONE_CORE) -count=$(ROUNDS) -run TestNoWakeUpIsLost ./eventloop
+
+model:
+	scripts/check-model
 
 sim:
 	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)
