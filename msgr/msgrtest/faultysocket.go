@@ -25,6 +25,7 @@ type faultySocket struct {
 	faulty      *Faulty
 	inner       msgr.ConnectedSocket
 	dialler     msgr.SocketHandler // the handler that was given to Dial
+	watcher     msgr.InfoWatcher   // our handler, if it is one
 	number, era uint64
 
 	loop     *eventloop.Loop
@@ -69,6 +70,7 @@ func (s *faultySocket) attach() {
 }
 
 func (s *faultySocket) leave() {
+	s.watcher = nil
 	s.notifier.Stop()
 	s.wakeUp.Stop()
 	s.timer.Stop()
@@ -83,7 +85,7 @@ type below struct{ *faultySocket }
 func (s below) Connected(err error) {
 	if err == nil {
 		s.attach()
-		s.notifier.SetHandler(s.dialler)
+		s.SetHandler(s.dialler)
 	} else {
 		s.readErr, s.writeErr = err, err
 	}
@@ -91,6 +93,12 @@ func (s below) Connected(err error) {
 }
 
 func (s below) Writable() { s.notifier.Writable() }
+
+func (s below) InfoChanged() {
+	if s.watcher != nil {
+		s.watcher.InfoChanged()
+	}
+}
 
 func (s below) Readable() {
 	if !s.frozen() && s.readErr == nil && s.heldBytes < maxHeld {
@@ -211,6 +219,7 @@ func (s *faultySocket) Info() msgr.SocketInfo { return s.inner.Info() }
 
 func (s *faultySocket) SetHandler(handler msgr.SocketHandler) {
 	if !s.closed {
+		s.watcher, _ = handler.(msgr.InfoWatcher)
 		s.notifier.SetHandler(handler)
 	}
 }
