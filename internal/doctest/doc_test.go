@@ -22,7 +22,7 @@ func files(t *testing.T, extension string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case name == ".git" || name == "bin" || name == "build" || name == "dist":
+		case entry.IsDir() && (name == ".git" || name == "bin" || name == "build" || name == "dist"):
 			return fs.SkipDir
 		case path.Ext(name) == extension && !entry.IsDir():
 			text, err := fs.ReadFile(repository, name)
