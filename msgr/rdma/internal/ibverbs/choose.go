@@ -60,13 +60,17 @@ func (w wish) mayUse(p PortInfo) bool {
 // partition returns where an InfiniBand port's table has the local address's
 // partition. Without one it is the first, as for an interface such as ib0.
 func (w wish) partition(p PortInfo) (index int, member bool) {
-	// The top bit of a key says only whether the port is a full member.
-	const name = 0x7fff
 	if p.Fabric != InfiniBand || w.ipoib().partition == 0 {
 		return 0, true
 	}
-	index = slices.IndexFunc(p.Partitions, func(key uint16) bool { return key&name == w.ipoib().partition&name })
-	return max(index, 0), index >= 0
+	// A key's top bit marks a full member, which alone can reach limited ones.
+	const full = 0x8000
+	for _, key := range []uint16{w.ipoib().partition | full, w.ipoib().partition &^ full} {
+		if index := slices.Index(p.Partitions, key); index >= 0 {
+			return index, true
+		}
+	}
+	return 0, false
 }
 
 func (w wish) fit(p PortInfo, g GIDInfo) fit {

@@ -36,7 +36,7 @@ func TestChoose(t *testing.T) {
 		onePort("roce", RoCE, PortActive, gid(1, "10.0.0.1", 2, 2)),
 	}
 	addr := netip.MustParseAddr
-	infiniband[2].Ports[0].Partitions = []uint16{0xffff, 0, 0x8001, 0x0002}
+	infiniband[2].Ports[0].Partitions = []uint16{0xffff, 0x0001, 0x8001, 0x0002}
 	ib2 := append([]byte{0, 0, 1, 2}, addr("fe80::c").AsSlice()...)
 	ipoib := map[netip.Addr]ipoibLink{
 		addr("10.9.0.1"): {ib2, 0xffff}, addr("10.9.1.1"): {ib2, 0x8001}, addr("10.9.2.1"): {ib2, 0x8002}, addr("10.9.3.1"): {ib2, 0x8003},
