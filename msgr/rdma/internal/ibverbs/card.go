@@ -116,7 +116,7 @@ func (c *card) queryPorts() ([]PortInfo, error) {
 		}
 	}
 	for i := range ports {
-		ports[i].markForeign(linkAt)
+		ports[i].describeGIDs(linkAt)
 	}
 	return ports, nil
 }

@@ -39,7 +39,7 @@ func (w wish) choose(devices []DeviceInfo) (best verbs.Port, bestFit fit) {
 			}
 			for _, g := range p.GIDs {
 				if f := w.fit(p, g); f > bestFit {
-					best = verbs.Port{Device: d.Name, Number: p.Number, GIDIndex: g.Index, GID: g.GID, LID: p.LID, MTU: p.MTU}
+					best = verbs.Port{Device: d.Name, Number: p.Number, GIDIndex: g.Index, GID: g.GID, LID: p.LID, MTU: p.mtuFor(g)}
 					best.PKeyIndex, _ = w.partition(p)
 					bestFit = f
 				}

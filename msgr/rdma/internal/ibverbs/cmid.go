@@ -96,10 +96,10 @@ func (id *cmID) locate() error {
 		if p.port.Device, err = id.channel.deviceName(deviceKey{route.node_guid, route.ibdev_index}); err != nil {
 			return err
 		}
-		p.port.MTU = id.channel.provider.inventory.mtu(p.port.Device, p.port.Number)
+		p.port.MTU = id.channel.provider.inventory.mtu(p.port.Device, p.port.Number, p.local.Addr())
 	}
 	if route.mtu != 0 {
-		// The dialler's path may take less than the port, as on a VLAN.
+		// The path may take less, as InfiniBand's subnet manager knows.
 		p.port.MTU = min(p.port.MTU, mtuBytes(route.mtu))
 	}
 	id.place.Store(p)

@@ -53,6 +53,27 @@ type PortInfo struct {
 	Partitions  []uint16 // InfiniBand's table of partition keys, in which zero is a gap
 }
 
+// mtuFor returns the MTU that suits one of the port's GIDs. On RoCE it is below the
+// port's if the GID is of a VLAN that takes less than the interface beneath it.
+func (p PortInfo) mtuFor(g GIDInfo) int {
+	const mostHeaderBytes, leastMTU = 96, 256
+	mtu := p.MTU
+	for p.Fabric == RoCE && g.LinkMTU != 0 && mtu+mostHeaderBytes > g.LinkMTU && mtu > leastMTU {
+		mtu /= 2
+	}
+	return mtu
+}
+
+// mtuAt is mtuFor the GID of a local address, if the port has one.
+func (p PortInfo) mtuAt(local netip.Addr) int {
+	for _, g := range p.GIDs {
+		if !g.Foreign && g.Addr() == local.WithZone("") {
+			return p.mtuFor(g)
+		}
+	}
+	return p.MTU
+}
+
 // GIDInfo is an entry of a port's GID table.
 type GIDInfo struct {
 	Index       int
@@ -62,6 +83,8 @@ type GIDInfo struct {
 	// Foreign says that the interface is in another network namespace. Its index
 	// then means nothing here, and its address cannot be bound.
 	Foreign bool
+	// LinkMTU is the MTU of the interface, or zero if that is not known.
+	LinkMTU int
 }
 
 // Addr returns the GID as an IP address, which on RoCE it is.

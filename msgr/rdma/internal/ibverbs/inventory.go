@@ -6,6 +6,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -48,13 +49,13 @@ func (v *inventory) within(age time.Duration) ([]DeviceInfo, error) {
 	return v.devices, v.err
 }
 
-// mtu returns the MTU of a port, or zero if there is no such port.
-func (v *inventory) mtu(device string, port uint8) int {
+// mtu returns the MTU of a local address on a port, or zero if there is no such port.
+func (v *inventory) mtu(device string, port uint8, local netip.Addr) int {
 	for _, age := range []time.Duration{hitLife, 0} {
 		devices, _ := v.within(age)
 		for _, d := range devices {
 			if d.Name == device && int(port) <= len(d.Ports) {
-				return d.Ports[port-1].MTU
+				return d.Ports[port-1].mtuAt(local)
 			}
 		}
 	}

@@ -51,8 +51,8 @@ func (l link) owns(fabric Fabric, g GIDInfo) bool {
 	return isDefault || slices.Contains(l.addrs, g.Addr())
 }
 
-// markForeign sets Foreign on the port's GIDs, given a way to look up interfaces.
-func (p *PortInfo) markForeign(lookUp func(index int) link) {
+// describeGIDs completes the port's GIDs, given a way to look up their interfaces.
+func (p *PortInfo) describeGIDs(lookUp func(index int) link) {
 	links := map[int]link{}
 	for i, g := range p.GIDs {
 		if g.Interface == 0 {
@@ -61,7 +61,11 @@ func (p *PortInfo) markForeign(lookUp func(index int) link) {
 		if _, known := links[g.Interface]; !known {
 			links[g.Interface] = lookUp(g.Interface)
 		}
-		p.GIDs[i].Foreign = !links[g.Interface].owns(p.Fabric, g)
+		if l := links[g.Interface]; l.owns(p.Fabric, g) {
+			p.GIDs[i].LinkMTU = l.MTU
+		} else {
+			p.GIDs[i].Foreign = true
+		}
 	}
 }
 

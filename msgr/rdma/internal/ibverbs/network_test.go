@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
 func TestForeignGIDs(t *testing.T) {
@@ -31,8 +33,22 @@ func TestForeignGIDs(t *testing.T) {
 		{IWARP, gid(0, "1:20a:b0c::", 0, 3), true},
 	} {
 		port := PortInfo{Fabric: test.fabric, GIDs: []GIDInfo{test.gid}}
-		port.markForeign(func(index int) link { return map[int]link{2: eth0}[index] })
+		port.describeGIDs(func(index int) link { return map[int]link{2: eth0}[index] })
 		assert.Equal(t, test.foreign, port.GIDs[0].Foreign, "%v on interface %d", test.gid.Addr(), test.gid.Interface)
+	}
+}
+
+func TestMTUOfAVLAN(t *testing.T) {
+	local := netip.MustParseAddr("10.0.0.1")
+	for linkMTU, want := range map[int]int{9000: 4096, 4192: 4096, 4191: 2048, 1500: 1024, 68: 256} {
+		d := onePort("mlx5_0", RoCE, PortActive, gid(0, "10.0.0.1", 2, 2))
+		port := &d.Ports[0]
+		port.MTU = 4096
+		port.describeGIDs(func(int) link { return link{net.Interface{Index: 2, MTU: linkMTU}, []netip.Addr{local}} })
+
+		chosen, _ := wish{Selector: verbs.Selector{Local: local}}.choose([]DeviceInfo{d})
+		assert.Equal(t, want, chosen.MTU, "for the set-up over TCP, at %d", linkMTU)
+		assert.Equal(t, want, port.mtuAt(local), "for rdma_cm, at %d", linkMTU)
 	}
 }
 
