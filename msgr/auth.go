@@ -3,11 +3,16 @@ package msgr
 import (
 	"context"
 	"net/netip"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // An AuthMethod numbers an authentication method on the wire. Ceph uses 1 for
 // none and 2 for cephx.
 type AuthMethod uint32
+
+// String returns the method's name, such as "cephx".
+func (m AuthMethod) String() string { return wire.AuthMethod(m).String() }
 
 // An Auth is one way to authenticate, for both ends of a socket. Packages cephx
 // and mtls have ready ones. Every socket, a reconnect's too, has an exchange of
@@ -57,6 +62,7 @@ type ServerAuth interface {
 	// Step answers one request. The result is nil until the exchange has
 	// succeeded, and then the reply is the last payload. An error refuses the
 	// client, who is told the syscall.Errno that it wraps, or else EACCES.
+	// EIO says that the fault is the server's, so that the client may try again.
 	Step(ctx context.Context, request []byte) (reply []byte, result *AuthResult, err error)
 	// Close is called once, however the exchange ended. The cause is nil if
 	// Step gave a result.

@@ -29,18 +29,44 @@ type conn struct {
 	msgr.ConnStats
 	State string `json:"state"`
 	Peer  struct {
-		Name     string `json:"name"`
-		Lossless bool   `json:"lossless"`
-		Secure   bool   `json:"secure"`
+		Name     string          `json:"name"`
+		Identity string          `json:"identity"`
+		Auth     msgr.AuthMethod `json:"auth"`
+		Lossless bool            `json:"lossless"`
+		Secure   bool            `json:"secure"`
 	} `json:"peer"`
 }
 
-// name is the peer's, which is known once the conn has been open.
-func (c conn) name() string {
+// claimedName is what the peer calls itself, once the conn has been open.
+func (c conn) claimedName() string {
 	if c.Socket.Stack == "" {
 		return ""
 	}
 	return c.Peer.Name
+}
+
+// name is the peer's verified identity, and its claimed name if that says more.
+func (c conn) name() string {
+	switch peer := c.Peer; {
+	case peer.Identity == "":
+		return c.claimedName()
+	case peer.Identity == peer.Name || strings.HasSuffix(peer.Name, ".?"):
+		return peer.Identity
+	default:
+		return fmt.Sprintf("%s (%s)", peer.Identity, peer.Name)
+	}
+}
+
+// address is the peer's, with the socket's far end if that is another.
+func (c conn) address() string {
+	switch remote := c.Socket.Remote; {
+	case remote.Port() == 0 || remote.String() == c.Target:
+		return c.Target
+	case strings.HasSuffix(c.Target, ":0"): // The peer does not listen.
+		return remote.String()
+	default:
+		return fmt.Sprintf("%s via %v", c.Target, remote)
+	}
 }
 
 func (c conn) mode() string {
@@ -50,6 +76,9 @@ func (c conn) mode() string {
 	}
 	if c.Peer.Secure {
 		mode += ",secure"
+	}
+	if c.Peer.Auth != 0 && c.Peer.Auth != msgr.AuthNone().Method() {
+		mode += "," + c.Peer.Auth.String()
 	}
 	return mode
 }
@@ -74,6 +103,7 @@ func showStatus(w io.Writer, s status) error {
 	table.Row("send queue", queue(s.SendQueue))
 	table.Row("receive queue", queue(s.ReceiveQueue))
 	table.Row("faults", fmt.Sprintf("%d, with %d reconnects, %d remote resets, %d sockets rejected", s.Faults, s.Reconnects, s.RemoteResets, s.Rejected))
+	table.Row("probes", s.Probes)
 	table.Row("pool", fmt.Sprintf("%s in use, %s mapped, of %s", size(s.Pool.InUseBytes), size(s.Pool.MappedBytes), size(s.Pool.MaxBytes)))
 	table.Row("log level", s.LogLevel)
 	return table.Flush()
@@ -113,7 +143,7 @@ func newConnsCommand() *cobra.Command {
 func showConns(w io.Writer, conns []conn) error {
 	table := cli.NewTable(w, "CONN", "PEER", "ADDRESS", "STATE", "STACK", "MODE", "SENT", "RECEIVED", "SEND QUEUE", "RECEIVE QUEUE", "FAULTS", "LAST ERROR")
 	for _, c := range conns {
-		table.Row(c.ID, c.name(), c.Target, c.State, transport(c.Socket), c.mode(), c.MessagesSent, c.MessagesReceived,
+		table.Row(c.ID, c.name(), c.address(), c.State, transport(c.Socket), c.mode(), c.MessagesSent, c.MessagesReceived,
 			queue(c.SendQueue), queue(c.ReceiveQueue), c.Faults, c.LastError)
 	}
 	return table.Flush()

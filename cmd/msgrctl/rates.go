@@ -38,15 +38,17 @@ type traffic struct {
 }
 
 type connRow struct {
-	ID      msgr.ConnID   `json:"id"`
-	Peer    string        `json:"peer"`
-	Target  string        `json:"target"`
-	State   string        `json:"state"`
-	Stack   string        `json:"stack"`
-	Latency time.Duration `json:"latency_ns,omitempty"`
+	ID       msgr.ConnID    `json:"id"`
+	Peer     string         `json:"peer"`
+	Identity string         `json:"identity,omitempty"`
+	Remote   netip.AddrPort `json:"remote"`
+	Target   string         `json:"target"`
+	State    string         `json:"state"`
+	Stack    string         `json:"stack"`
+	Latency  time.Duration  `json:"latency_ns,omitempty"`
 	traffic
 
-	ends [2]netip.AddrPort
+	conn conn
 }
 
 type pathRow struct {
@@ -96,9 +98,10 @@ func (s span) connRows(before, now []conn) []connRow {
 	rows := []connRow{}
 	for _, c := range now {
 		rows = append(rows, connRow{
-			ID: c.ID, Peer: c.name(), Target: c.Target, State: c.State, Stack: transport(c.Socket),
+			ID: c.ID, Peer: c.claimedName(), Identity: c.Peer.Identity, Remote: c.Socket.Remote,
+			Target: c.Target, State: c.State, Stack: transport(c.Socket),
 			traffic: s.traffic(old[c.ID], c.Counters, c.SendQueue, c.ReceiveQueue),
-			ends:    [2]netip.AddrPort{c.Socket.Local, c.Socket.Remote},
+			conn:    c,
 		})
 	}
 	troubled := func(row connRow) int {
@@ -129,7 +132,7 @@ func (s span) pathRows(before, now []pathSocket, conns []connRow) []pathRow {
 	}
 	rows := []pathRow{}
 	for _, c := range conns {
-		i := slices.IndexFunc(now, func(socket pathSocket) bool { return c.ends == [2]netip.AddrPort{socket.Local, socket.Remote} })
+		i := slices.IndexFunc(now, func(socket pathSocket) bool { return socket.carries(c.conn) })
 		if i < 0 {
 			continue
 		}
@@ -154,8 +157,8 @@ func (r report) String() string {
 
 	conns := cli.NewTable(&text, "CONN", "PEER", "STATE", "LATENCY", "MSG/S OUT", "IN", "BYTES/S OUT", "IN", "QUEUE OUT", "IN", "STACK", "ADDRESS")
 	for _, c := range r.Conns {
-		conns.Row(c.ID, c.Peer, c.State, latency(c.Latency), int(c.Sent), int(c.Received), size(c.SentBytes), size(c.ReceivedBytes),
-			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.Target)
+		conns.Row(c.ID, c.conn.name(), c.State, latency(c.Latency), int(c.Sent), int(c.Received), size(c.SentBytes), size(c.ReceivedBytes),
+			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.conn.address())
 	}
 	_ = conns.Flush() // A Builder never fails.
 	if len(r.Paths) > 0 {

@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"io"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,6 +31,13 @@ func (s pathSocket) peer() string {
 		return "from " + s.Remote.String()
 	}
 	return s.Peer
+}
+
+// carries reports whether the socket is the conn's, which goes by one of its paths:
+// in a daemon of an older version, the one that opened it.
+func (s pathSocket) carries(c conn) bool {
+	same := func(local, remote netip.AddrPort) bool { return local == c.Socket.Local && remote == c.Socket.Remote }
+	return same(s.Local, s.Remote) || slices.ContainsFunc(s.Paths, func(p pathStats) bool { return p.Info.Remote.IsValid() && same(p.Info.Local, p.Info.Remote) })
 }
 
 func newMultipathCommand() *cobra.Command {

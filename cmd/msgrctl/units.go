@@ -45,7 +45,8 @@ func transport(info msgr.SocketInfo) string {
 	if info.Provider != "" {
 		name += "/" + info.Provider
 	}
-	if info.Fallback != "" {
+	// Shared memory in place of a card is the default, and needs no Stack.Fallback.
+	if info.Fallback != "" && info.Provider == "" {
 		name += " (fallback)"
 	}
 	return name

@@ -87,8 +87,8 @@ func identityOf(cert *x509.Certificate) string {
 }
 
 func classify(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || errors.Is(err, errOwnCertificate) {
+		return err
 	}
 	kind := ErrHandshake
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
@@ -125,6 +125,9 @@ func (s server) Step(_ context.Context, request []byte) ([]byte, *msgr.AuthResul
 // withErrno adds what the client is to be told, in place of a TLS alert.
 func withErrno(err error) error {
 	switch {
+	case errors.Is(err, errOwnCertificate):
+		// First, since the cause may wrap a number of its own, such as ENOENT.
+		return fmt.Errorf("%w: %w", syscall.EIO, err)
 	case errors.Is(err, ErrExpired):
 		return fmt.Errorf("%w: %w", err, syscall.EKEYEXPIRED)
 	case errors.Is(err, ErrUntrusted):

@@ -43,6 +43,9 @@ var (
 	// ErrHandshake is any other failure of TLS, such as a client with no
 	// certificate or a replayed handshake. A server's client is told EACCES.
 	ErrHandshake = errors.New("mtls: handshake failed")
+
+	// errOwnCertificate is a server's own fault. Its client is told EIO.
+	errOwnCertificate = errors.New("mtls: cannot load this end's own certificate")
 )
 
 // An Auth authenticates both ends by certificate. It is safe for concurrent use.
@@ -68,10 +71,13 @@ func New(config *tls.Config) (*Auth, error) {
 	if pick := config.GetConfigForClient; pick != nil {
 		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			picked, err := pick(hello)
-			if picked == nil || err != nil {
-				return nil, err
+			if picked != nil && err == nil {
+				picked, err = harden(picked)
 			}
-			return harden(picked)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", errOwnCertificate, err)
+			}
+			return picked, nil
 		}
 	}
 	return &Auth{config}, nil
@@ -97,7 +103,28 @@ func harden(given *tls.Config) (*tls.Config, error) {
 	config.MinVersion = tls.VersionTLS13
 	config.NextProtos = []string{protocol}
 	config.SessionTicketsDisabled = true
+	config.GetCertificate = owningUp(config.GetCertificate, len(config.Certificates) > 0)
 	return config, nil
+}
+
+type certificateGetter = func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+
+// owningUp marks each way in which get, which may be nil, can leave a server with
+// no certificate. With hasFixed, TLS has others to fall back on.
+func owningUp(get certificateGetter, hasFixed bool) certificateGetter {
+	return func(hello *tls.ClientHelloInfo) (cert *tls.Certificate, err error) {
+		if get != nil {
+			cert, err = get(hello)
+		}
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%w: %w", errOwnCertificate, err)
+		case cert == nil && !hasFixed, cert != nil && (len(cert.Certificate) == 0 || cert.PrivateKey == nil):
+			return nil, fmt.Errorf("%w: there is none, or it has no key", errOwnCertificate)
+		default:
+			return cert, nil
+		}
+	}
 }
 
 // Method implements [msgr.Auth].

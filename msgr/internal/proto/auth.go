@@ -101,6 +101,9 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 		h.authStep = &AuthStep{Method: h.method.ID, Finish: true, GlobalID: f.GlobalID, Secure: f.Mode == wire.ModeSecure, Payload: f.Payload}
 	case *wire.AuthBadMethod:
 		errno := syscall.Errno(uint32(-f.Result))
+		if errno == syscall.EIO {
+			return errServerFailed
+		}
 		if errno != syscall.EOPNOTSUPP {
 			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, refusal{errno})
 		}
@@ -110,13 +113,16 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 				return nil
 			}
 		}
-		return fmt.Errorf("%w: we offered method %d in modes %v, and the peer takes methods %v in modes %v (1 is none, 2 is cephx): %w",
+		return fmt.Errorf("%w: we offered %v in modes %v, and the peer takes %v in modes %v: %w",
 			ErrAuth, h.method.ID, h.method.Modes, f.Methods, f.Modes, errno)
 	default:
 		return l.unexpected(wire.TagOf(frame))
 	}
 	return nil
 }
+
+// errServerFailed is not an ErrAuth, since it says nothing of our credentials.
+var errServerFailed = fmt.Errorf("the server failed, and could not authenticate itself; its log says why: %w", syscall.EIO)
 
 // A refusal words a peer's errno for what it means in a handshake.
 type refusal struct{ errno syscall.Errno }
