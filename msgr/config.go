@@ -64,6 +64,11 @@ type Config struct {
 	// each new socket. It runs off the loops. The peer's Name.ID and Features
 	// are not known yet, and its Addr is the socket's far end.
 	Authorize func(Peer) error
+	// MaxAuthAge is how long a socket's authentication holds. At half that age
+	// the two ends authenticate again, Authorize included, and change keys,
+	// while messages flow. Ceph and older messengers cannot, so their socket is
+	// closed at that age. One end's setting is enough. Zero means for ever.
+	MaxAuthAge time.Duration
 
 	// Compressors are offered to peers, by preference. Empty means none.
 	Compressors []Compressor
@@ -161,6 +166,7 @@ func (c Config) withDefaults(poolBytes int) (Config, error) {
 		c.Receive.fill("Receive", overall),
 		setting("Liveness", &c.Liveness, 15*time.Second, maxDuration),
 		setting("HandshakeTimeout", &c.HandshakeTimeout, 10*time.Second, maxDuration),
+		setting("MaxAuthAge", &c.MaxAuthAge, 0, maxDuration),
 		setting("MaxHandshakes", &c.MaxHandshakes, 512, mib),
 		setting("SessionExpiry", &c.SessionExpiry, 15*time.Minute, maxDuration),
 		setting("MaxBackoff", &c.MaxBackoff, max(5*time.Second, c.MinBackoff), maxDuration),

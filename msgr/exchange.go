@@ -30,7 +30,7 @@ var errOtherMethod = fmt.Errorf("the peer asked for another method: %w", syscall
 // with the answer.
 func (s *socket) authenticate() {
 	s.pause()
-	if s.exchange == nil {
+	if s.exchange == nil || s.link.Renewing() && s.link.AuthStep().Begin {
 		s.exchange = s.startExchange()
 	}
 	s.exchange.steps <- s.link.AuthStep()

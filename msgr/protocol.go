@@ -20,14 +20,14 @@ func protocolConfig(c *Config) *proto.Config {
 	p := &proto.Config{
 		Type: wire.EntityType(c.Name.Type), ID: c.Name.ID, Instance: random(),
 		Features: wire.Features(c.Features), Required: wire.Features(c.RequiredFeatures),
-		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions,
+		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtRenewal,
 		Policy: func(peer wire.EntityType) proto.Policy {
 			return policies[c.policyFor(EntityType(peer))].Policy
 		},
 		CompressMin: c.CompressMin, MaxMessage: c.MaxMessageSize, BulkSize: c.BulkSize,
 		Window:   wire.Load{Bytes: uint64(c.ConnReceive.Bytes), Messages: uint64(c.ConnReceive.Messages)},
 		Liveness: c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
-		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff,
+		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, MaxAuthAge: c.MaxAuthAge,
 		Random: random,
 		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {
 			// A peer may move the count, but not so far that it could wrap.

@@ -48,6 +48,9 @@ func (l *Link) AnswerAuth(now Time, a AuthAnswer) {
 		return
 	}
 	if err := l.answerAuth(a); err != nil {
+		if l.Renewing() {
+			l.writeRenewal() // It may have a refusal to tell.
+		}
 		l.Fail(now, err)
 	}
 }
@@ -68,15 +71,15 @@ func (l *Link) answerAuth(a AuthAnswer) error {
 		l.peer.GlobalID = step.GlobalID
 		return l.finishAuth(a)
 	case l.dialled && step.Begin:
-		l.send(&wire.AuthRequest{Method: step.Method, Modes: h.method.Modes, Payload: a.Payload})
+		l.sendAuth(&wire.AuthRequest{Method: step.Method, Modes: h.method.Modes, Payload: a.Payload})
 	case l.dialled:
-		l.send(&wire.AuthRequestMore{Payload: a.Payload})
+		l.sendAuth(&wire.AuthRequestMore{Payload: a.Payload})
 	case a.Done:
 		l.peer.GlobalID = a.GlobalID
-		l.send(&wire.AuthDone{GlobalID: a.GlobalID, Mode: l.peer.Mode, Payload: a.Payload})
+		l.sendAuth(&wire.AuthDone{GlobalID: a.GlobalID, Mode: l.peer.Mode, Payload: a.Payload})
 		return l.finishAuth(a)
 	default:
-		l.send(&wire.AuthReplyMore{Payload: a.Payload})
+		l.sendAuth(&wire.AuthReplyMore{Payload: a.Payload})
 	}
 	return nil
 }
@@ -173,29 +176,37 @@ func (l *Link) refuse(method wire.AuthMethod, errno syscall.Errno) {
 			}
 		}
 	}
-	l.send(answer)
+	l.sendAuth(answer)
 }
 
 // finishAuth switches to the agreed mode, and signs what we have received, so
 // that the peer can tell that nobody changed it: an offer of modes, for one.
-func (l *Link) finishAuth(a AuthAnswer) error {
+func (l *Link) finishAuth(a AuthAnswer) (err error) {
 	h := l.shake
-	l.peer.Identity, l.peer.Method = a.Identity, h.method.ID
-	if l.peer.Mode == wire.ModeSecure {
-		toClient, toServer, err := newCiphers(a.Secret)
-		if err != nil {
-			return err
-		}
-		l.enc.cipher, l.dec.cipher = toClient, toServer
-		if l.dialled {
-			l.enc.cipher, l.dec.cipher = toServer, toClient
-		}
-		l.dec.preamble = wire.Preamble{} // Its sizes were worked out for crc mode.
+	if l.Renewing() {
+		return l.signRenewal(a)
 	}
+	l.peer.Identity, l.peer.Method = a.Identity, h.method.ID
+	if l.enc.cipher, l.dec.cipher, err = l.ciphers(a.Secret); err != nil {
+		return err
+	}
+	l.dec.preamble = wire.Preamble{} // Its sizes were worked out for crc mode.
 	h.signed, h.expected = true, sign(a.SessionKey, h.sent)
 	l.send(&wire.AuthSignature{Sum: sign(a.SessionKey, h.received)})
 	h.sent, h.received, l.phase = nil, nil, phaseSignature
 	return nil
+}
+
+// ciphers returns those of the agreed mode, for what we send and what we receive.
+func (l *Link) ciphers(secret []byte) (sealer, opener *blockCipher, err error) {
+	if l.peer.Mode != wire.ModeSecure {
+		return nil, nil, nil
+	}
+	toClient, toServer, err := newCiphers(secret)
+	if l.dialled {
+		return toServer, toClient, err
+	}
+	return toClient, toServer, err
 }
 
 func sign(key, transcript []byte) (sum [32]byte) {

@@ -71,6 +71,8 @@ type Config struct {
 
 	Liveness, HandshakeTimeout, Expiry time.Duration
 	MinBackoff, MaxBackoff             time.Duration
+	// MaxAuthAge is how long an authentication holds, or zero for ever.
+	MaxAuthAge time.Duration
 
 	// Random returns random bits. Cookies come from it.
 	Random func() uint64

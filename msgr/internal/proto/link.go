@@ -97,7 +97,8 @@ type Link struct {
 	peer    Peer
 	enc     encoder
 	dec     decoder
-	shake   *handshake // nil once open
+	shake   *handshake // nil once open, but for renewals
+	renewal renewal
 
 	pulse
 }
@@ -186,6 +187,11 @@ func (l *Link) stepOpen(now Time) Step {
 		return NeedInput
 	case result == decodedNeed:
 		return NeedMemory
+	case l.dec.preamble.Tag.IsAuth() && l.peer.Has(wire.ExtRenewal):
+		var step Step
+		if step, err = l.receiveRenewal(now); err == nil {
+			return step
+		}
 	default:
 		var step Step
 		if step, err = l.session.receive(now, l); err == nil {
@@ -235,7 +241,12 @@ func (l *Link) Out() *chunkpool.List { return &l.enc.out }
 // Fill adds what is due to [Link.Out], up to a bound, and reports whether it
 // stopped at that bound.
 func (l *Link) Fill(now Time) (more bool) {
-	more = l.phase == phaseOpen && l.session.fill(now, l)
+	if l.phase == phaseOpen && l.renewal.unsent != nil {
+		more = !l.writeRenewal()
+	}
+	if l.phase == phaseOpen && !more {
+		more = l.session.fill(now, l)
+	}
 	l.enc.end()
 	return more
 }
@@ -294,4 +305,5 @@ func (l *Link) open(now Time) {
 	l.dec.maxMessage = l.config.MaxMessage
 	l.dec.shrink()
 	l.startPulse(now)
+	l.scheduleRenewal(now)
 }

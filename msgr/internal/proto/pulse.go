@@ -88,7 +88,7 @@ func (l *Link) Deadline() Time {
 	default:
 		return l.shake.deadline
 	}
-	deadline := l.nextBeat()
+	deadline := min(l.nextBeat(), l.renewal.deadline)
 	if !l.paused {
 		deadline = min(deadline, l.lastHeard+l.patience())
 		if l.HoldsMemory() {
@@ -106,6 +106,8 @@ func (l *Link) Expire(now Time) {
 		l.Fail(now, fmt.Errorf("%w: the handshake was still at the %v step after %v", ErrUnresponsive, l.phase, l.config.HandshakeTimeout))
 	case !l.paused && now >= l.lastHeard+l.patience():
 		l.Fail(now, fmt.Errorf("%w: nothing heard for %v", ErrUnresponsive, (now-l.lastHeard).Round(time.Millisecond)))
+	case now >= l.renewal.deadline:
+		l.expireRenewal(now)
 	default:
 		l.checkPayload(now)
 		if now >= l.nextBeat() {
