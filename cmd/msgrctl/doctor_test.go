@@ -1,16 +1,18 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
-	"os/exec"
+	"io"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
-	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/doctor"
 )
 
@@ -32,27 +34,28 @@ func TestDoctorWithNoSuchDevice(t *testing.T) {
 	assert.False(t, report.Healthy())
 }
 
-func TestGuestDoctor(t *testing.T) {
-	first, second := softroce.Devices(t)
-	text := consult(t, cli.OK)
-	t.Log(text)
-	for _, line := range []string{
-		`port 1: RoCE, active, MTU 4096 of 4096`, `GID 1 +192\.0\.2\.1 +RoCE v2 +path0`, `completion vectors: \d`,
-		`rxe0 port 1 +tcp set-up +192\.0\.2\.1 +ok`, `rxe1 port 1 +cm set-up +198\.51\.100\.1 +ok`, `shm .* ok`, `Nothing is wrong`,
-	} {
-		assert.Regexp(t, line, text)
-	}
+func TestDoctorBetweenTwoEnds(t *testing.T) {
+	var theirs bytes.Buffer
+	announcement, stderr := io.Pipe()
+	exited := make(chan cli.ExitCode, 1)
+	go func() {
+		root := newRoot()
+		root.SetOut(&theirs)
+		root.SetErr(stderr)
+		exited <- cli.Run(t.Context(), root, []string{"doctor", "no-such-card", "--listen", "127.0.0.1:0"})
+	}()
+	line, err := bufio.NewReader(announcement).ReadString('\n')
+	require.NoError(t, err)
+	require.NoError(t, announcement.Close())
+	port := strings.TrimSpace(line[strings.LastIndex(line, ":"):])
 
-	second.Down(t)
-	assert.Contains(t, consult(t, cli.Failed, second.Name), "problem: rxe1 port 1 is down.")
+	ours := consult(t, cli.Failed, "no-such-card", "--connect", "127.0.0.1"+port)
+	assert.Regexp(t, `shared memory +tcp .* ok\n`, ours)
+	assert.Contains(t, ours, "problem: At the listener: No RDMA device ")
+	assert.Equal(t, cli.Failed, testenv.Receive(t, exited))
+	assert.Equal(t, ours, theirs.String())
+}
 
-	output, err := exec.Command(softroce.Unprivileged(t, "msgrctl", 64<<10), "doctor", first.Name).CombinedOutput()
-	t.Logf("%s", output)
-	assert.Error(t, err)
-	assert.Contains(t, string(output), "problem: The memlock limit is 64 KiB")
-	assert.Contains(t, string(output), "problem: rxe0 port 1 carries no data")
-
-	output, err = exec.Command(softroce.Unprivileged(t, "msgrctl", 8<<20), "doctor", first.Name).CombinedOutput()
-	assert.NoError(t, err, "%s", output)
-	assert.Contains(t, string(output), "advice: The memlock limit is 8 MiB")
+func TestDoctorEitherListensOrDials(t *testing.T) {
+	consult(t, cli.BadUsage, "--listen", "127.0.0.1:0", "--connect", "127.0.0.1:0")
 }

@@ -16,13 +16,26 @@ const (
 	// ampleMemlock lets a busy daemon send without copying.
 	ampleMemlock = 1 << 30
 
-	raiseMemlock = "Raise it with LimitMEMLOCK=infinity in the systemd unit, memlock in /etc/security/limits.conf, or --ulimit memlock=-1 for a container."
+	raiseMemlock = "Raise it with LimitMEMLOCK=infinity in the systemd unit, memlock in /etc/security/limits.conf, or --ulimit memlock=-1 for a container. " +
+		"In a rootless container neither root nor CAP_IPC_LOCK lifts it: raise it for the user who starts the container."
+
+	// roceHeaders is a margin that the headers of RoCE v2 fit in.
+	roceHeaders = 104
 )
 
 type findings []Finding
 
 func (f *findings) add(severity Severity, cure, format string, args ...any) {
-	*f = append(*f, Finding{severity, fmt.Sprintf(format, args...), cure})
+	finding := Finding{severity, fmt.Sprintf(format, args...), cure}
+	if !slices.Contains(*f, finding) {
+		*f = append(*f, finding)
+	}
+}
+
+// sorted puts problems first.
+func (f findings) sorted() []Finding {
+	slices.SortStableFunc(f, func(a, b Finding) int { return strings.Compare(string(b.Severity), string(a.Severity)) })
+	return f
 }
 
 // diagnose says what is wrong in a report, problems first. Wanted is the device
@@ -55,9 +68,7 @@ func diagnose(r Report, wanted string, surveyErr error) []Finding {
 	for _, t := range r.Transfers {
 		f.checkTransfer(t, r.Transfers)
 	}
-
-	slices.SortStableFunc(f, func(a, b Finding) int { return strings.Compare(string(b.Severity), string(a.Severity)) })
-	return f
+	return f.sorted()
 }
 
 // sentence makes one of a clause, with a space after it.
@@ -81,17 +92,21 @@ func (f *findings) checkMemlock(limit *uint64) {
 func (f *findings) checkPort(name string, p Port, idle Severity) {
 	roce := p.Fabric == string(ibverbs.RoCE)
 	switch {
+	case p.Fabric == string(ibverbs.Unreliable):
+		f.add(idle, "Use the TCP stack on this card, as on Amazon's EFA and Cisco's usNIC.", "%s has no reliable, connected queue pairs, which the stack needs.", name)
 	case p.State == string(ibverbs.PortInitializing):
 		f.add(idle, "Run a subnet manager on the fabric, such as opensm.", "%s has a link, but has not been made active.", name)
 	case p.State != string(ibverbs.PortActive):
 		f.add(idle, "Check its cable and switch port, and that its network interface is up (ip link).", "%s is down.", name)
+	case !p.address().IsValid() && p.hasForeignAddress():
+		f.add(idle, "Give this container an interface on the card, such as a macvlan or a virtual function, or use the host's network.",
+			"%s has addresses only in another network namespace.", name)
 	case !p.address().IsValid():
 		f.add(idle, "Give its network interface an IP address (ip addr add).", "%s has no address that reaches beyond its link.", name)
 	case roce && !slices.ContainsFunc(p.GIDs, func(g GID) bool { return g.RoCEVersion == 2 }):
 		f.add(Advice, "Turn on RoCE v2, if the card has it.", "%s has only RoCE v1, which crosses no router and reaches no RoCE v2 peer.", name)
 	case roce && p.MTU < p.MaxMTU:
-		// The headers of RoCE v2 take less than this margin.
-		f.add(Advice, fmt.Sprintf("Set the MTU of its network interface, and of the switches, to %d or more.", p.MaxMTU+104),
+		f.add(Advice, fmt.Sprintf("Set the MTU of its network interface, and of the switches, to %d or more.", p.MaxMTU+roceHeaders),
 			"%s sends packets of %d bytes, and could send %d.", name, p.MTU, p.MaxMTU)
 	}
 }
@@ -109,7 +124,7 @@ func (f *findings) checkTransfer(t Transfer, all []Transfer) {
 	case t.Setup == rdma.SetupCM && works(rdma.SetupTCP):
 		f.add(Advice, "Load the rdma_ucm module, or keep to the TCP set-up, which works.", "%s port %d cannot use rdma_cm: %s.", t.Device, t.Port, t.Error)
 	default:
-		f.add(Problem, "Check dmesg and the memlock limit, and that no firewall drops UDP port 4791 (RoCE v2).",
+		f.add(Problem, "This transfer never leaves the host: check dmesg and the memlock limit.",
 			"%s port %d carries no data with the %s set-up: %s.", t.Device, t.Port, t.Setup, t.Error)
 	}
 }

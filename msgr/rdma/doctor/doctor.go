@@ -1,13 +1,14 @@
 // Package doctor examines a host's fitness for RDMA, and says what is wrong and
 // how to mend it. It is what "msgrctl doctor" runs.
 //
-// Its transfers go from a port to itself. They try the device, its driver and
-// this process's permissions and limits, but no cable or switch.
+// [Examine] sends from each port to itself. That tries the device, its driver and
+// this process's permissions and limits, but no cable or switch. For those, one
+// host calls [Listen] and another [Dial].
 package doctor
 
 import (
 	"context"
-	"net"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -29,11 +30,15 @@ type Report struct {
 type Device struct {
 	Name string `json:"name"`
 	// Error says why the device could not be examined.
-	Error          string `json:"error,omitempty"`
+	Error string `json:"error,omitempty"`
+	// Driver is the kernel's, and Model the vendor's and part's ids, as in "02c9:101d".
+	Driver         string `json:"driver,omitempty"`
+	Model          string `json:"model,omitempty"`
 	Firmware       string `json:"firmware,omitempty"`
 	SharedReceives bool   `json:"shared_receives"`
 	Reads          bool   `json:"reads"`
 	Timestamps     bool   `json:"timestamps"`
+	MemoryWindows  bool   `json:"memory_windows"`
 	Ports          []Port `json:"ports"`
 	// VectorCount counts the completion vectors, and Vectors lists those whose
 	// interrupts were found.
@@ -53,12 +58,15 @@ type Vector struct {
 // A Port is one of a device's ports.
 type Port struct {
 	Number uint8  `json:"number"`
-	Fabric string `json:"fabric"` // "InfiniBand", "RoCE" or "iWARP"
+	Fabric string `json:"fabric"` // "InfiniBand", "RoCE", "iWARP" or "unreliable"
 	State  string `json:"state"`  // "down", "initializing" or "active"
 	LID    uint16 `json:"lid,omitempty"`
 	MTU    int    `json:"mtu"`
 	MaxMTU int    `json:"max_mtu"`
 	GIDs   []GID  `json:"gids"`
+	// Addrs are the port's IP addresses in this network namespace, with the lengths
+	// of their subnets. Link-local ones are left out.
+	Addrs []netip.Prefix `json:"addrs,omitempty"`
 }
 
 // A GID is one of a port's addresses.
@@ -66,7 +74,8 @@ type GID struct {
 	Index       int        `json:"index"`
 	Addr        netip.Addr `json:"addr"`
 	RoCEVersion int        `json:"roce_version,omitempty"`
-	Interface   string     `json:"interface,omitempty"`
+	// Interface is empty if the GID belongs to none in this network namespace.
+	Interface string `json:"interface,omitempty"`
 }
 
 // A Transfer is an attempt to exchange messages with oneself.
@@ -97,10 +106,10 @@ type Finding struct {
 	Cure     string   `json:"cure"`
 }
 
+func (f Finding) isProblem() bool { return f.Severity == Problem }
+
 // Healthy reports whether nothing found is a [Problem].
-func (r Report) Healthy() bool {
-	return !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem })
-}
+func (r Report) Healthy() bool { return !slices.ContainsFunc(r.Findings, Finding.isProblem) }
 
 // Examine looks at the named device, or with an empty name at all of them and at
 // shared memory. A transfer is given ten seconds, or less if ctx ends.
@@ -110,9 +119,10 @@ func Examine(ctx context.Context, device string) Report {
 		r.Memlock = &limit
 	}
 	survey, surveyErr := ibverbs.Survey()
+	own := hostLinks()
 	for _, info := range survey {
 		if device == "" || device == info.Name {
-			r.Devices = append(r.Devices, describe(info))
+			r.Devices = append(r.Devices, describe(info, own))
 		}
 	}
 
@@ -134,13 +144,16 @@ func Examine(ctx context.Context, device string) Report {
 	return r
 }
 
-func describe(info ibverbs.DeviceInfo) Device {
+// softwareDrivers are the drivers of devices that have no hardware beneath them.
+var softwareDrivers = map[ibverbs.Fabric]string{ibverbs.RoCE: "rdma_rxe", ibverbs.IWARP: "siw"}
+
+func describe(info ibverbs.DeviceInfo, own links) Device {
 	if info.Err != nil {
 		return Device{Name: info.Name, Error: info.Err.Error(), Ports: []Port{}}
 	}
 	vectors := affinity.Read(info.Name, info.Limits.Vectors)
 	d := Device{
-		Name: info.Name, Firmware: info.Firmware,
+		Name: info.Name, Driver: info.Driver, Firmware: info.Firmware, MemoryWindows: info.Limits.Windows,
 		SharedReceives: info.Limits.MaxSRQDepth > 0, Reads: info.Limits.MaxReads > 0, Timestamps: info.ClockKHz > 0,
 		VectorCount: vectors.Count, LocalCPUs: vectors.Local.String(),
 	}
@@ -148,15 +161,12 @@ func describe(info ibverbs.DeviceInfo) Device {
 		d.Vectors = append(d.Vectors, Vector{v.Index, v.IRQ, v.CPUs.String()})
 	}
 	for _, p := range info.Ports {
-		port := Port{Number: p.Number, Fabric: string(p.Fabric), State: string(p.State), LID: p.LID, MTU: p.MTU, MaxMTU: p.MaxMTU, GIDs: []GID{}}
-		for _, g := range p.GIDs {
-			gid := GID{Index: g.Index, Addr: g.Addr(), RoCEVersion: g.RoCEVersion}
-			if link, err := net.InterfaceByIndex(g.Interface); err == nil {
-				gid.Interface = link.Name
-			}
-			port.GIDs = append(port.GIDs, gid)
-		}
-		d.Ports = append(d.Ports, port)
+		d.Ports = append(d.Ports, own.describe(p))
+	}
+	if d.Driver == "" && len(info.Ports) > 0 {
+		d.Driver = softwareDrivers[info.Ports[0].Fabric]
+	} else {
+		d.Model = fmt.Sprintf("%04x:%04x", info.Vendor, info.Part)
 	}
 	return d
 }

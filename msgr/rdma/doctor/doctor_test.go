@@ -18,11 +18,11 @@ import (
 // healthy returns the report of a host with one good RoCE card.
 func healthy() Report {
 	d := Device{
-		Name: "mlx5_0", Firmware: "22.39.1002", SharedReceives: true, Reads: true, Timestamps: true,
+		Name: "mlx5_0", Driver: "mlx5_core", Model: "02c9:101d", Firmware: "22.39.1002", SharedReceives: true, Reads: true, Timestamps: true,
 		VectorCount: 2, Vectors: []Vector{{0, 99, "8"}, {1, 100, "9-11"}}, LocalCPUs: "8-15",
 		Ports: []Port{{Number: 1, Fabric: "RoCE", State: "active", MTU: 4096, MaxMTU: 4096, GIDs: []GID{
 			{0, netip.MustParseAddr("fe80::1"), 1, "eth2"}, {3, netip.MustParseAddr("10.0.0.1"), 2, "eth2"},
-		}}},
+		}, Addrs: []netip.Prefix{netip.MustParsePrefix("10.0.0.1/24")}}},
 	}
 	return Report{Devices: []Device{d}, Transfers: transfersOn(d, d.Ports[0])}
 }
@@ -39,7 +39,9 @@ func TestDiagnose(t *testing.T) {
 		{func(r *Report) { port(r).MTU = 1024 }, []string{"advice: mlx5_0 port 1 sends packets of 1024 bytes, and could send 4096."}},
 		{func(r *Report) { port(r).State, r.Transfers = "down", nil }, []string{"problem: mlx5_0 port 1 is down."}},
 		{func(r *Report) { port(r).State, r.Transfers = "initializing", nil }, []string{"problem: mlx5_0 port 1 has a link, but has not been made active."}},
-		{func(r *Report) { port(r).GIDs, r.Transfers = port(r).GIDs[:1], nil }, []string{"problem: mlx5_0 port 1 has no address that reaches beyond its link."}},
+		{func(r *Report) { port(r).Addrs, r.Transfers = nil, nil }, []string{"problem: mlx5_0 port 1 has no address that reaches beyond its link."}},
+		{func(r *Report) { port(r).Addrs, port(r).GIDs[1].Interface, r.Transfers = nil, "", nil }, []string{"problem: mlx5_0 port 1 has addresses only in another network namespace."}},
+		{func(r *Report) { port(r).Fabric, r.Transfers = "unreliable", nil }, []string{"problem: mlx5_0 port 1 has no reliable, connected queue pairs, which the stack needs."}},
 		{func(r *Report) { port(r).GIDs[1].RoCEVersion = 1 }, []string{"advice: mlx5_0 port 1 has only RoCE v1, which crosses no router and reaches no RoCE v2 peer."}},
 		{func(r *Report) { r.Transfers[1].Error = "no module" }, []string{"advice: mlx5_0 port 1 cannot use rdma_cm: no module."}},
 		{func(r *Report) { r.Transfers[0].Error = "timed out" }, []string{"problem: mlx5_0 port 1 carries no data with the tcp set-up: timed out."}},
@@ -80,6 +82,7 @@ func ExampleReport_WriteText() {
 	_ = r.WriteText(os.Stdout)
 	// Output:
 	// mlx5_0: firmware 22.39.1002, READ yes, shared receive queues yes, timestamps yes
+	//   driver mlx5_core, model 02c9:101d, memory windows no
 	//   port 1: RoCE, active, MTU 1024 of 4096
 	//     GID 0  fe80::1   RoCE v1  eth2
 	//     GID 3  10.0.0.1  RoCE v2  eth2

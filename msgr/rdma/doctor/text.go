@@ -16,11 +16,7 @@ func (r Report) WriteText(w io.Writer) error {
 		fmt.Fprintln(out)
 	}
 
-	limit := "none"
-	if r.Memlock != nil {
-		limit = size(*r.Memlock)
-	}
-	fmt.Fprintf(out, "memlock limit: %s\n", limit)
+	fmt.Fprintf(out, "memlock limit: %s\n", memlock(r.Memlock))
 
 	if len(r.Transfers) > 0 {
 		fmt.Fprintln(out, "\nloopback transfers")
@@ -36,13 +32,24 @@ func (r Report) WriteText(w io.Writer) error {
 		fmt.Fprintf(out, "  %s\t%s set-up\t%v\t%s\n", name, t.Setup, t.Addr, result)
 	}
 
-	for _, f := range r.Findings {
+	writeFindings(out, r.Findings, "Nothing is wrong on this host. Cables and switches were not tried.")
+	return out.Flush()
+}
+
+func memlock(limit *uint64) string {
+	if limit == nil {
+		return "none"
+	}
+	return size(*limit)
+}
+
+func writeFindings(out io.Writer, all []Finding, ifNone string) {
+	for _, f := range all {
 		fmt.Fprintf(out, "\n%s: %s\n  %s\n", f.Severity, f.What, f.Cure)
 	}
-	if len(r.Findings) == 0 {
-		fmt.Fprintln(out, "\nNothing is wrong on this host. Cables and switches were not tried.")
+	if len(all) == 0 {
+		fmt.Fprintf(out, "\n%s\n", ifNone)
 	}
-	return out.Flush()
 }
 
 func (d Device) write(out io.Writer) {
@@ -53,6 +60,11 @@ func (d Device) write(out io.Writer) {
 	has := map[bool]string{true: "yes", false: "no"}
 	fmt.Fprintf(out, "%s: firmware %s, READ %s, shared receive queues %s, timestamps %s\n",
 		d.Name, cmp.Or(d.Firmware, "unknown"), has[d.Reads], has[d.SharedReceives], has[d.Timestamps])
+	fmt.Fprintf(out, "  driver %s", cmp.Or(d.Driver, "unknown"))
+	if d.Model != "" {
+		fmt.Fprintf(out, ", model %s", d.Model)
+	}
+	fmt.Fprintf(out, ", memory windows %s\n", has[d.MemoryWindows])
 
 	for _, p := range d.Ports {
 		fmt.Fprintf(out, "  port %d: %s, %s, MTU %d of %d", p.Number, p.Fabric, p.State, p.MTU, p.MaxMTU)
