@@ -164,7 +164,8 @@ func testPeerDies(f *fixture) {
 
 	self, err := os.Executable()
 	require.NoError(f.t, err)
-	child := exec.Command(self, "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(f.t.Name()), "/", "$/^")+"$")
+	command := testenv.Emulated(self, "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(f.t.Name()), "/", "$/^")+"$")
+	child := exec.Command(command[0], command[1:]...)
 	child.Env = append(os.Environ(), victimVariable+"="+f.listener.Addr().String())
 	child.Stdout, child.Stderr = f.t.Output(), f.t.Output()
 	require.NoError(f.t, child.Start())

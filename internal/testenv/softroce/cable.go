@@ -67,10 +67,12 @@ func (c Cable) unplug() string {
 		ip link set %[1]s down`, c.Link, c.Name)
 }
 
-// NoIPv6 takes the far end's IPv6 address away.
+// NoIPv6 takes the IPv6 addresses of both ends away.
 func (c Cable) NoIPv6(tb testing.TB) {
 	tb.Helper()
-	OnPeer(tb, fmt.Sprintf("ip addr delete %v/64 dev %s", c.Far6, c.Link))
+	script := "ip -6 addr flush scope global dev " + c.Link
+	shell(tb, script)
+	OnPeer(tb, script)
 }
 
 // DropAtFarEnd drops the IPv4 packets that arrive there and match a selector of
@@ -78,4 +80,11 @@ func (c Cable) NoIPv6(tb testing.TB) {
 func (c Cable) DropAtFarEnd(tb testing.TB, selector string) {
 	tb.Helper()
 	OnPeer(tb, fmt.Sprintf("tc filter add dev %s ingress protocol ip u32 %s action drop", c.Link, selector))
+}
+
+// DownAtFarEnd is [Device.Down] for the other end.
+func (c Cable) DownAtFarEnd(tb testing.TB) (restore func()) {
+	tb.Helper()
+	OnPeer(tb, "ip link set "+c.Link+" down")
+	return undo(tb, func() { OnPeer(tb, "ip link set "+c.Link+" up") })
 }
