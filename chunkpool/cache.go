@@ -59,7 +59,7 @@ func (c *Cache) get(n, limit int) (Buf, error) {
 		ch.cache = c
 	}
 	if c.pool.debug != nil {
-		c.pool.debug.taken(ch)
+		c.pool.debug.taken(ch, n)
 	}
 	return ch.first(n), nil
 }
@@ -67,7 +67,10 @@ func (c *Cache) get(n, limit int) (Buf, error) {
 func (c *Cache) put(ch *chunk) {
 	p := c.pool
 	if p.debug != nil {
-		p.debug.freed(ch)
+		if due := p.debug.freed(ch); due != nil {
+			p.giveBack(due)
+		}
+		return
 	}
 	c.mu.Lock()
 	free := &c.free[ch.class]

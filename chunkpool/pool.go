@@ -34,8 +34,9 @@ type Config struct {
 	// HugePages grows the pool in steps of 2 MiB and asks the kernel for huge
 	// pages. Stats.HugeBytes says how much it granted.
 	HugePages bool
-	// Debug poisons freed chunks, panics if one was written to while free, and
-	// makes Close name the code that took each leaked chunk. It is slow.
+	// Debug poisons freed chunks and keeps them out of use for a while, panics if one
+	// was written to while free, and makes Close name the code that holds each leaked
+	// chunk. A messenger then gives every message a chunk, however small. It is slow.
 	Debug bool
 }
 
@@ -92,7 +93,7 @@ func New(config Config) (*Pool, error) {
 		stats:         Stats{MaxBytes: config.MaxBytes},
 	}
 	if config.Debug {
-		p.debug = newTracker()
+		p.debug = newTracker(p)
 	}
 	p.shared = p.NewCache()
 	return p, nil
@@ -100,6 +101,15 @@ func New(config Config) (*Pool, error) {
 
 // Get is [Cache.Get] for callers that have no cache.
 func (p *Pool) Get(n int) (Buf, error) { return p.shared.Get(n) }
+
+// Largest returns the most that one Get can have, from an empty pool.
+func (p *Pool) Largest() int {
+	class := class(numClasses - 1)
+	for p.regionSize(class) > p.ordinaryLimit {
+		class--
+	}
+	return class.size()
+}
 
 // Stats returns the pool's counters.
 func (p *Pool) Stats() Stats {

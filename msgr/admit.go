@@ -4,222 +4,129 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // This file decides when a message may join a conn's send queue.
 
 const (
-	// dispatcherPatience is how long a queued dispatcher waits for room once
-	// the reserve is full. It rides out a burst, and breaks a deadlock.
+	// dispatcherPatience is how long a queued dispatcher waits for what may be waiting
+	// for it. It rides out a burst, and breaks a deadlock.
 	dispatcherPatience = time.Second
-	// jamTime is how long no dispatcher waits, after one has waited in vain.
-	// Peers that keep jamming each other so lose a tenth of their time at most.
+	// jamTime is how long no dispatcher waits for the reserve, after one has waited in
+	// vain. Peers that keep jamming each other so lose a tenth of their time at most.
 	jamTime = 10 * dispatcherPatience
 )
 
-// The accounts that a queued message can be charged to. Each of the first two
-// has the size of Config.ConnSend.
-const (
-	ordinary = iota
-	// reserve is for dispatchers, which must not wait on a peer that may be
-	// waiting on them, and for control messages.
-	reserve
-	// failures is for the errors that answer calls, which have no sender to
-	// turn away. It is bounded by number.
-	failures
-)
-
-type accounts [3]load
-
-// sendQueue is a conn's messages on their way to the session. The conn's lock
-// guards it.
-type sendQueue struct {
-	inbox  inbox
-	spares spares
-	// queued counts each message until it is written, or on a lossless conn
-	// acknowledged.
-	queued accounts
-	// senders wait for the ordinary account in turn, so that small messages
-	// cannot starve a large one. Those that may use the reserve wait apart.
-	senders, urgent []chan struct{}
-	copying         int
-	jammedUntil     time.Time
-	// sealed says that not even replies are taken.
-	sealed bool
+// takesAnyLocked is refusalLocked(o) == nil for the usual case, and otherwise false.
+func (c *Conn) takesAnyLocked(o *sendOptions) bool {
+	return c.life.stage < stageClosing && !c.status.peerGoingAway && (o.answers == nil || o.answers.epoch == c.status.epoch)
 }
 
-// refusal returns why the conn cannot take a message at all, or nil.
-func (c *Conn) refusal(o *order) error {
-	if o.answers == nil || c.sealed || c.down != nil {
-		return c.err
-	}
-	if o.answers.epoch != c.epoch {
+// refusalLocked returns why the conn cannot take a message at all, or nil.
+func (c *Conn) refusalLocked(o *sendOptions) error {
+	switch {
+	case c.life.stage > stageClosing && o.call != nil && errors.Is(c.life.err, ErrPeerClosed):
+		return resetError(ErrGoingAway)
+	case c.life.stage > stageClosing:
+		return c.life.err
+	case o.answers != nil && o.answers.epoch != c.status.epoch:
 		return resetError(ErrRemoteReset)
+	case o.answers != nil:
+		return nil
+	case c.life.stage == stageClosing && !c.nestedInACallLocked(o.level.Depth()):
+		return c.life.err
+	case c.status.peerGoingAway && o.call != nil && o.level.Depth() == 0:
+		return ErrGoingAway
 	}
 	return nil
 }
 
-// admitsAtOnce reports whether admit would simply charge a small message to the
-// ordinary account. The caller holds the lock.
-func (c *Conn) admitsAtOnce(size int, o *order) bool {
-	return c.err == nil && (o.answers == nil || o.answers.epoch == c.epoch) && len(c.senders) == 0 &&
-		c.messenger.config.ConnSend.admits(c.queued[ordinary], size) && c.messenger.sendBudget.open()
-}
-
-// admit charges a message to an account. The caller holds the lock, which is
-// released while it waits.
-func (c *Conn) admit(ctx context.Context, size int, priority Priority, o *order) (account uint8, err error) {
-	if limit := c.messenger.config.MaxMessageSize; size > limit {
-		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size, limit)
+// admitLocked charges a message to one of the outbox's accounts. It lets go of the lock
+// while it waits.
+func (c *Conn) admitLocked(ctx context.Context, size outbox.Size, o *sendOptions) (account wire.Level, err error) {
+	if limit := c.messenger.config.MaxMessageSize; size.Total > limit {
+		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size.Total, limit)
 	}
-	if err := c.refusal(o); err != nil {
+	if err := c.refusalLocked(o); err != nil {
 		return 0, err
 	}
-	if c.peerLimit != 0 && size > c.peerLimit {
-		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size, c.peerLimit)
+	if limit := c.status.peerLimit; limit != 0 && size.Total > limit {
+		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size.Total, limit)
 	}
-	if len(c.senders) == 0 && c.charge(ordinary, size) {
-		return ordinary, nil
+	switch {
+	case c.outbox.AdmitAtOnce(o.level, size.Total) || c.outbox.Admit(o.level, size):
+		return o.level, nil
+	case o.kind.IsFailure():
+		return outbox.Failures, c.admitFailureLocked(size.Total)
+	case o.level == wire.LevelReserve:
+		return 0, ErrOverloaded
 	}
-	if o.kind == wire.KindError || o.kind == wire.KindUnhandled {
-		return failures, c.admitFailure(size)
-	}
-	if who := caller(); who != application || priority >= PriorityHigh {
-		return reserve, c.admitToReserve(ctx, size, who, o)
-	}
-	if o.noWait {
-		return 0, ErrQueueFull
-	}
-	return ordinary, c.waitInLine(ctx, ordinary, size, o)
+	return c.admitWhenFullLocked(ctx, size, o)
 }
 
-func (c *Conn) admitToReserve(ctx context.Context, size int, who role, o *order) error {
+// admitWhenFullLocked deals with a message whose own level is full.
+func (c *Conn) admitWhenFullLocked(ctx context.Context, size outbox.Size, o *sendOptions) (account wire.Level, err error) {
+	who := caller()
+	// Nested calls and answers can always wait: what holds their room does not wait for them.
+	if o.level != wire.LevelOrdinary && o.level != wire.LevelControl && who != onLoop {
+		return o.level, c.waitInLineLocked(ctx, o.level, size, o)
+	}
+	if o.level != wire.LevelOrdinary && c.outbox.Admit(wire.LevelOrdinary, size) {
+		return wire.LevelOrdinary, nil
+	}
+	// A handler's other messages may be what the peer's handlers are waiting to send to us.
+	fromHandler := o.answers != nil || levelFor(ctx) != wire.LevelOrdinary || who != application && !o.noWait
 	switch {
-	case c.charge(reserve, size):
-		return nil
-	case o.noWait, who == fastDispatcher, who == queuedDispatcher && time.Now().Before(c.jammedUntil):
-		return ErrQueueFull
+	case fromHandler && c.outbox.Admit(wire.LevelReserve, size):
+		return wire.LevelReserve, nil
+	case o.noWait, who == onLoop, who == inCallback && time.Now().Before(c.jammedUntil):
+		return 0, ErrQueueFull
 	case who == application:
-		return c.waitInLine(ctx, reserve, size, o)
+		return o.level, c.waitInLineLocked(ctx, o.level, size, o)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, dispatcherPatience, ErrQueueFull)
 	defer cancel()
-	err := c.waitInLine(ctx, reserve, size, o)
+	err = c.waitInLineLocked(ctx, wire.LevelReserve, size, o)
 	if errors.Is(err, ErrQueueFull) {
 		c.jammedUntil = time.Now().Add(jamTime)
 	}
-	return err
+	return wire.LevelReserve, err
 }
 
-func (c *Conn) admitFailure(size int) error {
-	if c.queued[failures].Messages >= c.messenger.config.ConnSend.Messages+failureSlack {
-		// The peer makes calls and reads no answers. Ending the conn fails them all.
-		c.down = resetError(fmt.Errorf("%w: the peer does not read the answers to its calls", ErrQueueFull))
-		c.refuse(c.down)
-		c.service.Post()
-		return c.down
+func (c *Conn) admitFailureLocked(size int) error {
+	if c.outbox.AdmitFailure(size) {
+		return nil
 	}
-	c.queued[failures].add(one(size))
-	return nil
+	// Ending the conn fails all of the peer's calls.
+	c.advanceLocked(stageMarkedDown, resetError(fmt.Errorf("%w: the peer does not read the answers to its calls", ErrQueueFull)))
+	c.driver.service.Post()
+	return c.life.err
 }
 
-// failureSlack keeps a small Config.ConnSend from ending conns over a burst of
-// failed calls.
-const failureSlack = 16 * kib
-
-func (m *Messenger) budgetFor(account uint8) *budget {
-	if account == reserve {
-		return &m.reserveBudget
-	}
-	return &m.sendBudget
-}
-
-// charge takes room in an account if there is any. A conn with nothing queued
-// always has room, so that absent peers cannot shut out the present ones.
-func (c *Conn) charge(account uint8, size int) bool {
-	held, budget := &c.queued[account], c.messenger.budgetFor(account)
-	if !c.messenger.config.ConnSend.admits(*held, size) || held.Messages > 0 && !budget.open() {
-		return false
-	}
-	held.add(one(size))
-	budget.take(one(size))
-	return true
-}
-
-// waitInLine waits for its turn at an account, and for room in it.
-func (c *Conn) waitInLine(ctx context.Context, account uint8, size int, o *order) error {
-	line, budget := &c.senders, c.messenger.budgetFor(account)
-	if account == reserve {
-		line = &c.urgent
-	}
-	turn := make(chan struct{}, 1)
-	*line = append(*line, turn)
-	defer func() {
-		*line = slices.DeleteFunc(*line, func(other chan struct{}) bool { return other == turn })
-		c.wakeSender()
-	}()
+// waitInLineLocked waits for its turn at a level, and for room in it.
+func (c *Conn) waitInLineLocked(ctx context.Context, level wire.Level, size outbox.Size, o *sendOptions) error {
+	waiter := c.outbox.Join(level, size)
+	defer c.outbox.Leave(waiter)
 	for {
-		if err := c.refusal(o); err != nil {
+		if err := c.refusalLocked(o); err != nil {
 			return err
 		}
-		// The budget may open between the try and the wait, so look first.
-		wasOpen, first := budget.open(), (*line)[0] == turn
-		if first && c.charge(account, size) {
+		if c.outbox.Retry(waiter) {
 			return nil
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		c.mu.Unlock()
-		if first && (!wasOpen || !budget.open()) {
-			budget.whenOpen(c, c.budgetOpened)
-		}
-		c.service.Post() // To ask for an acknowledgement.
+		c.driver.service.Post() // To ask for an acknowledgement.
 		select {
-		case <-turn:
+		case <-waiter.Turn():
 		case <-ctx.Done():
 		}
 		c.mu.Lock()
-	}
-}
-
-func (c *Conn) budgetOpened() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.wakeSender()
-}
-
-// wakeSender lets the first of each line try again. The caller holds the lock.
-func (c *Conn) wakeSender() {
-	for _, line := range [...][]chan struct{}{c.senders, c.urgent} {
-		if len(line) > 0 {
-			select {
-			case line[0] <- struct{}{}:
-			default:
-			}
-		}
-	}
-}
-
-// refund returns room to the conn's accounts. The caller holds the lock, and
-// calls refundBudgets once it has let go of it.
-func (c *Conn) refund(freed *accounts) {
-	for account := range freed {
-		c.queued[account].subtract(freed[account])
-	}
-	if freed[ordinary].Messages+freed[reserve].Messages > 0 && len(c.senders)+len(c.urgent) > 0 {
-		c.wakeSender()
-	}
-}
-
-func (c *Conn) refundBudgets(freed *accounts) {
-	for account := range uint8(failures) {
-		if freed[account].Messages > 0 {
-			c.messenger.budgetFor(account).give(freed[account])
-		}
 	}
 }

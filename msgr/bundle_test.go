@@ -96,7 +96,7 @@ func TestBundledMessagesOfEveryShapeArriveWholeWhoeverKeepsThem(t *testing.T) {
 		got[0] <- m
 		return nil
 	})))
-	server := start(t, msgr.Config{Dispatcher: &mux})
+	server := start(t, msgr.Config{Pool: newPool(t, chunkpool.Config{}), Dispatcher: &mux})
 	burst(t, msgr.Config{}, server.addr, messages)
 	for _, w := range want {
 		m := got[w.Type].next(t)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -209,4 +210,29 @@ func TestPingIsAnsweredWithoutADispatcher(t *testing.T) {
 	c.MarkDown()
 	_, err := c.Ping(patient(t))
 	assert.ErrorIs(t, err, msgr.ErrClosed)
+}
+
+func TestWhatWaitsForAPeerLearnsAtOnceThatItRestarted(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		config := msgr.Config{Policy: msgr.LosslessPeer, Dispatcher: newGate()}
+		a, b := startOn(t, stack, addrA, config), startOn(t, stack, addrB, config)
+		pending := callInBackground(t.Context(), a.connect(addrB))
+		time.Sleep(time.Second) // The request has been acknowledged, so nothing is left to send.
+		require.NoError(t, b.Close())
+		startOn(t, stack, addrB, config)
+		restarted := time.Now()
+		assert.ErrorIs(t, <-pending, msgr.ErrRemoteReset)
+		assert.Less(t, time.Since(restarted), time.Second)
+	})
+}
+
+func TestAnErrorsTextIsCutToWhatBothEndsTake(t *testing.T) {
+	verbose := handler(func(context.Context, *msgr.Message) error { return errors.New(strings.Repeat("x", 900)) })
+	for _, limits := range [][2]int{{100, 0}, {0, 100}} {
+		server := start(t, msgr.Config{MaxMessageSize: limits[0], Dispatcher: verbose})
+		_, err := call(patient(t), start(t, msgr.Config{MaxMessageSize: limits[1]}).connect(server.addr), 0, "")
+		var remote *msgr.RemoteError
+		require.ErrorAs(t, err, &remote)
+		assert.Len(t, remote.Text, 100)
+	}
 }

@@ -141,7 +141,8 @@ const (
 )
 
 // withDefaults checks c and fills in its zeros.
-func (c Config) withDefaults(poolBytes int) (Config, error) {
+func (c Config) withDefaults(pool *chunkpool.Pool) (Config, error) {
+	poolBytes := pool.Stats().MaxBytes
 	if c.Name.Type == 0 {
 		c.Name = Client(cmp.Or(c.Name.ID, -1))
 	}
@@ -174,6 +175,11 @@ func (c Config) withDefaults(poolBytes int) (Config, error) {
 		setting("Loops", &c.Loops, min(max(runtime.GOMAXPROCS(0)/2, 1), 4), kib),
 		c.checkChoices(),
 	)
+	// What could never fit the pool is refused, by the sender where it can be.
+	c.MaxMessageSize = min(c.MaxMessageSize, pool.Largest())
+	for _, overall := range [...]*Throttle{&c.Send, &c.Receive} {
+		overall.Bytes = min(overall.Bytes, poolBytes/2)
+	}
 	return c, err
 }
 

@@ -2,169 +2,149 @@ package msgr
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// This file takes each received message, on the loop, to a call, a fast
-// dispatcher or the dispatch queue, and stops reading when too many are held.
+// This file takes each received message, on the loop, to a call, a fast dispatcher or the
+// dispatch queue.
 
-// deliver passes on the message that s has just received.
-func (c *Conn) deliver(s *socket) {
-	m := s.link.Message()
-	size := m.Size()
-	c.counters.MessagesReceived++
-	c.counters.BytesReceived += uint64(size)
-	c.trace(TraceReceived, &m.Header, size)
-	s.unreserve()
+// deliver passes on a message that the link has just offered.
+func (d *driver) deliver(m *proto.Incoming) {
+	c, w, h, size := d.conn, d.worker, &m.Header, m.Size()
+	d.counters.MessagesReceived++
+	d.counters.BytesReceived += uint64(size)
+	if w.tracing {
+		w.trace(d.traceOf(TraceReceived, h, size))
+	}
+	d.socket.unreserve()
 
 	switch {
-	case m.Header.Kind.IsAnswer():
-		if !c.answer(m, size) {
-			c.counters.LateReplies++
+	case h.Kind.IsAnswer():
+		if !d.answer(m) {
+			d.counters.LateReplies++
 		}
 		m.Body.Release()
 		m.Body = chunkpool.Buf{}
 		return
-	case TID(m.Header.TID) > firstCallTID && !s.link.Peer().Has(wire.ExtCalls) && c.answer(m, size):
-		c.session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
+	case h.TID > calls.FirstTID && !d.session.Peer().Has(wire.ExtCalls) && d.answer(m):
+		d.session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
 		return
 	}
 
-	w := c.worker
-	in := w.spareInbound()
-	in.fill(c, m, size)
-	in.target, in.fast = w.route(in.Type)
-	if in.owned {
-		in.hold()
+	c.dispatch.prepareContext(h.Level)
+	target, fast := w.route(MessageType(h.Type))
+	atOnce := fast && c.dispatch.queue.Clear()
+	if atOnce && !w.debugging && !d.goingAway {
+		d.deliverLent(m, target)
+		return
 	}
-	switch {
-	case !in.fast || c.eventComesFirst():
-		in.hold()
-		c.enqueue(in)
-	case in.owned:
-		c.dispatchFast(in)
-		in.release()
-	default:
-		if c.dispatchFast(in); !in.owned {
-			// The usual case: it was handled where it lay, and nothing holds it.
-			if in.kind == wire.KindRequest {
-				in.answerWith(errNoReply)
-			}
-			in.conn = nil
-			c.session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
-			return
-		}
-		in.release()
-	}
-	w.spare = nil
+	in := w.inbounds.next()
+	in.fill(d, m)
+	in.target, in.item.Priority = target, uint8(in.Priority)
+	in.hold()
 	// Bulk asks for room before it is read, so after it there is no need to stop,
 	// and acknowledgements can still come in.
-	if size < c.messenger.config.BulkSize || c.session.Full() {
-		c.checkThrottles()
+	if size < c.messenger.config.BulkSize || d.session.Full() {
+		defer d.checkThrottles()
+	}
+	switch {
+	case d.goingAway && in.kind == wire.KindRequest && !c.admitsLateCall(in.level.Depth()):
+		d.refuseCall(in)
+	case atOnce:
+		defer in.drop(dispatcherRef)
+		w.enterCallbacks()
+		w.dispatchFast(in)
+	case fast:
+		in.item.Class = dispatch.Fast
+		fallthrough
+	default:
+		c.dispatch.queue.Push(&in.item)
 	}
 }
 
-func (c *Conn) eventComesFirst() bool { return !c.deferred.Empty() || c.pendingEvents.Load() > 0 }
+// deliverLent runs a fast dispatcher on a message where it lies.
+func (d *driver) deliverLent(m *proto.Incoming, target Dispatcher) {
+	in := d.worker.lend()
+	in.fill(d, m)
+	in.target = target
+	defer d.takeBack(in, wire.Load{Bytes: uint64(in.size()), Messages: 1})
+	d.worker.dispatchFast(in)
+}
 
-// enqueue keeps a held message or an event until it can be dispatched. A fast
-// message must not overtake an event, which may be the news of a reset.
-func (c *Conn) enqueue(in *inbound) {
-	if in.fast || !c.deferred.Empty() {
-		c.deferred.Push(&in.node)
+// lend returns the inbound for the next messages that fast dispatchers handle where they lie.
+func (w *worker) lend() *inbound {
+	if w.lent == nil {
+		w.lent = w.inbounds.next()
+	}
+	w.lent.lent = true
+	w.enterCallbacks()
+	return w.lent
+}
+
+// takeBack follows the messages that were lent in one inbound. All but the last are done
+// with. It is deferred, since a dispatcher may end its goroutine.
+func (d *driver) takeBack(in *inbound, lent wire.Load) {
+	if in.lent {
+		in.answerWith(errNoReply)
+		in.lent = false
+		if in.body.Len() > 0 {
+			in.body.Release()
+			in.body = chunkpool.Buf{}
+		}
+		d.session.Release(lent)
 		return
 	}
-	c.arrive(in)
-}
-
-func (c *Conn) arrive(in *inbound) {
-	if in.event != nil {
-		c.pendingEvents.Add(1)
+	// It was retained.
+	d.worker.lent = nil
+	d.session.Release(wire.Load{Bytes: lent.Bytes - uint64(in.size()), Messages: lent.Messages - 1})
+	in.drop(dispatcherRef)
+	if in.size() < d.conn.messenger.config.BulkSize || d.session.Full() {
+		d.checkThrottles()
 	}
-	c.arrived.Push(&in.node)
 }
 
-// dispatchFast runs a dispatcher on the loop. caller looks for it on the stack.
-//
-//go:noinline
-func (c *Conn) dispatchFast(in *inbound) {
-	if !c.worker.inFast.Load() {
-		c.worker.inFast.Store(true)
-	}
-	c.dispatchMessage(in)
-}
-
-// woken goes on with what was waiting for another goroutine.
-func (c *Conn) woken() {
-	for n := c.deferred.Peek(); n != nil && (!n.Item.fast || c.pendingEvents.Load() == 0); n = c.deferred.Peek() {
-		if in := c.deferred.Pop().Item; in.fast {
-			c.dispatchFast(in)
-			in.release()
-		} else {
-			c.arrive(in)
+// dispatchDeferred runs the fast dispatchers that were waiting for an event's handler.
+func (d *driver) dispatchDeferred() {
+	var item *dispatch.Item[*inbound]
+	defer func() {
+		if item != nil { // Its dispatcher has called runtime.Goexit.
+			d.conn.finishQueued(item.Value)
+			d.wake.Post()
 		}
-	}
-	if s := c.socket; s != nil && c.throttled {
-		c.throttled = false
-		if c.checkThrottles(); !c.throttled {
-			s.resume()
-		}
-	}
-	c.settle()
-}
-
-// mayReceive reports whether the messenger's throttle lets the conn take a
-// payload. A conn that holds nothing may always take a small one, so that others
-// cannot shut it out; and one with calls in progress must read on to their
-// replies, which its credits bound.
-func (c *Conn) mayReceive(size int) bool {
-	m := c.messenger
-	return m.receiveBudget.open() || c.calling.Load() || size < m.config.BulkSize && c.session.Held().Messages == 0
-}
-
-// checkThrottles pauses the socket if the next message would be one too many.
-func (c *Conn) checkThrottles() {
-	switch {
-	case c.session.Full():
-		c.throttle()
-	case !c.mayReceive(0):
-		c.pauseForBudget()
+	}()
+	for item = d.conn.dispatch.queue.NextFast(); item != nil; item = d.conn.dispatch.queue.NextFast() {
+		d.worker.enterCallbacks()
+		d.worker.dispatchFast(item.Value)
+		d.conn.finishQueued(item.Value)
 	}
 }
 
-func (c *Conn) throttle() {
-	if !c.socket.paused {
-		c.counters.Pauses++
-	}
-	c.throttled, c.overBudget = true, false
-	c.socket.pause()
-}
-
-func (c *Conn) pauseForBudget() {
-	c.throttle()
-	c.overBudget = true
-	c.messenger.receiveBudget.whenOpen(c, func() { c.wake.Post() })
-}
-
-func (c *Conn) pauseForPool(n int) {
-	if c.throttle(); c.awaitsPool.CompareAndSwap(false, true) {
-		c.messenger.pool.WhenAvailable(n, func() {
-			c.awaitsPool.Store(false)
-			c.wake.Post()
-		})
-	}
-}
-
-// noteReleased leaves the loop the news that the application has finished with
-// a message. It is worth a turn only if someone is waiting, or it has added up.
-func (c *Conn) noteReleased(e epoch, size int) {
-	window := c.messenger.config.ConnReceive
+// admitsLateCall reports whether a conn that is going away still runs a call of the
+// peer's. It does if the call may be nested in one that has begun.
+func (c *Conn) admitsLateCall(depth wire.Depth) bool {
 	c.mu.Lock()
-	if e == c.epoch {
-		c.released.add(one(size))
+	defer c.mu.Unlock()
+	if c.life.stage == stageGoingAway {
+		return uint32(depth) >= max(c.messenger.admittedDepth.Load(), 1)
 	}
-	due := c.wantRelease || c.released.Bytes >= window.Bytes/8 || c.released.Messages >= window.Messages/8
-	c.mu.Unlock()
-	if due && !c.settling.Load() {
-		c.service.Post()
+	return c.life.stage == stageClosing && c.nestedInACallLocked(depth)
+}
+
+// nestedInACallLocked reports whether a call of the depth could be part of one that is in
+// progress. A closing conn admits only those, so its shallowest call only gets deeper.
+func (c *Conn) nestedInACallLocked(depth wire.Depth) bool {
+	return c.ours.ShallowerThan(depth) || c.theirs.ShallowerThan(depth)
+}
+
+func (d *driver) refuseCall(in *inbound) {
+	kind := wire.KindError
+	if d.session.Peer().Has(wire.ExtLevels) {
+		kind = wire.KindGoingAway
 	}
+	in.answered.Store(true)
+	in.fail(kind, "the call did not run: the conn is going away")
+	in.drop(dispatcherRef)
 }

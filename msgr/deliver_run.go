@@ -9,48 +9,48 @@ import (
 // of the loop: a run of bundled messages, which fast dispatchers handle where they lie.
 
 // mayDeliverRun reports whether the first message of a run is such a case.
-func (c *Conn) mayDeliverRun(run wire.Records) bool {
-	_, fast := c.worker.route(MessageType(run.First().Type()))
-	return fast && !c.eventComesFirst() && c.messenger.config.Trace == nil
+func (d *driver) mayDeliverRun(run wire.Records) bool {
+	w := d.worker
+	_, fast := w.route(MessageType(run.First().Type()))
+	return fast && d.conn.dispatch.queue.Clear() && !w.tracing && !w.debugging && !d.goingAway
 }
 
 // deliverRun stops when leave bytes are left, after a message that is retained, or
 // before one that is not for a fast dispatcher.
-func (c *Conn) deliverRun(s *socket, now proto.Time, run wire.Records, leave int) (delivered int) {
-	w := c.worker
-	in := w.spareInbound()
-	in.conn, in.epoch, in.target, in.fast = c, c.loopEpoch, w.dispatcher, true
+func (d *driver) deliverRun(now proto.Time, run wire.Records, leave int) (delivered int) {
+	w, link := d.worker, d.socket.link
+	in := w.lend()
+	in.conn, in.epoch, in.level, in.target = d.conn, d.epoch, link.RunLevel(), w.dispatcher
+	d.conn.dispatch.prepareContext(in.level)
 	at := 0
-	for ; at < len(run)-leave && !in.owned; delivered++ {
+	defer func() {
+		taken := wire.Load{Messages: uint64(delivered), Bytes: uint64(at - delivered*wire.RecordHeaderSize)}
+		d.counters.MessagesReceived += taken.Messages
+		d.counters.BytesReceived += taken.Bytes
+		link.Took(now, taken)
+		d.takeBack(in, taken)
+	}()
+	for next := 0; next < len(run)-leave && in.lent; {
 		var h wire.Header
-		record := (*wire.Record)(run[at : at+wire.RecordHeaderSize])
-		if record.Get(&h); w.dispatcher == nil {
-			if in.target, in.fast = w.route(MessageType(h.Type)); !in.fast {
+		record := (*wire.Record)(run[next : next+wire.RecordHeaderSize])
+		record.Get(&h)
+		if w.dispatcher == nil {
+			target, fast := w.route(MessageType(h.Type))
+			if !fast {
 				break
 			}
+			in.target = target
 		}
 		front, middle, data := record.Lens()
-		in.Front, at = run.Cut(at+wire.RecordHeaderSize, front)
-		in.Middle, at = run.Cut(at, middle)
-		in.Data, at = run.Cut(at, data)
+		in.Front, next = run.Cut(next+wire.RecordHeaderSize, front)
+		in.Middle, next = run.Cut(next, middle)
+		in.Data, next = run.Cut(next, data)
 		in.describe(&h, front+middle+data)
-		if c.dispatchFast(in); in.kind == wire.KindRequest && !in.owned {
+		at, delivered = next, delivered+1
+		w.dispatchFast(in)
+		if in.kind == wire.KindRequest && in.lent {
 			in.answerWith(errNoReply)
 		}
 	}
-
-	taken := wire.Load{Messages: uint64(delivered), Bytes: uint64(at - delivered*wire.RecordHeaderSize)}
-	c.counters.MessagesReceived += taken.Messages
-	c.counters.BytesReceived += taken.Bytes
-	s.link.Took(now, taken)
-	if !in.owned {
-		in.conn = nil
-		c.session.Release(taken)
-		return delivered
-	}
-	c.session.Release(wire.Load{Messages: taken.Messages - 1, Bytes: taken.Bytes - uint64(in.size)})
-	w.spare = nil
-	in.release()
-	c.checkThrottles()
 	return delivered
 }

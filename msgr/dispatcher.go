@@ -26,9 +26,9 @@ func (f DispatcherFunc) Dispatch(ctx context.Context, m *Message) error { return
 // no copy of it. It then holds up every conn of that loop, so it must not block:
 // its sends never wait, and it cannot Call. Its messages overtake those that are
 // waiting for a queued dispatcher.
-func Fast(d Dispatcher) Dispatcher { return fast{d} }
+func Fast(d Dispatcher) Dispatcher { return fastDispatcher{d} }
 
-type fast struct{ Dispatcher }
+type fastDispatcher struct{ Dispatcher }
 
 // A Mux is a Dispatcher that picks a handler by the message's type. Each handler
 // may be [Fast] or not. The zero Mux is ready, and handlers can be added at any
@@ -65,27 +65,27 @@ func (x *Mux) Dispatch(ctx context.Context, m *Message) error {
 var unhandled = DispatcherFunc(func(context.Context, *Message) error { return ErrUnhandled })
 
 // route finds the handler for a type, and whether it runs on the loop.
-func route(d Dispatcher, t MessageType) (_ Dispatcher, onLoop bool) {
-	d, onLoop = unwrap(d)
+func route(d Dispatcher, t MessageType) (_ Dispatcher, fast bool) {
+	d, fast = unwrap(d)
 	mux, ok := d.(*Mux)
 	if !ok {
-		return d, onLoop
+		return d, fast
 	}
 	d = nil
 	if handlers := mux.handlers.Load(); handlers != nil {
 		d = (*handlers)[t]
 	}
 	d, inner := route(d, t)
-	return d, onLoop || inner
+	return d, fast || inner
 }
 
 // unwrap takes off the mark of [Fast].
-func unwrap(d Dispatcher) (_ Dispatcher, onLoop bool) {
-	for marked, ok := d.(fast); ok; marked, ok = d.(fast) {
-		d, onLoop = marked.Dispatcher, true
+func unwrap(d Dispatcher) (_ Dispatcher, fast bool) {
+	for marked, ok := d.(fastDispatcher); ok; marked, ok = d.(fastDispatcher) {
+		d, fast = marked.Dispatcher, true
 	}
 	if d == nil {
 		return unhandled, true
 	}
-	return d, onLoop
+	return d, fast
 }

@@ -20,6 +20,12 @@ var (
 	// ErrQueueFull means that a dispatcher's send found the queue and its
 	// reserve full. The message was not queued.
 	ErrQueueFull = errors.New("msgr: send queue is full")
+	// ErrOverloaded is the ErrQueueFull of a call that is nested too deeply to wait
+	// for room. It did not run.
+	ErrOverloaded = fmt.Errorf("%w: overloaded, and the call is nested too deeply to wait", ErrQueueFull)
+	// ErrGoingAway means that a call did not run, because the peer is closing. It is
+	// safe to make it again, elsewhere or later. It wraps ErrPeerClosed.
+	ErrGoingAway = fmt.Errorf("msgr: the call did not run: the conn is being %w", ErrPeerClosed)
 	// ErrUnhandled means that nothing handles a message's type. A dispatcher
 	// returns it to say so, and the peer's Call then fails with it.
 	ErrUnhandled = errors.New("msgr: no handler for the message's type")
@@ -68,7 +74,10 @@ const maxRemoteError = 1024
 var (
 	errMarkedDown      = fmt.Errorf("%w: the conn was marked down", ErrClosed)
 	errMessengerClosed = fmt.Errorf("%w: the messenger was closed", ErrClosed)
-	errWaitOnLoop      = errors.New("msgr: a fast dispatcher cannot wait")
+	errClosing         = fmt.Errorf("%w: the conn was closed", ErrClosed)
+	errWaitOnLoop      = errors.New("msgr: a fast dispatcher cannot wait, nor can anything else that runs on a loop")
+	errWaitOnSelf      = errors.New("msgr: a dispatcher cannot wait for a conn that is waiting for it")
+	errCallbackExited  = errors.New("the callback ended its goroutine")
 	errNoReply         = errors.New("the request was released without a reply")
 )
 

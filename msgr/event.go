@@ -1,8 +1,8 @@
 package msgr
 
 import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // An EventKind says what happened to a conn.
@@ -60,29 +60,31 @@ type queuedEvent struct {
 }
 
 // report logs an event and queues it for the application.
-func (c *Conn) report(event Event, unacked []*proto.Envelope) {
+func (d *driver) report(event Event, unacked []*proto.Envelope) {
+	c := d.conn
 	event.Conn = c
-	c.logEvent(event, len(unacked))
-	repeat := event.Kind == EventRemoteReset && c.lastReported == EventRemoteReset && len(unacked) == 0
+	d.logEvent(event.Kind.String(), event, len(unacked))
+	repeat := event.Kind == EventRemoteReset && d.lastReported == EventRemoteReset && len(unacked) == 0
 	minor := event.Kind < EventRemoteReset || repeat
-	unwanted := c.messenger.config.OnEvent == nil || minor && c.reported-c.handledEvents.Load() >= maxPendingEvents
+	unwanted := c.messenger.config.OnEvent == nil || minor && c.dispatch.pendingEvents.Load() >= maxPendingEvents
 	if unwanted && event.Kind != EventReset {
 		for _, e := range unacked {
 			e.Tail.Reset()
 		}
 		return
 	}
-	c.reported++
-	c.lastReported = event.Kind
+	c.dispatch.pendingEvents.Add(1)
+	d.lastReported = event.Kind
 	in := &inbound{event: &queuedEvent{event, unacked}}
-	in.node.Item = in
-	c.enqueue(in)
+	in.item = dispatch.Item[*inbound]{Value: in, Class: dispatch.Event}
+	c.dispatch.queue.Push(&in.item)
 }
 
+// handleEvent runs on the dispatch goroutine.
 func (c *Conn) handleEvent(queued *queuedEvent) {
 	handler, event := c.messenger.config.OnEvent, queued.Event
 	for _, e := range queued.unacked {
-		if h := &e.Header; handler != nil && h.Kind != wire.KindError && h.Kind != wire.KindUnhandled {
+		if h := &e.Header; handler != nil && !h.Kind.IsFailure() {
 			segments := e.Segments(make([]byte, 0, e.Size()))
 			event.Unacked = append(event.Unacked, &Message{
 				Type: MessageType(h.Type), Version: h.Version, CompatVersion: h.CompatVersion,
@@ -93,10 +95,9 @@ func (c *Conn) handleEvent(queued *queuedEvent) {
 		e.Tail.Reset()
 	}
 	if event.Kind == EventReset {
-		event.Undispatched = int(c.undispatched.Load())
+		event.Undispatched = int(c.dispatch.dropped.Load())
 	}
 	if handler != nil {
 		handler(event)
 	}
-	c.handledEvents.Add(1)
 }

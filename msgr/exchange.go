@@ -49,22 +49,40 @@ func (s *socket) startExchange() *exchange {
 	}
 	m.running.Go(func() {
 		defer cancel(nil)
-		for done := false; !done; {
-			select {
-			case step := <-x.steps:
-				answer := x.answer(ctx, step, dialled)
-				done = answer.Done || answer.Err != nil
-				loop.Post(func() {
-					s.link.AnswerAuth(s.worker.now(), answer)
-					s.resume()
-				})
-			case <-ctx.Done():
-				x.close(context.Cause(ctx))
-				return
-			}
-		}
+		x.run(ctx, dialled, func(answer proto.AuthAnswer) {
+			loop.Post(func() {
+				s.link.AnswerAuth(s.worker.now(), answer)
+				s.resume()
+			})
+		})
 	})
 	return x
+}
+
+// run answers each step. caller looks for it on the stack.
+func (x *exchange) run(ctx context.Context, dialled bool, reply func(proto.AuthAnswer)) {
+	answering := false
+	defer func() {
+		if answering { // A method or Authorize has called runtime.Goexit.
+			reply(proto.AuthAnswer{Err: errCallbackExited})
+			x.close(errCallbackExited)
+		}
+	}()
+	for {
+		select {
+		case step := <-x.steps:
+			answering = true
+			answer := x.answer(ctx, step, dialled)
+			answering = false
+			reply(answer)
+			if answer.Done || answer.Err != nil {
+				return
+			}
+		case <-ctx.Done():
+			x.close(context.Cause(ctx))
+			return
+		}
+	}
 }
 
 func (x *exchange) answer(ctx context.Context, step proto.AuthStep, dialled bool) proto.AuthAnswer {
@@ -72,7 +90,8 @@ func (x *exchange) answer(ctx context.Context, step proto.AuthStep, dialled bool
 	if err == nil && result == nil {
 		return proto.AuthAnswer{Payload: payload}
 	}
-	if x.close(err); err != nil {
+	x.close(err)
+	if err != nil {
 		return proto.AuthAnswer{Err: err}
 	}
 	return proto.AuthAnswer{

@@ -75,8 +75,8 @@ func (h *handshakes) reject(info SocketInfo, cause error) {
 	h.rejected.Add(1)
 	m := h.worker.messenger
 	h.rejectLog.line(h.worker.now(), m.log.Warn).Stringer("peer", info.Remote).Str("stack", info.Stack).Err(cause).Msg("socket rejected")
-	if trace := m.config.Trace; trace != nil {
-		trace(Trace{Kind: TraceRejected, Remote: info.Remote, Err: cause})
+	if h.worker.tracing {
+		h.worker.trace(Trace{Kind: TraceRejected, Remote: info.Remote, Err: cause})
 	}
 }
 

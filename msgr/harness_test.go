@@ -2,7 +2,9 @@ package msgr_test
 
 import (
 	"context"
+	"reflect"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -10,6 +12,9 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -31,7 +36,9 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 	t.Helper()
 	n := &node{t: t, events: make(chan msgr.Event, 1<<13)}
 	if config.Pool == nil {
-		config.Pool = newPool(t, chunkpool.Config{Debug: true})
+		// A Debug pool would keep a fast dispatcher off its own paths.
+		fast := reflect.TypeOf(config.Dispatcher) == reflect.TypeOf(msgr.Fast(nil))
+		config.Pool = newPool(t, chunkpool.Config{Debug: !fast})
 	}
 	if config.OnEvent == nil {
 		config.OnEvent = func(e msgr.Event) { n.events <- e }
@@ -127,3 +134,19 @@ func bothWays(t *testing.T, test func(t *testing.T, wrap func(msgr.Dispatcher) m
 	t.Run("queued", func(t *testing.T) { test(t, func(d msgr.Dispatcher) msgr.Dispatcher { return d }) })
 	t.Run("fast", func(t *testing.T) { test(t, msgr.Fast) })
 }
+
+// eachStack runs a test on each stack that needs no device.
+func eachStack(t *testing.T, test func(t *testing.T, stack msgr.Stack)) {
+	t.Run("tcp", func(t *testing.T) { test(t, tcp.Stack{}) })
+	t.Run("shm", func(t *testing.T) { test(t, rdma.Stack{Provider: rdma.SHM}) })
+	t.Run("multipath", func(t *testing.T) { test(t, multipath.Stack{}) })
+}
+
+// inVirtualTime runs a test on the memory stack, with a clock that moves only when all wait.
+func inVirtualTime(t *testing.T, test func(t *testing.T, stack msgr.Stack)) {
+	synctest.Test(t, func(t *testing.T) { test(t, msgrtest.NewMemory()) })
+}
+
+type handler = msgr.DispatcherFunc
+
+var acknowledge = handler(func(ctx context.Context, m *msgr.Message) error { return m.Reply(ctx, &msgr.Message{}) })

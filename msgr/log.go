@@ -64,7 +64,9 @@ func (l *logLimiter) line(now proto.Time, start func() *zerolog.Event) *zerolog.
 	return line
 }
 
-func (c *Conn) logEvent(event Event, unacked int) {
+// logEvent logs what has happened, which as a rule is the event's kind.
+func (d *driver) logEvent(what string, event Event, unacked int) {
+	c := d.conn
 	log := &c.messenger.log
 	start := log.Warn
 	if event.Err == nil || unacked == 0 && (errors.Is(event.Err, ErrClosed) || errors.Is(event.Err, ErrPeerClosed)) {
@@ -72,26 +74,27 @@ func (c *Conn) logEvent(event Event, unacked int) {
 	}
 	var line *zerolog.Event
 	switch {
-	case !c.session.Opened():
+	case !d.session.Opened():
 		// An application that keeps dialling a dead peer makes a new conn each time.
 		line = c.worker.dialLog.line(c.worker.now(), start)
 	case event.Kind == EventReset || unacked > 0:
 		line = start()
 	default:
-		line = c.faultLog.line(c.worker.now(), start)
+		line = d.faultLog.line(c.worker.now(), start)
 	}
-	if line = c.describe(line).Err(event.Err); event.Resumed {
+	line = c.describe(line).Err(event.Err)
+	if event.Resumed {
 		line = line.Bool("resumed", true)
 	}
 	if unacked > 0 {
 		line = line.Int("unacked", unacked)
 	}
-	line.Msg("conn " + event.Kind.String())
+	line.Msg("conn " + what)
 }
 
 func (c *Conn) logDispatchError(t MessageType, err error) {
 	m := c.messenger
-	line := c.dispatchLog.line(time.Since(m.epoch), m.log.Warn)
+	line := c.dispatch.errorLog.line(time.Since(m.epoch), m.log.Warn)
 	c.describe(line).Uint16("type", uint16(t)).Err(err).Msg("dispatch failed")
 }
 

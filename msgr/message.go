@@ -2,13 +2,8 @@ package msgr
 
 import (
 	"context"
-	"errors"
-	"sync"
-	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -55,142 +50,12 @@ type Message struct {
 	in *inbound
 }
 
-// inlineSize is the largest payload that is kept in the Go heap, beside its
-// message, and so pins no chunk.
-const inlineSize = 1024
-
-// An inbound is a received message with its bookkeeping, or else an event, on
-// its way to the application.
-type inbound struct {
-	Message
-	node   fairq.Node[*inbound]
-	event  *queuedEvent
-	conn   *Conn
-	target Dispatcher
-	fast   bool
-	epoch  epoch
-	kind   wire.Kind
-	tid    TID
-	size   int
-
-	// owned is false while the payload lies in the socket's buffers.
-	owned bool
-	// counted says that the throttles hold it.
-	counted  bool
-	refs     atomic.Int32
-	answered atomic.Bool
-	body     chunkpool.Buf
-	inline   []byte
-}
-
-var inbounds = sync.Pool{New: func() any {
-	in := &inbound{}
-	in.node.Item = in
-	return in
-}}
-
-func newInbound() *inbound { return inbounds.Get().(*inbound) }
-
-func (in *inbound) fill(c *Conn, m *proto.Incoming, size int) {
-	in.conn, in.epoch = c, c.loopEpoch
-	in.Front, in.Middle, in.Data = m.Segments[0], m.Segments[1], m.Segments[2]
-	if in.describe(&m.Header, size); m.Body.Len() > 0 {
-		in.body, m.Body = m.Body, chunkpool.Buf{}
-		in.own()
-	}
-}
-
-func (in *inbound) describe(h *wire.Header, size int) {
-	in.Type, in.Version, in.CompatVersion = MessageType(h.Type), h.Version, h.CompatVersion
-	in.Priority, in.TID = Priority(min(h.Priority, uint16(PriorityHighest))), TID(h.TID)
-	in.Bufs, in.in, in.kind, in.tid, in.size = nil, in, h.Kind, TID(h.TID), size
-	if h.Kind == wire.KindRequest {
-		in.answered.Store(false)
-		in.conn.unanswered.Add(1)
-	}
-}
-
-// own makes the payload the message's own, so that it can outlast the read.
-func (in *inbound) own() {
-	if in.owned {
-		return
-	}
-	in.owned = true
-	in.refs.Store(1)
-	if in.body.Len() > 0 {
-		return
-	}
-	var b []byte
-	size := len(in.Front) + len(in.Middle) + len(in.Data)
-	if size <= inlineSize {
-		if cap(in.inline) < size {
-			in.inline = make([]byte, 0, min(2*size, inlineSize))
-		}
-		b = in.inline[:size]
-	} else if body, err := in.conn.worker.cache.Get(size); err == nil {
-		in.body, b = body, body.Bytes()
-	} else {
-		b = make([]byte, size) // It is smaller than bulk, and the throttles bound how many.
-	}
-	// Data goes first, where it is best aligned.
-	for _, segment := range [...]*[]byte{&in.Data, &in.Front, &in.Middle} {
-		n := copy(b, *segment)
-		*segment, b = b[:n:n], b[n:]
-	}
-}
-
-// hold makes the message outlast the read, and count against the throttles.
-func (in *inbound) hold() {
-	if in.own(); !in.counted {
-		in.counted = true
-		in.conn.messenger.receiveBudget.take(one(in.size))
-	}
-}
-
-func (in *inbound) release() {
-	switch refs := in.refs.Add(-1); {
-	case refs > 0:
-		return
-	case refs < 0:
-		panic("msgr: a message was released twice")
-	}
-	in.answerWith(errNoReply)
-	if c := in.conn; in.counted {
-		c.messenger.receiveBudget.give(one(in.size))
-		c.noteReleased(in.epoch, in.size)
-	}
-	in.body.Release()
-	in.Message = Message{in: in}
-	in.body, in.conn, in.target, in.owned, in.counted = chunkpool.Buf{}, nil, nil, false, false
-	inbounds.Put(in)
-}
-
-// claimAnswer reports whether the caller is the one to answer a call.
-func (in *inbound) claimAnswer() bool {
-	return in.kind == wire.KindRequest && in.answered.CompareAndSwap(false, true)
-}
-
-// answerWith fails the peer's call, unless it has been answered.
-func (in *inbound) answerWith(cause error) (told bool) {
-	if !in.claimAnswer() {
-		return false
-	}
-	text, kind := cause.Error(), wire.KindError
-	if errors.Is(cause, ErrUnhandled) {
-		kind = wire.KindUnhandled
-	}
-	answer := Message{Type: in.Type, Priority: in.Priority, Front: []byte(text[:min(len(text), maxRemoteError)])}
-	// If this fails the session is over, and that fails the call.
-	_ = in.conn.submit(context.Background(), &answer, &order{kind: kind, tid: in.tid, answers: in})
-	in.conn.noteAnswered()
-	return true
-}
-
 func (m *Message) received() *inbound {
-	if m.in == nil || m.in.conn == nil {
-		panic("msgr: the message was not received, or has been released")
+	in := m.in
+	if in == nil || !in.lent && in.refs.Load() <= 0 {
+		panic("msgr: the message was not received, or has been released; Retain it to use it after its dispatcher returns")
 	}
-	return m.in
+	return in
 }
 
 // Conn returns the conn that a received message came by.
@@ -205,49 +70,54 @@ func (m *Message) IsCall() bool { return m.received().kind == wire.KindRequest }
 // A retained message still counts against the receive throttles.
 func (m *Message) Retain() {
 	in := m.received()
-	if !in.owned {
+	if in.lent {
 		in.hold()
 		m.Front, m.Middle, m.Data = in.Front, in.Middle, in.Data
 	}
-	in.refs.Add(1)
+	in.refs.Add(applicationRef)
+	in.body.Claim()
 }
 
 // Release gives up a message that was retained, or that Call returned. If it is
-// a call that has had no reply, the call fails.
+// a call that has had no reply, the call fails. One Release too many panics, and so
+// does any method of a message that has been released.
 func (m *Message) Release() {
-	if in := m.received(); in.owned {
-		in.release()
-		return
+	in := m.received()
+	if in.lent || !in.drop(applicationRef) {
+		panic("msgr: Release of a message that was not retained, or was released already")
 	}
-	panic("msgr: Release of a message that was not retained")
 }
 
 // DataBuf returns a new reference to a received message's data, which the caller
 // releases. Bulk data is not copied, so this is how to pass it on to another
 // conn, in [Message.Bufs].
 func (m *Message) DataBuf() chunkpool.Buf {
-	if part, ok := m.received().body.Find(m.Data); ok {
-		return part.Share()
+	part, ok := m.received().body.Find(m.Data)
+	if !ok {
+		return chunkpool.Lend(append([]byte(nil), m.Data...), nil)
 	}
-	return chunkpool.Lend(append([]byte(nil), m.Data...), nil)
+	part.Claim()
+	return part.Share()
 }
 
 // Reply sends a message back, with this one's TID, and with its priority unless
 // the reply has one. If the sender is in [Conn.Call], the first reply goes to
-// it; any other goes to the sender's dispatcher. Reply waits as [Conn.Send]
-// does. It fails with [ErrRemoteReset] if the peer has restarted since, since
-// the reply would reach a process that never asked.
+// it; any other goes to the sender's dispatcher. Reply fails with [ErrRemoteReset] if
+// the peer has restarted since, since the reply would reach a process that never asked.
+//
+// The reply to a call waits for room for as long as it takes, except on the loop. Any
+// other waits as [Conn.Send] does.
 func (m *Message) Reply(ctx context.Context, reply *Message) error {
 	in := m.received()
-	o := order{tid: in.tid, answers: in, priority: m.Priority}
+	o := sendOptions{tid: in.tid, answers: in, priority: m.Priority}
 	if !in.claimAnswer() {
 		return in.conn.submit(ctx, reply, &o)
 	}
-	o.kind = wire.KindReply
+	o.kind, o.level = wire.KindReply, wire.LevelAnswer
 	if err := in.conn.submit(ctx, reply, &o); err != nil {
 		in.answered.Store(false)
 		return err
 	}
-	in.conn.noteAnswered()
+	in.conn.noteAnswered(in.level)
 	return nil
 }

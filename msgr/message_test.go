@@ -140,7 +140,7 @@ func TestRetainedMessagesOutliveTheMessengerAndSmallOnesPinNoChunk(t *testing.T)
 	bothWays(t, func(t *testing.T, wrap func(msgr.Dispatcher) msgr.Dispatcher) {
 		testenv.NoLeaks(t)
 		kept := make(chan *msgr.Message, 1000)
-		server := start(t, msgr.Config{Dispatcher: wrap(msgr.DispatcherFunc(func(_ context.Context, m *msgr.Message) error {
+		server := start(t, msgr.Config{Pool: newPool(t, chunkpool.Config{}), Dispatcher: wrap(msgr.DispatcherFunc(func(_ context.Context, m *msgr.Message) error {
 			m.Retain()
 			kept <- m
 			return nil

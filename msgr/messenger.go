@@ -1,7 +1,6 @@
 package msgr
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -14,6 +13,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -32,17 +32,25 @@ type Messenger struct {
 	// clientNonce names us to peers for as long as we do not listen.
 	clientNonce wire.Nonce
 
-	sendBudget, reserveBudget, receiveBudget budget
+	sendRoom      *room.Ledger
+	receiveBudget receiveBudget
+	// spareCalls holds *call.
+	spareCalls sync.Pool
+	// admittedDepth is the shallowest of the peers' calls that Shutdown still lets in.
+	admittedDepth atomic.Uint32
 
 	// running counts the conns, sockets and goroutines that Close waits for.
-	running  sync.WaitGroup
-	stopping atomic.Bool // written under mu
-	stopped  chan struct{}
-	stopOnce sync.Once
-	stopErr  error
+	running      sync.WaitGroup
+	stopping     atomic.Bool // written under mu
+	stopped      chan struct{}
+	stopOnce     sync.Once
+	unlistenOnce sync.Once
+	stopErr      error
 
 	mu        sync.Mutex
 	listeners []ServerSocket
+	// goingAway says that Shutdown or Close has begun, and has closed the listeners.
+	goingAway atomic.Bool // written under mu
 	table
 }
 
@@ -71,7 +79,7 @@ func (m *Messenger) Network() Network { return m.network }
 // so listen before connecting.
 func (m *Messenger) Listen(addr string) (netip.AddrPort, error) {
 	m.mu.Lock()
-	if m.stopping.Load() {
+	if m.goingAway.Load() {
 		m.mu.Unlock()
 		return netip.AddrPort{}, errMessengerClosed
 	}
@@ -84,7 +92,7 @@ func (m *Messenger) Listen(addr string) (netip.AddrPort, error) {
 		return netip.AddrPort{}, fmt.Errorf("msgr: listen on %q: %w", addr, err)
 	}
 	m.mu.Lock()
-	late := m.stopping.Load()
+	late := m.goingAway.Load()
 	if !late {
 		m.listeners = append(m.listeners, listener)
 	}
@@ -105,72 +113,4 @@ func (m *Messenger) Addrs() []netip.AddrPort {
 		addrs[i] = listener.Addr()
 	}
 	return addrs
-}
-
-// MarkDownAll marks down every conn, and returns them, so that each can be
-// waited for.
-func (m *Messenger) MarkDownAll() []*Conn {
-	conns := m.Conns()
-	for _, c := range conns {
-		c.MarkDown()
-	}
-	return conns
-}
-
-// Shutdown closes every conn in good order, as [Conn.Close] does, and then the
-// messenger. When ctx ends it gives up on what is left. It returns an error for
-// each conn that may not have delivered everything.
-func (m *Messenger) Shutdown(ctx context.Context) error {
-	if caller() != application {
-		return errors.New("msgr: Shutdown waits for dispatchers, so call it from another goroutine")
-	}
-	m.mu.Lock()
-	m.draining = true
-	m.mu.Unlock()
-	conns := m.Conns()
-	for _, c := range conns {
-		c.startClose()
-	}
-	var errs []error
-	for _, c := range conns {
-		errs = append(errs, c.Close(ctx))
-		_ = c.Wait(ctx) // Close, below, reports what has not been dispatched by then.
-	}
-	return errors.Join(append(errs, m.Close())...)
-}
-
-// Close ends every conn at once, as [Conn.MarkDown] does, and returns when the
-// messenger has no goroutine, descriptor or chunk left. So it waits for running
-// dispatchers, whose context it cancels; called from one, it only starts the
-// work. Messages that the application still holds stay valid until released.
-func (m *Messenger) Close() error {
-	m.stopOnce.Do(func() { go m.stop() })
-	if caller() != application {
-		return nil
-	}
-	<-m.stopped
-	return m.stopErr
-}
-
-func (m *Messenger) stop() {
-	defer close(m.stopped)
-	m.mu.Lock()
-	m.stopping.Store(true)
-	listeners := m.listeners
-	m.listeners = nil
-	m.mu.Unlock()
-
-	var errs []error
-	for _, listener := range listeners {
-		errs = append(errs, listener.Close())
-	}
-	for _, c := range m.undone() {
-		c.markDown(errMessengerClosed)
-	}
-	for _, w := range m.workers {
-		errs = append(errs, w.loop.Do(w.handshakes.dropAll))
-	}
-	m.running.Wait()
-	m.stopErr = errors.Join(append(errs, m.network.Close())...)
-	m.free()
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -33,11 +34,12 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 			return nil, err
 		}
 	}
-	if m.config, err = config.withDefaults(m.pool.Stats().MaxBytes); err != nil {
+	if m.config, err = config.withDefaults(m.pool); err != nil {
 		return nil, err
 	}
 	m.protocol = protocolConfig(&m.config)
-	m.sendBudget.limit, m.reserveBudget.limit, m.receiveBudget.limit = m.config.Send, m.config.Send, m.config.Receive
+	m.sendRoom, m.receiveBudget.limit = room.NewLedger(room.Load(m.config.Send)), m.config.Receive
+	m.spareCalls.New = func() any { return &call{} }
 	m.startLog()
 	if !NeedsDescriptors(stack) {
 		m.config.Loop.Portable = true

@@ -20,7 +20,7 @@ func protocolConfig(c *Config) *proto.Config {
 	p := &proto.Config{
 		Type: wire.EntityType(c.Name.Type), ID: c.Name.ID, Instance: random(),
 		Features: wire.Features(c.Features), Required: wire.Features(c.RequiredFeatures),
-		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtRenewal,
+		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtLevels | wire.ExtRenewal,
 		Policy: func(peer wire.EntityType) proto.Policy {
 			return policies[c.policyFor(EntityType(peer))].Policy
 		},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // This file is the way in: from a stream's bytes to whole messages.
@@ -21,9 +22,9 @@ const (
 	// before the second is begun, if it has at least splitMessages, and if both
 	// the wait for it and the work on it took longer than a write does. From
 	// then on the halves pass each other.
-	kernelWrite   = 12 * time.Microsecond
-	directWrite   = 2 * time.Microsecond // to an RDMA provider, with no system call
 	splitMessages = 8
+	// kernelWrite is what a write costs, unless the stack says otherwise.
+	kernelWrite = 12 * time.Microsecond
 )
 
 // pump feeds the link and does what it asks, until the input runs out or
@@ -32,20 +33,45 @@ func (s *socket) pump() {
 	if s.closed {
 		return
 	}
+	returned := false
+	defer func() {
+		if !returned {
+			s.pumpLater()
+		}
+	}()
+	if s.takeInput() {
+		s.settle()
+	}
+	returned = true
+}
+
+// pumpLater goes on after a fast dispatcher has called runtime.Goexit, which has also
+// cut short whatever the stack was about to tell us.
+func (s *socket) pumpLater() {
+	s.discardUsed()
+	s.worker.loop.Post(func() {
+		s.pump()
+		s.Writable()
+	})
+}
+
+// takeInput reports false if the socket has left for another loop.
+func (s *socket) takeInput() (stillHere bool) {
 	if s.conn != nil {
-		s.conn.settling.Store(true)
+		s.conn.driver.settling.Store(true)
 	}
 	now := s.worker.now()
 	delivered, half := 0, 0
 	for reads := readRounds; !s.paused && !s.closed; {
 		step, n := s.feed(now, half)
-		if delivered += n; n > 0 && reads < readRounds {
+		delivered += n
+		if n > 0 && reads < readRounds {
 			reads = 0 // Answer first. If there is more, the stream says so.
 		}
 		if half > 0 && s.unread() <= half && (step == proto.GotMessage || step == proto.GotBundle) {
-			if half = 0; delivered >= splitMessages && s.worthSplitting(now) {
-				s.settle()
-				s.conn.settling.Store(true)
+			half = 0
+			if delivered >= splitMessages {
+				s.answerHalf(now)
 			}
 		}
 		switch step {
@@ -53,48 +79,43 @@ func (s *socket) pump() {
 			if s.in.Len() > 0 {
 				continue
 			}
-			if reads--; reads >= 0 && s.read(now) {
-				if s.worker.loop.Spun() >= s.writeCost() {
-					half = s.in.Len() / 2
-				}
-				continue
+			if reads == 0 || !s.read(now) {
+				return true
 			}
-			fallthrough
+			reads--
+			if s.worker.loop.Spun() >= s.writeCost {
+				half = s.in.Len() / 2
+			}
 		case proto.Failed:
-			s.settle()
-			return
+			return true
 		case proto.NeedAuth:
 			s.authenticate()
 		case proto.NeedSession:
 			if !s.findConn(now) {
-				return
+				return false
 			}
 		case proto.NeedMemory:
 			s.provide(now)
 		case proto.Changed:
-			s.conn.takeEvents()
+			s.conn.driver.takeEvents()
 		default:
 		}
 	}
-	s.settle()
+	return true
 }
 
-// worthSplitting asks for two slow halves in a row, since a split lasts and one may
-// be a hiccup.
-func (s *socket) worthSplitting(began proto.Time) bool {
-	before := s.slowHalf
-	s.slowHalf = time.Since(s.worker.messenger.epoch)-began >= s.writeCost()
-	return before && s.slowHalf
-}
-
-func (s *socket) unread() int { return s.in.Len() + s.link.Unread() }
-
-func (s *socket) writeCost() time.Duration {
-	if s.direct {
-		return directWrite
+// answerHalf writes in the middle of a batch, if this is the second slow half in a
+// row: a split lasts, and one may be a hiccup.
+func (s *socket) answerHalf(began proto.Time) {
+	slowBefore := s.slowHalf
+	s.slowHalf = time.Since(s.worker.messenger.epoch)-began >= s.writeCost
+	if slowBefore && s.slowHalf {
+		s.settle()
+		s.conn.driver.settling.Store(true)
 	}
-	return kernelWrite
 }
+
+func (s *socket) unread() int { return s.in.Len() - s.used + s.link.Unread() }
 
 // feed gives the link the first piece of input, and delivers its messages until
 // the link needs something else, the socket is paused, or the input is down to
@@ -104,28 +125,35 @@ func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int
 	if s.in.Len() > 0 {
 		piece = s.in.Pieces()[0].Bytes()
 	}
-	used := 0
 	for {
-		behind := s.in.Len() - used // what follows the link's bundle
-		if run := s.link.Run(); len(run) > 0 && s.conn.mayDeliverRun(run) {
-			delivered += s.conn.deliverRun(s, now, run, max(leave-behind, 0))
+		if run := s.link.Run(); len(run) > 0 && s.conn.driver.mayDeliverRun(run) {
+			behind := s.in.Len() - s.used // what follows the link's bundle
+			delivered += s.conn.driver.deliverRun(now, run, max(leave-behind, 0))
 			step = proto.GotMessage
 		} else {
 			var n int
-			n, step = s.link.Receive(now, piece[used:])
-			if used += n; step == proto.GotMessage {
-				s.conn.deliver(s)
+			n, step = s.link.Receive(now, piece[s.used:])
+			s.used += n
+			if step == proto.GotMessage {
+				s.conn.driver.deliver(s.link.Message())
 				delivered++
 			} else if step != proto.GotBundle {
 				break
 			}
 		}
-		if s.paused || leave > 0 && s.unread()-used <= leave {
+		if s.paused || leave > 0 && s.unread() <= leave {
 			break
 		}
 	}
-	s.in.Discard(used)
+	s.discardUsed()
 	return step, delivered
+}
+
+func (s *socket) discardUsed() {
+	if s.used > 0 {
+		s.in.Discard(s.used)
+		s.used = 0
+	}
 }
 
 // read reads once, and reports whether the link has anything new.
@@ -140,7 +168,8 @@ func (s *socket) read(now proto.Time) bool {
 		var filled int
 		filled, err = s.stream.ReadBulk(s.posted)
 		s.link.Filled(now, max(0, filled-s.filled))
-		if s.filled = max(filled, s.filled); err == nil {
+		s.filled = max(filled, s.filled)
+		if err == nil {
 			s.posted = chunkpool.Buf{}
 		}
 	}
@@ -152,21 +181,21 @@ func (s *socket) read(now proto.Time) bool {
 
 // provide finds memory for a payload, or pauses until there is some.
 func (s *socket) provide(now proto.Time) {
-	c, m, n := s.conn, s.worker.messenger, s.link.Need()
+	d, m, n := &s.conn.driver, s.worker.messenger, s.link.Need()
 	s.unreserve()
-	if !c.mayReceive(n) {
-		c.pauseForBudget()
+	if !d.mayReceive(n) {
+		d.pauseForBudget()
 		return
 	}
 	buf, err := s.worker.cache.Get(n)
 	switch {
 	case errors.Is(err, chunkpool.ErrExhausted):
-		c.pauseForPool(n)
+		d.pauseForPool(n)
 	case err != nil:
 		s.link.Fail(now, fmt.Errorf("%w for the pool: %w", ErrTooLarge, err))
 	default:
-		s.reserved = one(n)
-		m.receiveBudget.take(s.reserved)
+		s.reserved = room.One(n)
+		m.receiveBudget.used.Add(s.reserved)
 		s.link.Provide(now, buf)
 	}
 }
@@ -174,7 +203,7 @@ func (s *socket) provide(now proto.Time) {
 func (s *socket) unreserve() {
 	if s.reserved.Messages > 0 {
 		s.worker.messenger.receiveBudget.give(s.reserved)
-		s.reserved = load{}
+		s.reserved = room.Load{}
 	}
 }
 

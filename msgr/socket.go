@@ -1,8 +1,12 @@
 package msgr
 
 import (
+	"cmp"
+	"time"
+
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // writeRounds bounds one flush, so that a conn with much to send shares its loop.
@@ -16,19 +20,22 @@ type socket struct {
 	link   *proto.Link
 	stream ConnectedSocket
 
-	in chunkpool.List // read, and not yet taken by the link
+	// in has been read. The link has taken the first used bytes of it.
+	in   chunkpool.List
+	used int
 	// posted is the buffer that the stream is filling, and filled how far.
 	posted chunkpool.Buf
 	filled int
 	// reserved is the share of the receive budget that the link's payload has.
-	reserved load
+	reserved room.Load
 
 	paused   bool // reading waits for resume
 	blocked  bool // writing waits for Writable
 	shutDown bool
 	closed   bool
-	direct   bool // its writes bypass the kernel
-	slowHalf bool // see worthSplitting
+	slowHalf bool // see answerHalf
+
+	writeCost time.Duration
 
 	exchange *exchange
 }
@@ -72,6 +79,23 @@ func (s *socket) Writable() {
 	}
 }
 
+// InfoChanged publishes what carries the conn now.
+func (s *socket) InfoChanged() {
+	if c := s.conn; c != nil && c.driver.session.State() == proto.Open {
+		info := s.describe()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.status.info = info
+	}
+}
+
+// describe returns the stream's Info, and notes what a write costs.
+func (s *socket) describe() SocketInfo {
+	info := s.stream.Info()
+	s.writeCost = cmp.Or(info.WriteCost, kernelWrite)
+	return info
+}
+
 func (s *socket) fail(err error) {
 	s.link.Fail(s.worker.now(), err)
 	s.settle()
@@ -81,10 +105,11 @@ func (s *socket) fail(err error) {
 func (s *socket) settle() {
 	switch {
 	case s.conn != nil:
-		s.conn.settle()
+		s.conn.driver.settle()
 	case s.closed:
 	default:
-		if s.flush(s.worker.now()); s.link.Err() != nil {
+		s.flush(s.worker.now())
+		if s.link.Err() != nil {
 			s.worker.handshakes.failed(s)
 			s.close()
 		}
@@ -113,7 +138,7 @@ func (s *socket) flush(now proto.Time) (more bool) {
 			break
 		}
 	}
-	if !s.shutDown && s.conn != nil && s.conn.session.WroteAll() && s.link.Err() == nil {
+	if !s.shutDown && s.conn != nil && s.conn.driver.session.WroteAll() && s.link.Err() == nil {
 		s.shutDown = true
 		_ = s.stream.CloseWrite() // As above.
 	}
@@ -156,7 +181,7 @@ func (s *socket) findConn(now proto.Time) (stillHere bool) {
 	case c == nil:
 		s.link.NoSession()
 	case c.worker == s.worker:
-		c.accept(now, s)
+		c.driver.accept(now, s)
 	default:
 		s.worker.handshakes.disown(s)
 		s.stream.MoveTo(c.worker.loop, func() {

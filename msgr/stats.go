@@ -8,6 +8,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // A ConnState is what a conn is doing about its socket.
@@ -106,20 +107,15 @@ type ConnStats struct {
 func (c *Conn) Stats() ConnStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var queued load
-	for _, account := range c.queued {
-		queued.add(account)
-	}
-	held := c.held
-	held.subtract(c.released)
+	status := &c.status
 	stats := ConnStats{
-		ID: c.id, Target: c.target, State: c.state, Peer: c.peer, Socket: c.info,
-		SendQueue: Throttle(queued), AwaitingAck: c.unacked, Calls: len(c.calls), Counters: c.published,
-		ReceiveQueue: Throttle{max(held.Bytes, 0), max(held.Messages, 0)},
+		ID: c.id, Target: c.target, State: status.state, Peer: status.peer, Socket: status.info,
+		SendQueue: Throttle(c.outbox.Held()), AwaitingAck: status.unacked, Calls: c.ours.Len(), Counters: status.counters,
+		ReceiveQueue: Throttle(status.held.Minus(c.released).Max(room.Load{})),
 	}
-	stats.Unhandled, stats.DispatchErrors = c.unhandled.Load(), c.failed.Load()
-	if c.lastErr != nil {
-		stats.LastError = c.lastErr.Error()
+	stats.Unhandled, stats.DispatchErrors = c.dispatch.unhandled.Load(), c.dispatch.failed.Load()
+	if status.lastErr != nil {
+		stats.LastError = status.lastErr.Error()
 	}
 	return stats
 }
@@ -145,12 +141,7 @@ type Stats struct {
 
 // Stats returns a snapshot of the messenger. It does not wait for the loops.
 func (m *Messenger) Stats() Stats {
-	sending := m.sendBudget.held()
-	sending.add(m.reserveBudget.held())
-	stats := Stats{
-		Name: m.config.Name, Pool: m.pool.Stats(),
-		SendQueue: Throttle(sending), ReceiveQueue: Throttle(m.receiveBudget.held()),
-	}
+	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), ReceiveQueue: Throttle(m.receiveBudget.used.Load())}
 	for _, loop := range m.loops.Loops() {
 		stats.Loops = append(stats.Loops, loop.Stats())
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()
@@ -162,7 +153,9 @@ func (m *Messenger) Stats() Stats {
 	m.mu.Unlock()
 	for _, c := range conns {
 		conn := c.Stats()
-		if stats.add(conn.Counters); conn.State == StateOpen {
+		stats.add(conn.Counters)
+		stats.SendQueue = Throttle(room.Load(stats.SendQueue).Plus(room.Load(conn.SendQueue)))
+		if conn.State == StateOpen {
 			stats.OpenConns++
 		}
 	}

@@ -26,9 +26,10 @@ const (
 type table struct {
 	byKey map[proto.Key]*Conn
 	// all also has the conns that have ended, until their dispatch is done.
-	all      map[*Conn]struct{}
-	lastID   ConnID
-	retired  Counters
+	all     map[*Conn]struct{}
+	lastID  ConnID
+	retired Counters
+	// draining says that Shutdown is closing the conns, so there may be no new one.
 	draining bool
 	// refusals is when each address last refused our credentials.
 	refusals map[string]time.Time
@@ -81,21 +82,21 @@ func (m *Messenger) ConnectNew(addr string) (*Conn, error) {
 func (m *Messenger) Self() (*Conn, error) {
 	return m.conn(proto.Key{Route: selfRoute}, func(c *Conn) {
 		c.target = "self"
-		c.worker.loop.Post(c.mirror)
+		c.worker.loop.Post(c.driver.openLoopback)
 	})
 }
 
 func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, error) {
 	return m.conn(key, func(c *Conn) {
-		c.target, c.ownNonce, c.peer.Nonce = a.hostPort, ownNonce, uint32(a.nonce)
-		c.peer.Addr = a.literal
+		c.target, c.ownNonce, c.status.peer.Nonce = a.hostPort, ownNonce, uint32(a.nonce)
+		c.status.peer.Addr = a.literal
 		route := proto.Route{Name: key.Route, Nonce: a.nonce, Policy: policies[m.config.Policy].Policy}
 		if refused, ok := m.refusals[a.hostPort]; ok {
 			route.Delay = max(0, refusalDelay-time.Since(refused))
 		}
-		c.session.Dial(time.Since(m.epoch), route)
-		c.state = ConnState(c.session.State())
-		c.service.Post()
+		c.driver.session.Dial(time.Since(m.epoch), route)
+		c.status.state = ConnState(c.driver.session.State())
+		c.driver.service.Post()
 	})
 }
 
@@ -135,6 +136,9 @@ func (m *Messenger) connFor(link *proto.Link, w *worker) (*Conn, error) {
 func (m *Messenger) add(key proto.Key, w *worker) *Conn {
 	m.lastID++
 	c := newConn(w, m.lastID, key)
+	if m.goingAway.Load() {
+		c.life.advance(stageGoingAway, nil)
+	}
 	m.byKey[key], m.all[c] = c, struct{}{}
 	m.running.Add(1)
 	w.loop.AddLoad(1)
@@ -156,31 +160,29 @@ func (m *Messenger) unfile(c *Conn, cause error) {
 	}
 }
 
-// retire forgets a conn that has ended and has nothing left to dispatch.
-func (m *Messenger) retire(c *Conn) {
-	m.sendBudget.forget(c)
-	m.reserveBudget.forget(c)
+// forget drops a conn that has retired, and keeps its counters.
+func (m *Messenger) forget(c *Conn) {
 	m.receiveBudget.forget(c)
 	counters := c.Stats().Counters
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	delete(m.all, c)
 	m.retired.add(counters)
-	m.mu.Unlock()
 	c.worker.loop.AddLoad(-1)
-	c.cancel(ErrClosed)
-	close(c.done)
-	m.running.Done()
 }
 
 // Conns returns the conns that have not ended, oldest first.
 func (m *Messenger) Conns() []*Conn {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.SortedFunc(maps.Values(m.byKey), func(a, b *Conn) int { return cmp.Compare(a.id, b.id) })
+	return slices.SortedFunc(maps.Values(m.byKey), olderFirst)
 }
 
-func (m *Messenger) undone() []*Conn {
+// unretired is Conns with those that have ended, and are still dispatching.
+func (m *Messenger) unretired() []*Conn {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Collect(maps.Keys(m.all))
+	return slices.SortedFunc(maps.Keys(m.all), olderFirst)
 }
+
+func olderFirst(a, b *Conn) int { return cmp.Compare(a.id, b.id) }

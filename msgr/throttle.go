@@ -4,6 +4,8 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // A Throttle bounds a queue by the bytes of its payloads and by their number.
@@ -13,81 +15,50 @@ type Throttle struct {
 	Messages int `json:"messages"`
 }
 
-// A budget counts both in one word.
-const (
-	messageBits = 24
-
-	maxThrottleBytes    = 1 << 36
-	maxThrottleMessages = 1 << 21
-)
-
 func (t *Throttle) fill(name string, fallback Throttle) error {
 	return errors.Join(
-		setting(name+".Bytes", &t.Bytes, fallback.Bytes, maxThrottleBytes),
-		setting(name+".Messages", &t.Messages, fallback.Messages, maxThrottleMessages),
+		setting(name+".Bytes", &t.Bytes, fallback.Bytes, room.MaxBytes),
+		setting(name+".Messages", &t.Messages, fallback.Messages, room.MaxMessages),
 	)
 }
 
-// load is an amount that a Throttle bounds.
-type load Throttle
-
-func one(size int) load { return load{size, 1} }
-
-func (l *load) add(more load) {
-	l.Bytes += more.Bytes
-	l.Messages += more.Messages
-}
-
-func (l *load) subtract(less load) { l.add(load{-less.Bytes, -less.Messages}) }
-
-func (l load) packed() int64 { return int64(l.Bytes)<<messageBits + int64(l.Messages) }
-
-func (t Throttle) admits(held load, size int) bool {
-	return held.Messages == 0 || held.Messages < t.Messages && held.Bytes+size <= t.Bytes
-}
-
-// A budget is a throttle that all conns share. It admits whatever comes while
-// it is under its limit, so that a large message is not starved by small ones.
-type budget struct {
+// A receiveBudget is the throttle that all conns share for what they have received.
+// It admits whatever comes while it is under its limit, so that a large message is not
+// starved by small ones.
+type receiveBudget struct {
 	limit  Throttle
-	used   atomic.Int64
+	used   room.Meter
 	wanted atomic.Bool
 
 	mu      sync.Mutex
-	waiters map[*Conn]func() // at most one for each conn
+	waiters map[*Conn]struct{}
 }
 
-func (b *budget) held() load {
-	used := b.used.Load()
-	return load{int(used >> messageBits), int(used & (1<<messageBits - 1))}
-}
-
-func (b *budget) open() bool {
-	held := b.held()
+func (b *receiveBudget) open() bool {
+	held := b.used.Load()
 	return held.Bytes < b.limit.Bytes && held.Messages < b.limit.Messages
 }
 
-func (b *budget) take(l load) { b.used.Add(l.packed()) }
-
-func (b *budget) give(l load) {
-	if b.used.Add(-l.packed()); b.wanted.Load() {
+func (b *receiveBudget) give(l room.Load) {
+	b.used.Subtract(l)
+	if b.wanted.Load() {
 		b.wakeIfOpen()
 	}
 }
 
-// whenOpen calls wake once the budget is under its limit, which may be at once.
-func (b *budget) whenOpen(c *Conn, wake func()) {
+// whenOpen wakes c once the budget is under its limit, which may be at once.
+func (b *receiveBudget) whenOpen(c *Conn) {
 	b.mu.Lock()
 	if b.waiters == nil {
-		b.waiters = map[*Conn]func(){}
+		b.waiters = map[*Conn]struct{}{}
 	}
-	b.waiters[c] = wake
+	b.waiters[c] = struct{}{}
 	b.wanted.Store(true)
 	b.mu.Unlock()
 	b.wakeIfOpen()
 }
 
-func (b *budget) forget(c *Conn) {
+func (b *receiveBudget) forget(c *Conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.waiters, c)
@@ -95,7 +66,7 @@ func (b *budget) forget(c *Conn) {
 
 // wakeIfOpen wakes the waiters in the map's random order, so that no conn is
 // always last.
-func (b *budget) wakeIfOpen() {
+func (b *receiveBudget) wakeIfOpen() {
 	if !b.open() {
 		return
 	}
@@ -104,7 +75,7 @@ func (b *budget) wakeIfOpen() {
 	b.waiters = nil
 	b.wanted.Store(false)
 	b.mu.Unlock()
-	for _, wake := range waiters {
-		wake()
+	for c := range waiters {
+		c.driver.wake.Post()
 	}
 }

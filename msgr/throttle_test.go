@@ -118,7 +118,7 @@ func TestAFullMessengerStillAnswersAnotherClient(t *testing.T) {
 	}
 }
 
-func TestAnExhaustedPoolIsBackpressure(t *testing.T) {
+func TestASmallPoolBoundsThrottlesThatAreSetAboveIt(t *testing.T) {
 	roomy := msgr.Throttle{Bytes: 1 << 30}
 	config := func(d msgr.Dispatcher) msgr.Config {
 		return msgr.Config{
@@ -130,7 +130,10 @@ func TestAnExhaustedPoolIsBackpressure(t *testing.T) {
 	server, client := start(t, config(g)), start(t, config(nil))
 	c := client.connect(server.addr)
 	sent := sendMany(t, c, 60, msgr.Message{Data: make([]byte, 1<<20)})
-	eventually(t, func() bool { return min(server.Stats().Pool.Exhaustions, client.Stats().Pool.Exhaustions) > 0 })
+	eventually(t, func() bool {
+		return server.Stats().ReceiveQueue.Bytes >= 4<<20 && client.Stats().SendQueue.Bytes >= 4<<20
+	})
+	assert.ErrorIs(t, c.TrySend(&msgr.Message{Data: make([]byte, 1<<20)}), msgr.ErrQueueFull)
 
 	close(g.tokens)
 	require.NoError(t, testenv.Receive(t, sent))

@@ -44,21 +44,29 @@ type Trace struct {
 	Err    error
 }
 
-func (c *Conn) trace(kind TraceKind, h *wire.Header, size int) {
-	if c.messenger.config.Trace != nil {
-		c.traceMessage(kind, h, size)
-	}
-}
-
-func (c *Conn) traceAll(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
-	for n := messages.Peek(); n != nil && c.messenger.config.Trace != nil; n = n.Next() {
-		c.traceMessage(kind, &n.Item.Header, n.Item.Size())
-	}
-}
-
-func (c *Conn) traceMessage(kind TraceKind, h *wire.Header, size int) {
-	c.messenger.config.Trace(Trace{
-		Kind: kind, Conn: c, Type: MessageType(h.Type), Priority: Priority(min(h.Priority, uint16(PriorityHighest))),
-		TID: TID(h.TID), Seq: uint64(h.Seq), Size: size,
+// trace calls Config.Trace, which is set.
+func (w *worker) trace(traces ...Trace) {
+	w.apart(func() {
+		for _, t := range traces {
+			w.messenger.config.Trace(t)
+		}
 	})
+}
+
+func (d *driver) traceAll(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
+	if !d.worker.tracing || messages.Empty() {
+		return
+	}
+	var traces []Trace
+	for n := messages.Peek(); n != nil; n = n.Next() {
+		traces = append(traces, d.traceOf(kind, &n.Item.Header, n.Item.Size()))
+	}
+	d.worker.trace(traces...)
+}
+
+func (d *driver) traceOf(kind TraceKind, h *wire.Header, size int) Trace {
+	return Trace{
+		Kind: kind, Conn: d.conn, Type: MessageType(h.Type), Priority: priorityOf(h),
+		TID: TID(h.TID), Seq: uint64(h.Seq), Size: size,
+	}
 }

@@ -16,14 +16,23 @@ type worker struct {
 	workspace *proto.Workspace
 	// clockOffset turns the loop's time into the messenger's.
 	clockOffset proto.Time
+	pauses      pauseMeter
 
 	// dispatcher takes every message, unless it is nil and a Mux decides.
 	dispatcher Dispatcher
 	fast       bool
-	// spare carries each message that is dispatched where it lies.
-	spare *inbound
-	// inFast is set while fast dispatchers may be running.
-	inFast atomic.Bool
+	// tracing says that Config.Trace is set, and debugging that the pool is a Debug one.
+	// Either takes messages off the fastest paths.
+	tracing, debugging bool
+
+	inbounds inbounds
+	// lent carries each message that a fast dispatcher handles where it lies.
+	lent *inbound
+
+	// inCallbacks says that this loop counts in its share of loopsInCallbacks.
+	inCallbacks     bool
+	callbackCounter *atomic.Int32
+	side            sideGoroutine
 
 	handshakes handshakes
 	dialLog    logLimiter
@@ -34,11 +43,15 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 	w := &worker{
 		messenger: m, loop: loop, cache: cache, workspace: proto.NewWorkspace(cache),
 		clockOffset: loop.Started().Sub(m.epoch),
+		tracing:     m.config.Trace != nil, debugging: m.pool.Debug(),
+		callbackCounter: nextCallbackCounter(),
 	}
 	w.dispatcher, w.fast = unwrap(m.config.Dispatcher)
 	if _, byType := w.dispatcher.(*Mux); byType {
 		w.dispatcher = nil
 	}
+	w.side.init(w)
+	w.pauses.start(loop, min(m.config.Liveness, m.config.HandshakeTimeout))
 	w.handshakes.init(w)
 	return w
 }
@@ -46,21 +59,31 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 func (w *worker) now() proto.Time { return w.loop.Uptime() + w.clockOffset }
 
 // route finds the handler for a type, and whether it runs on the loop.
-func (w *worker) route(t MessageType) (_ Dispatcher, onLoop bool) {
+func (w *worker) route(t MessageType) (_ Dispatcher, fast bool) {
 	if w.dispatcher != nil {
 		return w.dispatcher, w.fast
 	}
 	return route(w.messenger.config.Dispatcher, t)
 }
 
-func (w *worker) spareInbound() *inbound {
-	if w.spare == nil {
-		w.spare = newInbound()
+// enterCallbacks is called before the loop runs the application's code, and
+// leaveCallbacks at the end of the batch.
+func (w *worker) enterCallbacks() {
+	if !w.inCallbacks {
+		w.inCallbacks = true
+		w.callbackCounter.Add(1)
 	}
-	return w.spare
+}
+
+func (w *worker) leaveCallbacks() {
+	if w.inCallbacks {
+		w.inCallbacks = false
+		w.callbackCounter.Add(-1)
+	}
 }
 
 func (w *worker) free() {
+	w.leaveCallbacks()
 	w.workspace.Release()
 	w.cache.Close()
 }

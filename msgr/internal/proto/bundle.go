@@ -13,8 +13,7 @@ import (
 // bundleTarget is the size at which a bundle takes no more messages.
 const bundleTarget = 8 << 10
 
-// StartBundle makes e an empty bundle. Its messages must all have the priority, and
-// all be answers if the kind is one, or else none.
+// StartBundle makes e an empty bundle. Its messages must all have the priority and the kind.
 func (e *Envelope) StartBundle(priority uint8, kind wire.Kind) {
 	e.Header.Seq, e.Header.Priority, e.Header.Kind = 0, uint16(priority), kind
 	e.Head = slices.Grow(e.Head[:0], wire.BundleHeaderSize)[:wire.BundleHeaderSize]
@@ -23,8 +22,7 @@ func (e *Envelope) StartBundle(priority uint8, kind wire.Kind) {
 
 // Takes reports whether e is a bundle that such a message may join.
 func (e *Envelope) Takes(priority uint8, kind wire.Kind) bool {
-	return e.overhead > 0 && len(e.Head) < bundleTarget &&
-		e.Header.Priority == uint16(priority) && e.Header.Kind.IsAnswer() == kind.IsAnswer()
+	return e.overhead > 0 && len(e.Head) < bundleTarget && e.Header.Priority == uint16(priority) && e.Header.Kind == kind
 }
 
 // Add adds a record to a bundle. The caller fills it in, and then appends its payload,
@@ -59,7 +57,7 @@ func (e *Envelope) splitAfter(window, held wire.Load) *Envelope {
 	}
 	rest := NewEnvelope()
 	rest.StartBundle(uint8(e.Header.Priority), e.Header.Kind)
-	rest.Head, rest.Account = append(rest.Head, records...), e.Account
+	rest.Head, rest.Account, rest.Header.Level = append(rest.Head, records...), e.Account, e.Header.Level
 	e.Head = e.Head[:len(e.Head)-len(records)]
 	rest.setCount(e.bundled - kept)
 	e.setCount(kept)
@@ -81,9 +79,11 @@ func (e *Envelope) Messages() []*Envelope {
 		one := NewEnvelope()
 		front, middle, data := records.First().Lens()
 		records.First().Get(&one.Header)
+		one.Header.Level = e.Header.Level
 		one.Lens = [...]uint32{uint32(front), uint32(middle), uint32(data)}
 		one.Head, one.Account = slices.Clip(records[wire.RecordHeaderSize:][:front+middle+data]), e.Account
-		if all = append(all, one); e.Header.Seq != 0 {
+		all = append(all, one)
+		if e.Header.Seq != 0 {
 			one.Header.Seq = e.Header.Seq - wire.Seq(e.bundled-len(all))
 		}
 	}
@@ -96,7 +96,10 @@ func (s *Session) writeBundle(l *Link, e *Envelope) {
 		s.writeSingly(l, e) // It was packed for another process at the address.
 		return
 	}
-	wire.PutBundleHeader(e.Head, e.Header.Seq-wire.Seq(e.bundled)+1, s.acknowledging())
+	if !l.peer.Has(wire.ExtLevels) {
+		e.Header.Level = 0
+	}
+	wire.PutBundleHeader(e.Head, e.Header.Seq-wire.Seq(e.bundled)+1, s.acknowledging(), e.Header.Level)
 	l.enc.bundle(e.Head)
 }
 

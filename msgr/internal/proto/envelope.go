@@ -3,6 +3,7 @@ package proto
 import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -18,8 +19,8 @@ type Envelope struct {
 	Lens [payloadSegments]uint32
 	Head []byte
 	Tail chunkpool.List
-	// Account is the driver's.
-	Account uint8
+	// Account is where the driver has charged it.
+	Account wire.Level
 
 	// A bundle's Head is its whole segment, of which overhead bytes are not
 	// payload, and its Header.Seq is that of its last message.
@@ -38,6 +39,14 @@ func (e *Envelope) StartMessage() { e.Head, e.bundled, e.overhead = e.Head[:0], 
 
 // Size returns the size of the payload, or of them all.
 func (e *Envelope) Size() int { return len(e.Head) + e.Tail.Len() - e.overhead }
+
+// Load returns the room that e takes, which is the same after its Tail has been reset.
+func (e *Envelope) Load() room.Load {
+	if e.bundled > 0 {
+		return room.Load{Bytes: len(e.Head) - e.overhead, Messages: e.bundled}
+	}
+	return room.One(int(e.Lens[0]) + int(e.Lens[1]) + int(e.Lens[2]))
+}
 
 // Count returns the number of messages.
 func (e *Envelope) Count() int { return max(e.bundled, 1) }

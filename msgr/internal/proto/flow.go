@@ -155,5 +155,5 @@ func (f *flow) Hurry() { f.wantAck = true }
 // Ping sends a keepalive, whose answer is a Pong event.
 func (s *Session) Ping(now Time) {
 	s.pingDue = true
-	s.wake(now)
+	s.Wake(now)
 }

@@ -30,6 +30,11 @@ func (s *Session) receive(now Time, l *Link) (Step, error) {
 	case *wire.KeepaliveAck:
 		s.emit(Event{Kind: Pong, Sent: f.Duration()})
 		return Changed, nil
+	case *wire.GoingAway:
+		if l.peer.Has(wire.ExtLevels) {
+			s.emit(Event{Kind: PeerGoingAway})
+			return Changed, nil
+		}
 	case *wire.Goodbye:
 		if l.peer.Has(wire.ExtSessions) {
 			return carryOn, s.receiveGoodbye(f)
@@ -56,8 +61,11 @@ func (s *Session) receiveMessage(now Time, l *Link) (Step, error) {
 	}
 	if !l.peer.Has(wire.ExtCalls) {
 		h.Kind = wire.KindPlain
-	} else if h.Kind > wire.KindUnhandled {
+	} else if !h.Kind.Known() {
 		return Failed, wire.Malformed("a message has the unknown kind %d", h.Kind)
+	}
+	if err := l.checkLevel(&h.Level); err != nil {
+		return Failed, err
 	}
 	if !h.Kind.IsAnswer() {
 		if l.peer.Has(wire.ExtCredits) && !fits(s.config.Window, s.Held(), size) {
@@ -68,6 +76,18 @@ func (s *Session) receiveMessage(now Time, l *Link) (Step, error) {
 	s.advance(now, h.Seq, size)
 	return GotMessage, nil
 }
+
+// checkLevel checks the level that a message claims. A peer that has none sends all as ordinary.
+func (l *Link) checkLevel(level *wire.Level) error {
+	if !l.peer.Has(wire.ExtLevels) {
+		*level = wire.LevelOrdinary
+	} else if *level >= wire.Levels {
+		return errUnknownLevel
+	}
+	return nil
+}
+
+var errUnknownLevel = wire.Malformed("a message has an unknown level")
 
 // advance notes that the messages up to seq have come, with size more bytes.
 func (s *Session) advance(now Time, seq wire.Seq, size int) {

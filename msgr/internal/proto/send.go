@@ -17,7 +17,7 @@ func (s *Session) Queue(now Time, messages *fairq.FIFO[*Envelope]) {
 		s.sortFresh()
 	}
 	if s.fresh.Append(messages); s.state == Standby {
-		s.wake(now)
+		s.Wake(now)
 	}
 }
 
@@ -148,6 +148,9 @@ func (s *Session) writeMessage(l *Link, e *Envelope) {
 	if !l.peer.Has(wire.ExtCalls) {
 		e.Header.Kind = wire.KindPlain
 	}
+	if !l.peer.Has(wire.ExtLevels) {
+		e.Header.Level = 0
+	}
 	e.Header.Ack = s.acknowledging()
 	l.enc.message(e)
 }
@@ -173,8 +176,13 @@ func (s *Session) writeControl(now Time, l *Link) {
 		l.send(&wire.Keepalive{Stamp: wire.StampOf(now)})
 	}
 	s.pingDue, s.pongDue, l.beatDue = false, false, false
+	if s.goingAwayDue && l.peer.Has(wire.ExtLevels) {
+		l.send(&wire.GoingAway{})
+	}
+	s.goingAwayDue = false
 	if s.closing == draining && s.idle() {
-		if s.closing = saidGoodbye; l.peer.Has(wire.ExtSessions) {
+		s.closing = saidGoodbye
+		if l.peer.Has(wire.ExtSessions) {
 			l.send(&wire.Goodbye{Ack: s.acknowledging()})
 		}
 	}

@@ -46,10 +46,12 @@ const (
 	RemoteReset                  // the peer lost the session, and a new one begins
 	Ended
 	Pong
+	DialFailed    // a lossless session's dial came to nothing, and was not turned away
+	PeerGoingAway // the peer will run no new calls that come by this link
 )
 
 func (k EventKind) String() string {
-	return [...]string{"connected", "accepted", "interrupted", "refused", "remote-reset", "ended", "pong"}[k]
+	return [...]string{"connected", "accepted", "interrupted", "refused", "remote-reset", "ended", "pong", "dial-failed", "peer-going-away"}[k]
 }
 
 // An Event is something that the driver or the application should know.
@@ -103,6 +105,8 @@ type Session struct {
 
 	flow
 	closing closeStep
+	// goingAwayDue says that the peer has yet to be told, on this link.
+	goingAway, goingAwayDue bool
 }
 
 // Route describes whom a new session dials.
@@ -160,6 +164,9 @@ func (s *Session) Opened() bool { return s.opened }
 // Lossless reports whether the session survives a fault.
 func (s *Session) Lossless() bool { return !s.policy.Lossy }
 
+// HasEvents reports whether NextEvent has one.
+func (s *Session) HasEvents() bool { return len(s.events) > 0 }
+
 // NextEvent takes the oldest event.
 func (s *Session) NextEvent() (Event, bool) {
 	if len(s.events) == 0 {
@@ -208,6 +215,19 @@ func (s *Session) Expire(now Time) {
 	}
 }
 
+// Excuse puts off every deadline that the peer must meet, because we ourselves did not
+// run for so long.
+func (s *Session) Excuse(now Time, pause time.Duration) {
+	s.expiresAt = min(s.expiresAt+pause, now+s.config.Expiry)
+	switch l := s.link; {
+	case l == nil:
+	case l.shake != nil:
+		l.shake.deadline = min(l.shake.deadline+pause, now+s.config.HandshakeTimeout)
+	default:
+		l.lastHeard, l.payloadSince = min(l.lastHeard+pause, now), min(l.payloadSince+pause, now)
+	}
+}
+
 func (s *Session) dial(now Time) {
 	s.state, s.link = Dialling, newLink(s.config, s.work, now)
 	s.link.session, s.link.dialled = s, true
@@ -224,6 +244,9 @@ func (s *Session) learnEnds(ends Ends) {
 // leaves that to the peer, unless it dialled a peer that will not.
 func (s *Session) canDial() bool { return !s.inbound && (!s.policy.Server || !s.peerRedials) }
 
+// AwaitsDial reports whether the session has no link, and only the peer can give it one.
+func (s *Session) AwaitsDial() bool { return s.state == Standby && s.opened && !s.canDial() }
+
 // open makes l the session's open link.
 func (s *Session) open(now Time, l *Link) {
 	if s.link != l {
@@ -233,6 +256,7 @@ func (s *Session) open(now Time, l *Link) {
 	l.open(now)
 	s.peer, s.opened, s.lastErr = l.peer, true, nil
 	s.restartFlow()
+	s.goingAwayDue = s.goingAway
 	kind := Accepted
 	if l.dialled {
 		kind = Connected
@@ -256,8 +280,12 @@ func (s *Session) linkFailed(now Time, l *Link, atEnd bool) {
 	}
 	err, wasOpen := l.err, s.state == Open
 	s.link, s.lastErr = nil, err
-	if !wasOpen && (permanent(err) || errors.Is(err, syscall.ECONNREFUSED)) {
+	switch {
+	case wasOpen:
+	case permanent(err) || errors.Is(err, syscall.ECONNREFUSED):
 		s.emit(Event{Kind: Refused, Err: err})
+	case s.Lossless() && !errors.Is(err, ErrYielded):
+		s.emit(Event{Kind: DialFailed, Err: err})
 	}
 	switch {
 	case s.closing == saidGoodbye && (atEnd || s.Lossless()):
@@ -300,8 +328,8 @@ func (s *Session) nextBackoff() time.Duration {
 	return wait - time.Duration(s.config.Random()%uint64(wait/2+1))
 }
 
-// wake dials from standby.
-func (s *Session) wake(now Time) {
+// Wake dials from standby, because something waits for the peer.
+func (s *Session) Wake(now Time) {
 	if s.state == Standby && s.opened && s.canDial() {
 		s.state, s.redialAt = Backoff, now+s.nextBackoff()
 	}
@@ -345,6 +373,9 @@ const (
 	draining
 	saidGoodbye
 )
+
+// GoAway tells the peer to start no more calls.
+func (s *Session) GoAway() { s.goingAway, s.goingAwayDue = true, true }
 
 // Drain ends the session once everything queued has been delivered. Queue
 // nothing afterwards.

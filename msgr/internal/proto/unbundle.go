@@ -17,6 +17,9 @@ func (s *Session) receiveBundle(l *Link) error {
 	if err := b.Parse(l.dec.control); err != nil {
 		return err
 	}
+	if err := l.checkLevel(&b.Level); err != nil {
+		return err
+	}
 	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && l.peer.Has(wire.ExtCalls) && allFit(s.config.Window, s.Held(), b.Load)
 	if b.Ack > s.acked {
 		return s.acknowledged(b.Ack)
@@ -29,7 +32,7 @@ func (d *decoder) nextBundled() {
 	m, b := &d.message, &d.bundle
 	front, middle, data := b.Records.First().Lens()
 	b.Records.First().Get(&m.Header)
-	m.Header.Seq, m.Header.Ack = b.First, b.Ack
+	m.Header.Seq, m.Header.Ack, m.Header.Level = b.First, b.Ack, b.Level
 	at := wire.RecordHeaderSize
 	m.Segments[0], at = b.Records.Cut(at, front)
 	m.Segments[1], at = b.Records.Cut(at, middle)
@@ -50,6 +53,9 @@ func (l *Link) Run() wire.Records {
 	}
 	return l.dec.bundle.Records
 }
+
+// RunLevel returns the level of the messages of [Link.Run].
+func (l *Link) RunLevel() wire.Level { return l.dec.bundle.Level }
 
 // Took says that the driver has taken the first messages of [Link.Run].
 func (l *Link) Took(now Time, taken wire.Load) {

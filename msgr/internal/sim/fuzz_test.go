@@ -27,7 +27,7 @@ func FuzzLink(f *testing.F) {
 	header := make([]byte, wire.HeaderSize)
 	(&wire.Header{Seq: 1, Kind: wire.KindRequest}).Put(header)
 	bundle := make([]byte, wire.BundleHeaderSize+3*wire.RecordHeaderSize)
-	wire.PutBundleHeader(bundle, 1, 0)
+	wire.PutBundleHeader(bundle, 1, 0, wire.LevelOrdinary)
 	for after := range uint8(24) {
 		f.Add(after, byte(wire.TagMessage), uint32(2000), header, make([]byte, 2013))
 		f.Add(after, byte(wire.TagCredit), uint32(0), make([]byte, wire.CreditSize), []byte{})

@@ -3,7 +3,7 @@ package wire
 // A bundle is a frame that carries a run of small messages, which so share one
 // preamble, and one checksum or seal. Its one segment is
 //
-//	the first message's Seq (8 bytes), an Ack (8), and one or more records
+//	the first message's Seq (7 bytes), the Level of them all (1), an Ack (8), and one or more records
 //
 // and a record is
 //
@@ -16,19 +16,22 @@ const (
 	// MaxBundle bounds a bundle's segment, and MaxBundled the payload of a record.
 	MaxBundle  = 16 << 10
 	MaxBundled = 1 << 10
+
+	levelShift = 56
 )
 
 // PutBundleHeader encodes the start of a bundle.
-func PutBundleHeader(b []byte, first, ack Seq) {
-	le.PutUint64(b, uint64(first))
+func PutBundleHeader(b []byte, first, ack Seq, level Level) {
+	le.PutUint64(b, uint64(first)|uint64(level)<<levelShift)
 	le.PutUint64(b[8:], uint64(ack))
 }
 
 // A Bundle is a bundle's segment, parsed.
 type Bundle struct {
 	First, Ack Seq
+	Level      Level
 	Records    Records
-	// Load is that of all its messages, and HasAnswers says whether any ends a call.
+	// Load is that of all its messages, and HasAnswers says whether any is neither plain nor a request.
 	Load       Load
 	HasAnswers bool
 }
@@ -50,9 +53,10 @@ func (f *Bundle) Parse(b []byte) error {
 		}
 		most = max(most, r.Kind())
 	}
-	f.First, f.Ack, f.Records = Seq(le.Uint64(b)), Seq(le.Uint64(b[8:])), b[BundleHeaderSize:]
+	f.Level = Level(b[levelShift/8])
+	f.First, f.Ack, f.Records = Seq(le.Uint64(b)&(1<<levelShift-1)), Seq(le.Uint64(b[8:])), b[BundleHeaderSize:]
 	f.Load.Messages, f.Load.Bytes = uint64(count), uint64(len(f.Records)-count*RecordHeaderSize)
-	f.HasAnswers = most.IsAnswer()
+	f.HasAnswers = most > KindRequest
 	return nil
 }
 
@@ -92,7 +96,7 @@ func (r *Record) SetLens(front, middle, data int) {
 	le.PutUint16(r[20:], uint16(data))
 }
 
-// Get fills in all of h but Seq and Ack.
+// Get fills in all of h but Seq, Ack and Level.
 func (r *Record) Get(h *Header) {
 	h.TID, h.Type, h.Version, h.CompatVersion = le.Uint64(r[:]), r.Type(), le.Uint16(r[10:]), le.Uint16(r[12:])
 	h.Priority, h.Kind = uint16(r[14]), r.Kind()

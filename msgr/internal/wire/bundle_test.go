@@ -14,7 +14,7 @@ import (
 func sampleBundle() []byte {
 	var start [wire.BundleHeaderSize]byte
 	var first, second wire.Record
-	wire.PutBundleHeader(start[:], 7, 3)
+	wire.PutBundleHeader(start[:], 7, 3, wire.LevelOrdinary)
 	first.SetIdentity(0x0102, wire.KindRequest, 127, 0x0a0b, 2, 1)
 	first.SetLens(1, 2, 3)
 	second.SetIdentity(9, wire.KindPlain, 127, 5, 0, 0)

@@ -21,6 +21,8 @@ const (
 	ExtNoChecksum
 	// ExtBundles adds the Bundle frame.
 	ExtBundles
+	// ExtLevels gives each message a Level, and adds GoingAway and KindGoingAway.
+	ExtLevels
 )
 
 const offerMagic = "asyncmsgr"
@@ -113,3 +115,9 @@ func (f *Credit) fields(c *codec) {
 type Goodbye struct{ Ack Seq }
 
 func (f *Goodbye) fields(c *codec) { u64(c, &f.Ack) }
+
+// GoingAway says that its sender is closing, and will run no new call that is not
+// nested in one that has begun. It holds until the socket ends.
+type GoingAway struct{}
+
+func (*GoingAway) fields(*codec) {}

@@ -41,6 +41,7 @@ const (
 	TagCredit Tag = iota + 0xc0
 	TagGoodbye
 	TagBundle
+	TagGoingAway
 )
 
 var tagNames = [256]string{
@@ -51,7 +52,7 @@ var tagNames = [256]string{
 	TagRetry: "RETRY", TagRetryGlobal: "RETRY_GLOBAL", TagReconnectOK: "RECONNECT_OK", TagWait: "WAIT",
 	TagMessage: "MESSAGE", TagKeepalive: "KEEPALIVE2", TagKeepaliveAck: "KEEPALIVE2_ACK", TagAck: "ACK",
 	TagCompressionRequest: "COMPRESSION_REQUEST", TagCompressionDone: "COMPRESSION_DONE",
-	TagCredit: "CREDIT", TagGoodbye: "GOODBYE", TagBundle: "BUNDLE",
+	TagCredit: "CREDIT", TagGoodbye: "GOODBYE", TagBundle: "BUNDLE", TagGoingAway: "GOING_AWAY",
 }
 
 func (t Tag) String() string {

@@ -5,22 +5,6 @@ import "math/bits"
 // A Seq numbers a session's messages in one direction, from 1.
 type Seq uint64
 
-// Kind is a message's part in a call. It travels in a field that Ceph reserves,
-// and only with ExtCalls.
-type Kind uint16
-
-// The kinds of message.
-const (
-	KindPlain Kind = iota
-	KindRequest
-	KindReply
-	KindError     // the front holds the text
-	KindUnhandled // an error: nothing handles the request's type
-)
-
-// IsAnswer reports whether the message ends a call.
-func (k Kind) IsAnswer() bool { return k >= KindReply }
-
 // HeaderSize is the size of a message's first segment.
 const HeaderSize = 41
 
@@ -36,6 +20,7 @@ type Header struct {
 	Version       uint16
 	CompatVersion uint16
 	Kind          Kind
+	Level         Level
 }
 
 // Put encodes the header at the start of b. It writes whole words, because the
@@ -47,7 +32,7 @@ func (h *Header) Put(b []byte) {
 	le.PutUint64(b[16:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32)
 	le.PutUint64(b[24:], bits.RotateLeft64(uint64(uint32(h.Ack)), 32)) // The compiler would split a shift into bytes.
 	le.PutUint64(b[32:], uint64(h.Ack)>>32|headerFlags<<32|uint64(h.CompatVersion)<<40|uint64(h.Kind)<<56)
-	b[40] = byte(h.Kind >> 8)
+	b[40] = byte(h.Level)
 }
 
 // Parse parses a message's first segment.
@@ -68,5 +53,5 @@ func (h *Header) Get(b *[HeaderSize]byte) {
 	h.Version = le.Uint16(b[20:])
 	h.Ack = Seq(le.Uint64(b[28:]))
 	h.CompatVersion = le.Uint16(b[37:])
-	h.Kind = Kind(le.Uint16(b[39:]))
+	h.Kind, h.Level = Kind(b[39]), Level(b[40])
 }

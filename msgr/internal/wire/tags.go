@@ -24,6 +24,7 @@ func (*Keepalive) tag() Tag          { return TagKeepalive }
 func (*KeepaliveAck) tag() Tag       { return TagKeepaliveAck }
 func (*Ack) tag() Tag                { return TagAck }
 func (*Credit) tag() Tag             { return TagCredit }
+func (*GoingAway) tag() Tag          { return TagGoingAway }
 func (*Goodbye) tag() Tag            { return TagGoodbye }
 
 func newControl(tag Tag) Control {
@@ -72,6 +73,8 @@ func newControl(tag Tag) Control {
 		return &Ack{}
 	case TagCredit:
 		return &Credit{}
+	case TagGoingAway:
+		return &GoingAway{}
 	case TagGoodbye:
 		return &Goodbye{}
 	default:

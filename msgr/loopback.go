@@ -8,32 +8,32 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 )
 
-// mirrorBytes bounds what a mirror holds.
-const mirrorBytes = mib
+// loopbackBytes bounds what a loopback holds.
+const loopbackBytes = mib
 
-// mirror opens the conn to ourselves. Its session talks to itself, so queues,
+// openLoopback opens the conn to ourselves. Its session talks to itself, so queues,
 // throttles and calls work as they do on any other.
-func (c *Conn) mirror() {
-	if c.ended {
+func (d *driver) openLoopback() {
+	if d.ended() {
 		return
 	}
-	m := c.messenger
+	c, m := d.conn, d.conn.messenger
 	info := SocketInfo{Stack: "self", Local: netip.AddrPortFrom(netip.IPv4Unspecified(), 0)}
 	info.Local = m.dialledEnds(info, c.target, m.clientNonce).Own.Endpoint
 	info.Remote = info.Local
-	c.session.Mirror(c.worker.now(), m.acceptedEnds(info).Own)
+	d.session.Mirror(c.worker.now(), m.acceptedEnds(info).Own)
 
-	s := newConnSocket(c, c.session.Link())
-	s.stream = &mirror{info: info, notify: c.worker.loop.NewTask(func() {
+	s := newConnSocket(c, d.session.Link())
+	s.stream = &loopback{info: info, notify: c.worker.loop.NewTask(func() {
 		s.Readable()
 		s.Writable()
 	})}
-	c.socket = s
-	c.settle()
+	d.socket = s
+	d.settle()
 }
 
-// A mirror is a stream that reads back what is written to it.
-type mirror struct {
+// A loopback is a stream that reads back what is written to it.
+type loopback struct {
 	ConnectedSocket // nil: a conn's own socket needs only the methods below
 
 	info   SocketInfo
@@ -43,17 +43,18 @@ type mirror struct {
 	ended  bool
 }
 
-func (r *mirror) Info() SocketInfo { return r.info }
+func (r *loopback) Info() SocketInfo { return r.info }
 
-func (r *mirror) Write(src *chunkpool.List) error {
-	src.MoveTo(&r.held, min(src.Len(), mirrorBytes-r.held.Len()))
-	if r.notify.Defer(); src.Len() > 0 {
+func (r *loopback) Write(src *chunkpool.List) error {
+	src.MoveTo(&r.held, min(src.Len(), loopbackBytes-r.held.Len()))
+	r.notify.Defer()
+	if src.Len() > 0 {
 		return ErrWouldBlock
 	}
 	return nil
 }
 
-func (r *mirror) ReadInto(dst *chunkpool.List) error {
+func (r *loopback) ReadInto(dst *chunkpool.List) error {
 	if r.held.Len() == 0 {
 		return r.empty()
 	}
@@ -62,7 +63,7 @@ func (r *mirror) ReadInto(dst *chunkpool.List) error {
 	return nil
 }
 
-func (r *mirror) ReadBulk(dst chunkpool.Buf) (int, error) {
+func (r *loopback) ReadBulk(dst chunkpool.Buf) (int, error) {
 	if r.held.Len() > 0 {
 		r.filled += r.held.Drain(dst.Bytes()[r.filled:])
 		r.notify.Defer()
@@ -74,18 +75,18 @@ func (r *mirror) ReadBulk(dst chunkpool.Buf) (int, error) {
 	return dst.Len(), nil
 }
 
-func (r *mirror) empty() error {
+func (r *loopback) empty() error {
 	if r.ended {
 		return io.EOF
 	}
 	return ErrWouldBlock
 }
 
-func (r *mirror) CloseWrite() error {
+func (r *loopback) CloseWrite() error {
 	r.ended = true
 	r.notify.Defer()
 	return nil
 }
 
-func (r *mirror) Close() { r.held.Reset() }
-func (r *mirror) Abort() { r.held.Reset() }
+func (r *loopback) Close() { r.held.Reset() }
+func (r *loopback) Abort() { r.held.Reset() }

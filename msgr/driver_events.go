@@ -1,0 +1,168 @@
+package msgr
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// takeEvents acts on what has happened to the session.
+func (d *driver) takeEvents() {
+	for d.session.HasEvents() {
+		event, _ := d.session.NextEvent()
+		d.take(event)
+	}
+}
+
+func (d *driver) take(event proto.Event) {
+	c := d.conn
+	switch event.Kind {
+	case proto.Connected, proto.Accepted:
+		d.opened(event)
+	case proto.Interrupted:
+		d.faulted(event.Err)
+		d.report(Event{Kind: EventInterrupted, Err: event.Err}, nil)
+	case proto.Refused:
+		d.faulted(event.Err)
+		d.report(Event{Kind: EventRefused, Err: event.Err}, nil)
+	case proto.DialFailed:
+		d.faulted(event.Err)
+		d.logEvent("dial failed", Event{Err: event.Err}, 0)
+	case proto.RemoteReset:
+		d.remoteReset(event)
+	case proto.Ended:
+		d.end(event)
+	case proto.Pong:
+		c.mu.Lock()
+		c.pings.Answered(event.Sent, time.Since(c.messenger.epoch))
+		c.mu.Unlock()
+	case proto.PeerGoingAway:
+		c.mu.Lock()
+		c.status.peerGoingAway = true
+		c.mu.Unlock()
+	}
+}
+
+func (d *driver) opened(event proto.Event) {
+	c, p := d.conn, d.session.Peer()
+	peer := Peer{
+		Name: Name{EntityType(p.Type), p.ID}, Identity: p.Identity,
+		Addr: p.Addr.Endpoint, Nonce: uint32(p.Addr.Nonce), Features: Features(p.Features),
+		GlobalID: p.GlobalID, Auth: AuthMethod(p.Method), Secure: p.Mode == wire.ModeSecure,
+		Compression: CompressionMethod(p.Compression), Lossless: d.session.Lossless(), Ceph: !p.Has(wire.ExtSessions),
+	}
+	if event.Resumed {
+		d.counters.Reconnects++
+	}
+	info := d.socket.describe()
+	d.socket.exchange = nil
+
+	c.mu.Lock()
+	status := &c.status
+	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
+	status.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
+	status.bundleLimit = c.messenger.config.bundleLimit(p)
+	c.pings.Repeat()
+	c.life.announce()
+	c.mu.Unlock()
+
+	kind := EventAccepted
+	if event.Kind == proto.Connected {
+		kind = EventConnected
+	}
+	d.report(Event{Kind: kind, Resumed: event.Resumed}, nil)
+}
+
+func (d *driver) faulted(cause error) {
+	if d.session.Lossless() { // A lossy conn's one fault is counted as it ends.
+		d.counters.Faults++
+	}
+	c := d.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.status.lastErr, c.status.peerGoingAway = cause, false
+}
+
+func (d *driver) remoteReset(event proto.Event) {
+	c, err := d.conn, resetError(event.Err)
+	d.counters.RemoteResets++
+	d.epoch++
+	c.mu.Lock()
+	c.status.epoch, c.status.lastErr, c.released = d.epoch, err, room.Load{}
+	unacked := d.giveUpLocked(event.Unacked, err)
+	if c.life.stage != stageOpen && len(unacked) > 0 {
+		c.undeliveredLocked(err)
+	}
+	c.outbox.WakeAll() // A reply that waits for room has nowhere to go now.
+	c.mu.Unlock()
+	d.report(Event{Kind: EventRemoteReset, Err: err}, unacked)
+}
+
+func (d *driver) end(event proto.Event) {
+	c := d.conn
+	d.timer.Stop()
+	c.messenger.unfile(c, event.Err)
+	d.followLink()
+
+	c.mu.Lock()
+	err, callErr := d.endErrorsLocked(event.Err)
+	c.status.lastErr = err
+	unacked := d.giveUpLocked(event.Unacked, callErr)
+	if event.Err != nil && (len(unacked) > 0 || !d.session.Delivered()) {
+		c.undeliveredLocked(err)
+	}
+	c.pings.Fail(err)
+	c.advanceLocked(stageEnded, err)
+	d.followLifecycleLocked()
+	c.mu.Unlock()
+
+	d.publish()
+	d.report(Event{Kind: EventReset, Err: err}, unacked)
+}
+
+// endErrorsLocked turns the session's cause into the errors of the conn and of its calls.
+func (d *driver) endErrorsLocked(cause error) (err, callErr error) {
+	switch {
+	case cause == nil:
+		return errClosing, errClosing
+	case cause == d.conn.life.err: //nolint:errorlint // The very error that markDown left.
+		return cause, cause
+	}
+	err = resetError(cause)
+	switch {
+	case !errors.Is(cause, ErrPeerClosed) && !d.session.Lossless():
+		d.counters.Faults++
+	case errors.Is(cause, ErrPeerClosed) && d.session.Peer().Has(wire.ExtLevels):
+		// Such a peer says goodbye only when it has answered every call that it ran.
+		return err, resetError(ErrGoingAway)
+	}
+	return err, err
+}
+
+// undeliveredLocked leaves Close its error.
+func (c *Conn) undeliveredLocked(cause error) {
+	c.life.undelivered = fmt.Errorf("msgr: %v may not have delivered everything: %w", c, cause)
+}
+
+// giveUpLocked fails the calls, and adds the messages that the session never saw to
+// those that it has given up.
+func (d *driver) giveUpLocked(unacked []*proto.Envelope, cause error) []*proto.Envelope {
+	c := d.conn
+	batch := c.outbox.Take()
+	for n := batch.Envelopes.Pop(); n != nil; n = batch.Envelopes.Pop() {
+		unacked = append(unacked, n.Item.Messages()...)
+	}
+	for _, e := range unacked {
+		c.outbox.Refund(e.Account, e.Load())
+	}
+	d.counters.Unacked += uint64(len(unacked))
+	for k := range c.ours.EndAll() {
+		k.err = cause
+		d.worker.loop.Fire(&k.signal)
+	}
+	return unacked
+}

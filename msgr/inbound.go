@@ -1,0 +1,192 @@
+package msgr
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// inlineSize is the largest payload that is kept in the Go heap, and so pins no chunk.
+const inlineSize = 1024
+
+// An inbound is a received message with its bookkeeping, or else an event, on its way to
+// the application. A message is in one of three states:
+//
+//	lent ──Retain──→ owned ──the last reference goes──→ released
+//
+// A lent one lies in the socket's buffers while a fast dispatcher runs, and then its
+// inbound carries the next. Any other is owned from the start. An inbound that has been
+// owned is never used again, so a stale handle to it can reach no other message.
+type inbound struct {
+	Message
+	item   dispatch.Item[*inbound]
+	event  *queuedEvent
+	conn   *Conn
+	target Dispatcher
+	// body holds the payload, unless that is in the heap or the socket's buffers.
+	body  chunkpool.Buf
+	tid   TID
+	epoch epoch
+	kind  wire.Kind
+	level wire.Level
+
+	lent bool
+	// counted says that the throttles hold it.
+	counted bool
+	// refs adds up an owned message's references, each of the weight below.
+	refs     atomic.Int32
+	answered atomic.Bool
+}
+
+// The weights differ, so that a Release cannot take the dispatcher's reference.
+const (
+	dispatcherRef  = 1
+	applicationRef = 2
+)
+
+// inbounds hands out a loop's inbounds and small payloads. It takes them from slabs, so
+// that few messages allocate, and leaves the slabs to the garbage collector.
+type inbounds struct {
+	structs []inbound
+	bytes   []byte
+}
+
+const (
+	slabInbounds = 16
+	slabBytes    = 4 * kib
+)
+
+func (s *inbounds) next() *inbound {
+	if len(s.structs) == 0 {
+		s.structs = make([]inbound, slabInbounds)
+	}
+	in := &s.structs[0]
+	s.structs = s.structs[1:]
+	in.in, in.item.Value = in, in
+	return in
+}
+
+// payload returns up to inlineSize bytes, aligned to a word.
+func (s *inbounds) payload(n int) []byte {
+	const word = 8
+	if len(s.bytes) < n {
+		s.bytes = make([]byte, slabBytes)
+	}
+	b := s.bytes[:n:n]
+	s.bytes = s.bytes[(n+word-1)&^(word-1):]
+	return b
+}
+
+func priorityOf(h *wire.Header) Priority { return Priority(min(h.Priority, uint16(PriorityHighest))) }
+
+func (in *inbound) size() int { return int(in.item.Size) }
+
+// fill takes over a message that the link has offered.
+func (in *inbound) fill(d *driver, m *proto.Incoming) {
+	in.conn, in.epoch, in.level = d.conn, d.epoch, m.Header.Level
+	in.Front, in.Middle, in.Data = m.Segments[0], m.Segments[1], m.Segments[2]
+	in.describe(&m.Header, m.Size())
+	if m.Body.Len() > 0 {
+		in.body, m.Body = m.Body, chunkpool.Buf{}
+	}
+}
+
+func (in *inbound) describe(h *wire.Header, size int) {
+	in.Type, in.Version, in.CompatVersion = MessageType(h.Type), h.Version, h.CompatVersion
+	in.Priority, in.TID = priorityOf(h), TID(h.TID)
+	in.Bufs, in.in, in.kind, in.tid, in.item.Size = nil, in, h.Kind, TID(h.TID), uint32(size)
+	if h.Kind == wire.KindRequest {
+		in.answered.Store(false)
+		in.conn.theirs.Start(in.level.Depth())
+	}
+}
+
+// own lets the message outlast the read, with its first reference. Call it on the loop.
+func (in *inbound) own(ref int32) {
+	in.lent = false
+	in.refs.Store(ref)
+	if in.body.Len() > 0 {
+		return
+	}
+	w, size := in.conn.worker, len(in.Front)+len(in.Middle)+len(in.Data)
+	var b []byte
+	if size <= inlineSize && !w.debugging {
+		b = w.inbounds.payload(size)
+	} else {
+		in.body = w.allocate(max(size, 1)) // A Debug pool watches even an empty message.
+		b = in.body.Bytes()
+	}
+	// Data goes first, where it is best aligned.
+	for _, segment := range [...]*[]byte{&in.Data, &in.Front, &in.Middle} {
+		n := copy(b, *segment)
+		*segment, b = b[:n:n], b[n:]
+	}
+}
+
+// hold makes the message the dispatcher's own, and counts it against the throttles.
+func (in *inbound) hold() {
+	in.own(dispatcherRef)
+	in.counted = true
+	in.conn.messenger.receiveBudget.used.Add(room.One(in.size()))
+}
+
+// drop gives up a reference, and reports whether there was one to give up.
+func (in *inbound) drop(ref int32) bool {
+	refs := in.refs.Add(-ref)
+	if refs < 0 {
+		in.refs.Add(ref)
+		return false
+	}
+	if refs == 0 {
+		in.release()
+	}
+	return true
+}
+
+func (in *inbound) release() {
+	in.answerWith(errNoReply)
+	if c := in.conn; in.counted {
+		c.messenger.receiveBudget.give(room.One(in.size()))
+		c.noteReleased(in.epoch, in.size())
+	}
+	in.Front, in.Middle, in.Data = nil, nil, nil
+	in.body.Release()
+}
+
+// claimAnswer reports whether the caller is the one to answer a call.
+func (in *inbound) claimAnswer() bool {
+	return in.kind == wire.KindRequest && in.answered.CompareAndSwap(false, true)
+}
+
+// answerWith fails the peer's call, unless it has been answered.
+func (in *inbound) answerWith(cause error) (told bool) {
+	if !in.claimAnswer() {
+		return false
+	}
+	kind := wire.KindError
+	if errors.Is(cause, ErrUnhandled) {
+		kind = wire.KindUnhandled
+	}
+	in.fail(kind, cause.Error())
+	return true
+}
+
+// fail sends the answer that the caller has claimed.
+func (in *inbound) fail(kind wire.Kind, text string) {
+	c := in.conn
+	c.mu.Lock()
+	// The answer must fit both ends' limits, or the call would never end.
+	limit := min(maxRemoteError, c.messenger.config.MaxMessageSize, cmp.Or(c.status.peerLimit, maxRemoteError))
+	c.mu.Unlock()
+	answer := Message{Type: in.Type, Priority: in.Priority, Front: []byte(text[:min(len(text), limit)])}
+	// If this fails the session is over, and that fails the call.
+	_ = c.submit(context.Background(), &answer, &sendOptions{kind: kind, level: wire.LevelAnswer, tid: in.tid, answers: in})
+	c.noteAnswered(in.level)
+}

@@ -1,0 +1,107 @@
+// Package calls keeps track of what a conn and its peer are waiting for from each
+// other: our calls, the peer's calls, and pings. It never waits: the conn does.
+package calls
+
+import (
+	"iter"
+	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// FirstTID starts our calls' TIDs far above the ones that a Ceph peer counts from 1,
+// since with Ceph only the TID marks a reply.
+const FirstTID = 1 << 62
+
+// Ours are the calls that we have made, and that have not ended. W stands for a
+// caller. The conn's lock guards all but Any. The zero value is empty.
+type Ours[W any] struct {
+	byTID map[uint64]call[W]
+	// started counts them all, so that no TID is used twice on a conn.
+	started uint64
+	byDepth [wire.Depths]int32
+	any     atomic.Bool
+}
+
+type call[W any] struct {
+	waiter W
+	depth  wire.Depth
+}
+
+// Start adds a call, and returns its TID.
+func (o *Ours[W]) Start(waiter W, depth wire.Depth) (tid uint64) {
+	if o.byTID == nil {
+		o.byTID = map[uint64]call[W]{}
+	}
+	o.started++
+	o.byDepth[depth]++
+	o.byTID[FirstTID+o.started] = call[W]{waiter, depth}
+	if len(o.byTID) == 1 {
+		o.any.Store(true)
+	}
+	return FirstTID + o.started
+}
+
+// End removes a call, unless it has ended already. So of an answer, a reset and a
+// caller who gives up, only the first has it.
+func (o *Ours[W]) End(tid uint64) (waiter W, ok bool) {
+	k, ok := o.byTID[tid]
+	if ok {
+		delete(o.byTID, tid)
+		o.byDepth[k.depth]--
+		if len(o.byTID) == 0 {
+			o.any.Store(false)
+		}
+	}
+	return k.waiter, ok
+}
+
+// EndAll removes each call as it yields it.
+func (o *Ours[W]) EndAll() iter.Seq[W] {
+	return func(yield func(W) bool) {
+		for tid := range o.byTID {
+			waiter, _ := o.End(tid)
+			if !yield(waiter) {
+				return
+			}
+		}
+	}
+}
+
+// Len returns how many there are.
+func (o *Ours[W]) Len() int { return len(o.byTID) }
+
+// Any reports whether there is one. Any goroutine may call it.
+func (o *Ours[W]) Any() bool { return o.any.Load() }
+
+// ShallowerThan reports whether one of them has less than the depth.
+func (o *Ours[W]) ShallowerThan(depth wire.Depth) bool {
+	for _, n := range o.byDepth[:depth] {
+		if n > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Theirs counts the peer's calls that we have yet to answer. Any goroutine may use it.
+type Theirs struct{ byDepth [wire.Depths]atomic.Int32 }
+
+// Start counts a call that has arrived.
+func (t *Theirs) Start(depth wire.Depth) { t.byDepth[depth].Add(1) }
+
+// End counts its answer, and reports whether that was the last at its depth.
+func (t *Theirs) End(depth wire.Depth) (last bool) { return t.byDepth[depth].Add(-1) == 0 }
+
+// Any reports whether there is one.
+func (t *Theirs) Any() bool { return t.ShallowerThan(wire.Depths) }
+
+// ShallowerThan reports whether one of them has less than the depth.
+func (t *Theirs) ShallowerThan(depth wire.Depth) bool {
+	for i := range depth {
+		if t.byDepth[i].Load() > 0 {
+			return true
+		}
+	}
+	return false
+}

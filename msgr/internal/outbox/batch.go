@@ -1,0 +1,103 @@
+package outbox
+
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// A Batch is the messages that the loop has yet to take.
+type Batch struct {
+	Envelopes fairq.FIFO[*proto.Envelope]
+	Load      room.Load
+	// Mixed says that they differ in priority.
+	Mixed bool
+
+	last *proto.Envelope
+}
+
+func (b *Batch) push(e *proto.Envelope) {
+	b.Mixed = b.Mixed || b.last != nil && b.last.Header.Priority != e.Header.Priority
+	b.Envelopes.Push(&e.Node)
+	b.last = e
+}
+
+// Bundle returns the bundle that a small message should join, which has been admitted
+// at its own level. The caller adds its record.
+func (o *Outbox) Bundle(level wire.Level, priority uint8, kind wire.Kind, size int) *proto.Envelope {
+	o.batch.Load = o.batch.Load.Plus(room.One(size))
+	if e := o.batch.last; e != nil && e.Account == level && e.Takes(priority, kind) {
+		return e
+	}
+	e := o.spares.take()
+	e.StartBundle(priority, kind)
+	e.Account, e.Header.Level = level, level
+	o.batch.push(e)
+	return e
+}
+
+// Envelope returns an envelope for one message. The caller fills it in, and pushes it.
+func (o *Outbox) Envelope() *proto.Envelope {
+	e := o.spares.take()
+	e.StartMessage()
+	return e
+}
+
+// Push adds a message that has been admitted.
+func (o *Outbox) Push(e *proto.Envelope) {
+	o.batch.Load = o.batch.Load.Plus(room.One(e.Size()))
+	o.batch.push(e)
+}
+
+// Take empties the batch, and returns what it held.
+func (o *Outbox) Take() Batch {
+	batch := o.batch
+	o.batch = Batch{}
+	return batch
+}
+
+// Finish refunds the room of envelopes that the session is done with, whose tails have
+// been reset, and keeps them for later messages.
+func (o *Outbox) Finish(envelopes *fairq.FIFO[*proto.Envelope]) {
+	var run room.Load // of one account, since each refund is an atomic operation
+	weight := 0
+	for n := envelopes.Peek(); n != nil; n = n.Next() {
+		e := n.Item
+		run, weight = run.Plus(e.Load()), weight+weightOf(e)
+		if next := n.Next(); next == nil || next.Item.Account != e.Account {
+			o.Refund(e.Account, run)
+			run = room.Load{}
+		}
+	}
+	if o.spares.bytes < maxSpareBytes {
+		o.spares.envelopes.Append(envelopes)
+		o.spares.bytes += weight
+	}
+}
+
+// Shrink lets go of the spare envelopes, for a conn that has fallen quiet.
+func (o *Outbox) Shrink() { o.spares = spares{} }
+
+const (
+	// maxSpareBytes bounds what a conn keeps for its next messages, give or take a batch.
+	maxSpareBytes = 512 << 10
+	envelopeBytes = 256
+)
+
+// spares are envelopes that have no Tail, kept to be used again.
+type spares struct {
+	envelopes fairq.FIFO[*proto.Envelope]
+	bytes     int
+}
+
+func weightOf(e *proto.Envelope) int { return envelopeBytes + cap(e.Head) }
+
+func (s *spares) take() *proto.Envelope {
+	n := s.envelopes.Pop()
+	if n == nil {
+		return proto.NewEnvelope()
+	}
+	s.bytes -= weightOf(n.Item)
+	return n.Item
+}

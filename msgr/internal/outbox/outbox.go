@@ -1,0 +1,107 @@
+// Package outbox holds a conn's messages on their way from their senders to its loop,
+// and counts them until they have been delivered. It decides who may send now, and
+// keeps the lines of those who may not. It never waits: the conn does, and its lock
+// guards the Outbox.
+package outbox
+
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// failureSlack keeps a small limit from ending conns over a burst of failed calls.
+const failureSlack = 16 << 10
+
+// Failures is the account of the errors that answer calls. They have no sender to turn
+// away, so they are bounded by number alone. The other accounts are the levels.
+const Failures wire.Level = wire.Levels
+
+// An Outbox is one conn's.
+type Outbox struct {
+	// limit bounds each level of this conn.
+	limit room.Load
+	// exemptCopy is the most that may be copied for a message that the budget has no room for.
+	exemptCopy int
+
+	// accounts count each message until it is written or, on a lossless conn, acknowledged.
+	accounts [wire.Levels]room.Account
+	failures room.Load
+	// lines are served in turn, so that small messages cannot starve a large one.
+	lines   [wire.Levels]line
+	waiters int
+
+	batch  Batch
+	spares spares
+}
+
+// New returns an empty outbox.
+func New(limit room.Load, exemptCopy int, ledger *room.Ledger) Outbox {
+	return Outbox{limit: limit, exemptCopy: exemptCopy, accounts: ledger.Accounts()}
+}
+
+// A Size describes a message: all of its payload, and the part that must be copied.
+type Size struct{ Total, Copied int }
+
+// AdmitAtOnce takes room for a message, if there is plenty.
+func (o *Outbox) AdmitAtOnce(level wire.Level, size int) bool {
+	account := &o.accounts[level]
+	return o.lines[level].first == nil && o.limit.Admits(account.Held(), size) && account.Take(room.One(size))
+}
+
+// Admit takes room for a message, if it need not wait.
+func (o *Outbox) Admit(level wire.Level, size Size) bool {
+	if o.lines[level].first != nil {
+		return false
+	}
+	defer o.accounts[level].Withdraw()
+	return o.claim(level, size, func() {})
+}
+
+// claim takes room, or has wake called when the budget has some.
+func (o *Outbox) claim(level wire.Level, size Size, wake func()) bool {
+	account, want := &o.accounts[level], room.One(size.Total)
+	idle := account.Held().Messages == 0
+	switch {
+	case !o.limit.Admits(account.Held(), size.Total):
+		return false
+	case !account.Waiting() && account.Take(want):
+		return true
+	case idle && size.Copied <= o.exemptCopy:
+		// So peers that are slow or absent cannot silence the conns to those that are not.
+		account.Exempt(want)
+		return true
+	}
+	return account.Claim(want, idle, wake)
+}
+
+// AdmitFailure takes room in [Failures]. If there is none, the peer makes calls and
+// reads no answers.
+func (o *Outbox) AdmitFailure(size int) bool {
+	if o.failures.Messages >= o.limit.Messages+failureSlack {
+		return false
+	}
+	o.failures = o.failures.Plus(room.One(size))
+	return true
+}
+
+// Refund returns room to an account.
+func (o *Outbox) Refund(account wire.Level, l room.Load) {
+	if account == Failures {
+		o.failures = o.failures.Minus(l)
+		return
+	}
+	o.accounts[account].Give(l)
+	o.lines[account].wakeFirst()
+}
+
+// Held returns all that is queued or unacknowledged.
+func (o *Outbox) Held() room.Load {
+	held := o.failures
+	for level := range o.accounts {
+		held = held.Plus(o.accounts[level].Held())
+	}
+	return held
+}
+
+// Account returns a level's account, to be read.
+func (o *Outbox) Account(level wire.Level) *room.Account { return &o.accounts[level] }

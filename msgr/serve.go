@@ -1,0 +1,162 @@
+package msgr
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
+
+// A dispatcher is a conn's way to the application.
+type dispatcher struct {
+	queue dispatch.Queue[*inbound]
+	serve func() // Conn.serve, bound once
+	// more wakes the dispatch goroutine while it lingers.
+	more eventloop.Signal
+
+	// contexts are the handlers', by the depth of their message. Each is made on the loop,
+	// before the first such message is dispatched.
+	contexts [wire.Depths]context.Context
+	cancel   context.CancelCauseFunc
+
+	// pendingEvents have been reported and not handled.
+	pendingEvents atomic.Int32
+	// These count messages: nothing handles them, their handler failed, or they came
+	// to the fence.
+	unhandled, failed, dropped atomic.Uint64
+	errorLog                   logLimiter
+}
+
+// nestedLevelKey finds in a handler's context the level of the calls that it makes.
+type nestedLevelKey struct{}
+
+// levelFor returns the level of a call that is made with ctx.
+func levelFor(ctx context.Context) wire.Level {
+	level, _ := ctx.Value(nestedLevelKey{}).(wire.Level)
+	return level
+}
+
+func (d *dispatcher) init(c *Conn) {
+	d.serve = c.serve
+	d.contexts[0], d.cancel = context.WithCancelCause(context.WithValue(context.Background(), nestedLevelKey{}, wire.LevelNested1))
+}
+
+// prepareContext makes the context for the handlers of a level.
+func (d *dispatcher) prepareContext(level wire.Level) {
+	if ctx := &d.contexts[level.Depth()]; *ctx == nil {
+		*ctx = context.WithValue(d.contexts[0], nestedLevelKey{}, level.Deeper())
+	}
+}
+
+// handOver gives the dispatch goroutine what has arrived in this batch.
+func (d *dispatcher) handOver(loop *eventloop.Loop) {
+	switch d.queue.HandOver() {
+	case dispatch.StartServer:
+		go d.serve()
+		loop.Readied()
+	case dispatch.WakeServer:
+		loop.Fire(&d.more)
+	case dispatch.Nothing:
+	}
+}
+
+// serve is the dispatch goroutine. caller and servedConn look for it on the stack.
+//
+//go:noinline
+func (c *Conn) serve() {
+	var in *inbound
+	returned := false
+	defer func() {
+		if !returned { // A handler has called runtime.Goexit.
+			go c.serveAfter(in)
+		}
+	}()
+	for {
+		in = nil
+		in = c.nextQueued()
+		if in == nil {
+			break
+		}
+		if in.event != nil {
+			c.handleEvent(in.event)
+		} else {
+			in.dispatch()
+		}
+		if last := c.finishQueued(in); last {
+			break
+		}
+	}
+	returned = true
+}
+
+// serveAfter takes over from a dispatch goroutine that was ended within a handler.
+func (c *Conn) serveAfter(in *inbound) {
+	if in == nil || !c.finishQueued(in) {
+		c.serve()
+	}
+}
+
+// nextQueued returns the next thing to dispatch, or nil if the goroutine should end.
+func (c *Conn) nextQueued() *inbound {
+	q := &c.dispatch.queue
+	for lingered := false; ; {
+		if item := q.Next(); item != nil {
+			return item.Value
+		}
+		switch {
+		case lingered && q.Leave():
+			return nil
+		case !lingered && q.Linger():
+			// Running the loop for a moment gets the next message here with no wake-up.
+			c.worker.loop.Linger(&c.dispatch.more, nil)
+			lingered = true
+		}
+	}
+}
+
+// finishQueued follows the dispatch of anything that was in the queue, and reports
+// whether that was the conn's last event.
+func (c *Conn) finishQueued(in *inbound) (last bool) {
+	if in.event == nil {
+		in.drop(dispatcherRef)
+	} else {
+		c.dispatch.pendingEvents.Add(-1)
+		last = in.event.Kind == EventReset
+	}
+	if cleared := c.dispatch.queue.Done(in.item.Class); cleared && !last {
+		c.driver.wake.Post()
+	}
+	if last {
+		c.retire()
+	} else {
+		c.noteProgress()
+	}
+	return last
+}
+
+// dispatch runs the message's handler, and deals with its error.
+func (in *inbound) dispatch() {
+	d := &in.conn.dispatch
+	if d.queue.Fenced() {
+		d.dropped.Add(1)
+		return
+	}
+	messageType := in.Type
+	if err := in.target.Dispatch(d.contexts[in.level.Depth()], &in.Message); err != nil {
+		in.handlerFailed(messageType, err)
+	}
+}
+
+func (in *inbound) handlerFailed(t MessageType, err error) {
+	if errors.Is(err, ErrUnhandled) {
+		in.conn.dispatch.unhandled.Add(1)
+	} else {
+		in.conn.dispatch.failed.Add(1)
+	}
+	if !in.answerWith(err) {
+		in.conn.logDispatchError(t, err)
+	}
+}
