@@ -20,7 +20,7 @@ const (
 	optional priority = 4
 	// transient is for memory that is registered for one transfer.
 	transient priority = 6
-	// essential is for receive buffers and windows.
+	// essential is for receive buffers and bounce buffers.
 	essential priority = 8
 
 	// Past tight, receive buffers are no longer lent to readers or added to.

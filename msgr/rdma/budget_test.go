@@ -12,8 +12,8 @@ import (
 )
 
 func TestPastTheBudgetDataIsCopied(t *testing.T) {
-	// There is room for the window and for one region of receive buffers.
-	const budget = 2 * windowSize
+	// There is room for the bounce buffer and for one region of receive buffers.
+	const budget = 2 * bounceSize
 	for name, c := range map[string]struct {
 		Stack
 		memlock int
@@ -53,7 +53,7 @@ func TestARefusedRegistrationGivesLimitNeedAndCure(t *testing.T) {
 	assert.ErrorIs(t, err, syscall.ENOMEM)
 	assert.ErrorContains(t, err, "cannot pin 256 KiB more: the memlock limit is 64 KiB, and this process needs at least 342 KiB; raise it with 'ulimit -l'")
 
-	stack, _ = onCard(t, Stack{MaxPinned: windowSize}, shm.Profile{Memlock: 64 << 20})
+	stack, _ = onCard(t, Stack{MaxPinned: bounceSize}, shm.Profile{Memlock: 64 << 20})
 	assert.ErrorContains(t, server.failToDial(newNode(t, stack).addr), "the peer refuses: get a receive buffer: cannot pin 256 KiB more: 256 KiB is pinned, and Stack.MaxPinned is 256 KiB")
 }
 
@@ -66,4 +66,10 @@ func TestATrimmedRegionIsDeregistered(t *testing.T) {
 		return client.Stats().Registrations < before
 	})
 	client.transfer(server, noise(1<<20))
+}
+
+func TestPinnedMemoryIsCountedInTheHostsPages(t *testing.T) {
+	assert.Equal(t, 8<<10, pagesOfSize(4095, 2, 4<<10))
+	assert.Equal(t, 64<<10, pagesOfSize(4095, 2, 64<<10))
+	assert.Equal(t, 128<<10, pagesOfSize(60<<10, 8<<10, 64<<10))
 }

@@ -185,7 +185,7 @@ func TestCephIsHeldBackByLateReposts(t *testing.T) {
 		}
 		ceph.post(data[cephReceives*len(ceph.out.Bytes):])
 		ours.until("a retry", func() bool { return card.Census().NotReady == 1 })
-		ours.do(func() { assert.NotSame(t, ours.inner().queue.shared, ours.inner().receives) })
+		ours.do(func() { assert.NotSame(t, ours.inner().queue.shared, ours.inner().receiver.queue) })
 		ours.expect(data)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/patience"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
@@ -25,18 +26,22 @@ const (
 
 var errClosed = fmt.Errorf("rdma: %w", net.ErrClosed)
 
-// A phase is the state of a socket's queue pair. The user may close the socket in
-// any phase, and may read what has arrived in any phase.
-//
-//	working --fault, Abort, or Close has delivered--> failing
-//	failing --what arrived first is polled--> draining
-//	draining --it has left the SRQ, if it has one--> gone
+// A phase is the state of a socket's queue pair. They follow in this order. The user
+// may close the socket in any phase, and may read what has arrived in any phase.
 type phase uint8
 
 const (
 	working phase = iota
+	// failing follows a fault, Abort, or a Close that has delivered. Nothing more
+	// is posted.
 	failing
+	// stopping lasts for the control call that puts it in the error state.
+	stopping
+	// draining lasts until it has left the SRQ, if it has one. By now the failure is
+	// in the stream, behind all that had arrived.
 	draining
+	// destroying lasts for the control call that destroys it.
+	destroying
 	gone
 )
 
@@ -45,98 +50,129 @@ const (
 // socket.untethered then, and counts it in the load of the socket's first loop.
 type tether interface{ Close() }
 
-// life is where a socket stands between set-up and its end.
-type life struct {
-	phase                        phase
-	started, established, closed bool
-	cause                        error // why it left working
-	requests                     int   // its claim on the completion queue
-	leftSRQ                      bool
+// A lifecycle is where a socket stands between set-up and its end.
+type lifecycle struct {
+	socket *socket
+	phase  phase
+	cause  error // why it left working
 
-	progress *eventloop.Task // set-up's
+	started     bool // its queue pair is connected, and may send
+	established bool // it is the user's
+	closed      bool // by the user, or by set-up
+
+	setup    *eventloop.Task // tells its candidate of progress
 	tether   tether
+	requests int  // its claim on the completion queue
+	drained  bool // the device has said that it has left its SRQ
+	// release frees the memory that the queue pair could touch while it is destroyed.
+	release func()
 
 	// These run on the queue's loop.
-	errand   *eventloop.Task
-	timer    *eventloop.Timer
-	deadline time.Time
-	overdue  error // the cause, if the deadline passes while it is working
+	teardown *eventloop.Task
+	timeout  *patience.Timer
+	overdue  error // the cause, if the timeout expires while it is working
+}
+
+func (l *lifecycle) tellSetup() {
+	if l.setup != nil {
+		l.setup.Post()
+	}
+}
+
+func (l *lifecycle) establish(t tether) {
+	l.established, l.setup, l.tether = true, nil, t
+	if l.phase >= destroying {
+		l.cutTether()
+	}
+	if in := &l.socket.inbox; in.completed.Len() > 0 || in.err != nil {
+		in.notify()
+	}
 }
 
 func (s *socket) Close() {
 	s.queue.lock()
 	defer s.queue.unlock()
-	if s.leaveUser() && s.phase == working {
-		s.endOutput(errClosed)
-		s.errand.Post()
+	if s.life.closed {
+		return
+	}
+	s.life.leaveUser()
+	if s.life.phase == working {
+		s.writer.end(errClosed)
+		s.life.teardown.Post()
 	}
 }
 
 func (s *socket) Abort() {
 	s.queue.lock()
 	defer s.queue.unlock()
-	if s.leaveUser() {
-		s.fail(errClosed)
+	s.life.abort()
+}
+
+func (l *lifecycle) abort() {
+	if !l.closed {
+		l.leaveUser()
+		l.fail(errClosed)
 	}
 }
 
-// leaveUser does what Close and Abort share, and reports false if that was done.
-func (s *socket) leaveUser() bool {
-	if s.closed {
-		return false
-	}
-	s.closed, s.progress, s.writeErr = true, nil, errClosed
-	s.seat.notifier.Stop()
+// leaveUser does what Close and Abort share.
+func (l *lifecycle) leaveUser() {
+	s := l.socket
+	l.closed, l.setup, s.writer.err = true, nil, errClosed
+	s.home.notifier.Stop()
 	s.shiftLoad(s.queue.worker.loop)
-	if !s.reading() {
-		s.dropInput()
+	if !s.fetcher.reading() {
+		s.inbox.discard()
 	}
-	return true
 }
 
-// delivered reports whether the peer has all that was written, and the FIN.
-func (s *socket) delivered() bool {
-	return s.sentFIN && int(s.posted()-s.finNumber) >= s.unretired.Len() && s.exposed.Len() == 0
+// isOpen reports whether the socket has neither failed nor been closed.
+func (s *socket) isOpen() bool {
+	s.queue.lock()
+	defer s.queue.unlock()
+	return s.life.phase == working && !s.life.closed
 }
 
-func (s *socket) failf(format string, args ...any) { s.fail(fmt.Errorf("rdma: "+format, args...)) }
+func (s *socket) failf(format string, args ...any) { s.life.fail(fmt.Errorf("rdma: "+format, args...)) }
 
 // fail ends the queue pair, in a task of its own. The first cause stands.
-func (s *socket) fail(cause error) {
-	if s.phase == working {
-		s.phase, s.cause = failing, cause
-		s.writeErr = cmp.Or(s.writeErr, cause)
-		s.errand.Post()
+func (l *lifecycle) fail(cause error) {
+	if l.phase == working {
+		l.phase, l.cause = failing, cause
+		l.socket.writer.err = cmp.Or(l.socket.writer.err, cause)
+		l.teardown.Post()
 	}
 }
 
 // errFlushed stands for a cause that may yet be reported.
 var errFlushed = fmt.Errorf("rdma: %v: %w", verbs.Flushed, syscall.ECONNRESET)
 
-func (s *socket) requestFailed(status verbs.Status) {
+func (l *lifecycle) requestFailed(status verbs.Status) {
 	if status == verbs.Flushed {
-		s.fail(errFlushed)
+		l.fail(errFlushed)
 	} else {
-		s.brokeWith(status.String())
+		l.brokeWith(status.String())
 	}
 }
 
-func (s *socket) qpEvent(event verbs.Event) {
+func (l *lifecycle) qpEvent(event verbs.Event) {
 	if event.Kind == verbs.QPFailed {
-		s.brokeWith(event.Cause)
+		l.brokeWith(event.Cause)
 		return
 	}
-	s.leftSRQ = true
-	s.fail(errFlushed)
-	s.errand.Post()
+	l.drained = true
+	l.fail(errFlushed)
+	l.teardown.Post()
 }
 
 // brokeWith is fail for what the device reports, which says more than a flush.
-func (s *socket) brokeWith(reason string) {
+func (l *lifecycle) brokeWith(reason string) {
 	cause := fmt.Errorf("rdma: the queue pair has failed: %s: %w", reason, syscall.ECONNRESET)
-	if s.fail(cause); s.phase == failing && errors.Is(s.cause, errFlushed) {
-		if s.cause = cause; errors.Is(s.writeErr, errFlushed) {
-			s.writeErr = cause
+	l.fail(cause)
+	if l.phase < draining && errors.Is(l.cause, errFlushed) {
+		l.cause = cause
+		if w := &l.socket.writer; errors.Is(w.err, errFlushed) {
+			w.err = cause
 		}
 	}
 }
@@ -146,128 +182,140 @@ func (s *socket) untethered(why error) {
 	s.queue.lock()
 	defer s.queue.unlock()
 	cause := fmt.Errorf("rdma: the peer has gone (%v): %w", why, syscall.ECONNRESET) //nolint:errorlint // It must not pass for io.EOF.
-	if s.gotFIN {
-		s.fail(cause)
+	if s.receiver.gotFIN {
+		s.life.fail(cause)
 	} else {
-		s.failAfter(overtakeTime, cause)
+		s.life.failAfter(overtakeTime, cause)
 	}
 }
 
-func (s *socket) failAfter(d time.Duration, cause error) {
-	deadline := s.queue.worker.loop.Now().Add(d)
-	if s.phase == working && (s.overdue == nil || deadline.Before(s.deadline)) {
-		s.deadline, s.overdue = deadline, cause
-		s.timer.Reset(d)
+// failAfter fails the socket after d, unless it is to fail sooner.
+func (l *lifecycle) failAfter(d time.Duration, cause error) {
+	if l.phase == working && (l.overdue == nil || d < l.timeout.Left()) {
+		l.overdue = cause
+		l.timeout.Reset(d)
 	}
 }
 
-func (s *socket) expire() {
-	s.queue.lock()
-	defer s.queue.unlock()
-	if s.phase == draining {
-		s.destroy()
+func (l *lifecycle) expire() {
+	q := l.socket.queue
+	q.lock()
+	defer q.unlock()
+	if l.phase == draining {
+		q.device.missedDrainEvent()
+		l.destroy()
 	} else {
-		s.fail(s.overdue)
+		l.fail(l.overdue)
 	}
 }
 
 // advance takes the socket as far through its phases as it can go.
-func (s *socket) advance() {
-	q := s.queue
+func (l *lifecycle) advance() {
+	q := l.socket.queue
 	q.lock()
 	defer q.unlock()
-	switch s.phase {
+	switch l.phase {
 	case working:
 		linger := lingerTime
 		if q.worker.closing {
 			linger = lastLinger
 		}
-		s.failAfter(linger, errClosed)
+		l.failAfter(linger, errClosed)
 	case failing:
-		s.stop()
-		if s.receives == q.shared && !s.leftSRQ && q.err == nil {
-			s.timer.Reset(drainTime)
-		} else {
-			s.destroy()
-		}
+		l.stop()
 	case draining:
-		if s.leftSRQ || q.err != nil {
-			s.destroy()
+		if !l.awaitsDrainEvent() {
+			l.destroy()
 		}
-	case gone:
+	case stopping, destroying, gone:
 	}
 }
 
-// stop puts the queue pair in the error state, and the failure in the stream,
-// behind all that has arrived.
-func (s *socket) stop() {
-	q := s.queue
-	q.settle() // A receive may be staged.
-	q.drain()
-	if err := s.qp.Fail(); err != nil {
-		s.logger.Debug().Err(err).Msg("rdma: cannot fail a queue pair")
-	}
-	q.drain()
-	s.phase, s.deaf = draining, true
-	s.abandonReads()
-	s.readErr = s.cause
-	if s.closed {
-		s.dropInput()
-	} else if !s.gotFIN {
-		q.counts.faults.Add(1)
-	}
-	s.notify()
-	s.unblock()
-	s.tellSetup()
+// awaitsDrainEvent reports whether the device has yet to say that the queue pair has
+// left its SRQ. One that never started has taken nothing from it.
+func (l *lifecycle) awaitsDrainEvent() bool {
+	q := l.socket.queue
+	return l.socket.receiver.shared() && l.started && !l.drained && q.err == nil && !q.device.noDrainEvent.Load()
 }
 
-// destroy frees the queue pair, and then all that it could still have touched.
-func (s *socket) destroy() {
-	q := s.queue
-	s.timer.Stop()
-	s.revoke(s.exposed.Len())
-	q.drain()
-	s.cutTether()
-	q.device.warn(s.qp.Close(), "destroy a queue pair")
+// stop puts the queue pair in the error state.
+func (l *lifecycle) stop() {
+	s := l.socket
+	l.phase = stopping
+	l.timeout.Stop()
+	s.queue.drain()
+	s.control(func() {
+		if err := s.qp.Fail(); err != nil {
+			s.queue.device.network.host.Logger.Debug().Err(err).Msg("rdma: cannot fail a queue pair")
+		}
+	}, l.stopped)
+}
+
+// stopped puts the failure in the stream, behind all that has arrived.
+func (l *lifecycle) stopped() {
+	s := l.socket
+	s.queue.drain()
+	l.phase, s.receiver.discard = draining, true
+	s.fetcher.abandon()
+	s.inbox.err = l.cause
+	if l.closed {
+		s.inbox.discard()
+	} else if !s.receiver.gotFIN {
+		s.counts.faults.Add(1)
+	}
+	s.inbox.notify()
+	s.writer.unblock()
+	l.tellSetup()
+	if l.awaitsDrainEvent() {
+		l.timeout.Reset(drainTime)
+	} else {
+		l.destroy()
+	}
+}
+
+// destroy takes back what the peer could reach, and destroys the queue pair.
+func (l *lifecycle) destroy() {
+	s := l.socket
+	l.timeout.Stop()
+	s.queue.drain()
+	l.phase = destroying
+	l.cutTether()
+	revokeRuns, releaseRuns := s.exposer.close()
+	deregisterTargets, releaseTargets := s.fetcher.close()
+	l.release = func() {
+		releaseRuns()
+		releaseTargets()
+	}
+	s.control(func() {
+		revokeRuns()
+		deregisterTargets()
+		s.queue.device.warn(s.qp.Close(), "destroy a queue pair")
+	}, l.destroyed)
+}
+
+// destroyed frees all that the queue pair could still have touched, and gives the
+// socket's receives, credits and room back to the queue. It acts only once.
+func (l *lifecycle) destroyed() {
+	s, q := l.socket, l.socket.queue
+	if l.phase == gone {
+		return
+	}
 	q.drain() // Its number may be given to another.
-	s.phase = gone
-
-	s.retire(s.posted())
-	for s.reads.Len() > 0 {
-		s.dropRead()
-	}
-	s.returnClaims()
+	l.phase = gone
+	s.sends.retire(s.sends.posted())
+	l.release()
+	lost := s.receiver.close(l.drained || !l.started)
+	q.lendCredits(s.flow.floor - s.flow.window)
 	q.recent = nil
 	delete(q.sockets, s.number)
-	if len(q.sockets) == 0 {
-		q.close()
-	}
-	q.counts.sockets.Add(-1)
+	q.leave(l.requests - lost)
+	s.counts.sockets.Add(-1)
 	q.worker.network.sockets.Done()
 }
 
-// returnClaims gives the socket's receives, credits and room back to the queue.
-func (s *socket) returnClaims() {
-	q := s.queue
-	switch {
-	case s.receives != q.shared:
-		s.receives.close()
-	case s.leftSRQ || s.claimedReceives < 0:
-		q.shared.unclaimed += s.claimedReceives
-	default:
-		// Each of its receives may be lost or still posted. So none can back a
-		// credit, and their places stay taken while the queue lasts.
-		return
-	}
-	if !s.ceph {
-		q.spare.free += s.flow.window - floorCredits
-	}
-	q.room += s.requests
-}
-
-func (s *socket) cutTether() {
-	if s.tether != nil {
-		s.tether.Close()
-		s.tether = nil
+func (l *lifecycle) cutTether() {
+	if l.tether != nil {
+		l.tether.Close()
+		l.tether = nil
 	}
 }

@@ -3,24 +3,38 @@ package rdma
 import (
 	"testing"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/drivers"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/played"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
 	"github.com/asyncmsgr/asyncmsgr/msgr/stacktest"
 )
 
 func TestConformance(t *testing.T) { stacktest.Run(t, Stack{Provider: SHM}) }
 
+func TestConformanceWithinEachDriversLimits(t *testing.T) {
+	seen := map[shm.Profile]bool{} // Some differ only in what the provider hides from the stack.
+	for _, driver := range drivers.All {
+		profile := played.ProfileOf(driver)
+		if seen[profile] {
+			continue
+		}
+		seen[profile] = true
+		t.Run(driver.Name, func(t *testing.T) {
+			stack, _ := onCard(t, Stack{BulkThreshold: 16 << 10}, profile)
+			stacktest.Suite{Client: stack, Small: true}.Run(t)
+		})
+	}
+}
+
 func TestConformanceOnAwkwardCards(t *testing.T) {
 	for name, c := range map[string]struct {
 		Stack
 		profile shm.Profile
 	}{
-		"FewSegments":       {profile: shm.Profile{MaxSegments: 3}},
-		"NoInline":          {profile: shm.Profile{NoInline: true, NoReads: true}},
-		"NoSRQ":             {profile: shm.Profile{NoSRQ: true, MaxCQDepth: 256}},
-		"NoPostsAfterError": {profile: shm.Profile{NoPostsAfterError: true}},
-		"IWARP":             {profile: shm.Profile{IWARP: true, NoSRQ: true, NoPostsAfterError: true, MaxSegments: 6}},
-		"LittleMemlock":     {Stack{MaxPinned: 2 << 20, ChunkSize: 4 << 10}, shm.Profile{Memlock: 4 << 20}},
-		"IWARPAndMemlock":   {Stack{MaxPinned: 2 << 20, ChunkSize: 4 << 10}, shm.Profile{IWARP: true, Memlock: 4 << 20}},
+		"SmallLimits":     {profile: shm.Profile{MaxSegments: 3, MaxReads: 1, MaxCQDepth: 256, NoPostsAfterError: true}},
+		"NoInline":        {profile: shm.Profile{NoInline: true, NoReads: true}},
+		"LittleMemlock":   {Stack{MaxPinned: 2 << 20, ChunkSize: 4 << 10}, shm.Profile{Memlock: 4 << 20}},
+		"IWARPAndMemlock": {Stack{MaxPinned: 2 << 20, ChunkSize: 4 << 10}, shm.Profile{IWARP: true, Memlock: 4 << 20}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.BulkThreshold = 16 << 10

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
@@ -37,10 +36,14 @@ type device struct {
 	counts  []counters // by the worker's index
 
 	// The stack's settings, as far as this device can meet them.
-	chunkSize, bulkThreshold, runSize, sendDepth, maxCredits, maxSegments int
+	chunkSize, bulkThreshold, runSize, sendDepth, maxCredits, maxSegments, windowsPerSocket int
 
 	loop  *eventloop.Loop // watches for events
 	watch *eventloop.Watch
+	calls *sequence // deregister its regions, and close it
+
+	// noDrainEvent starts as the limit of that name, and is set when an event fails to come.
+	noDrainEvent atomic.Bool
 
 	holders    atomic.Int64
 	failed     atomic.Bool
@@ -48,22 +51,33 @@ type device struct {
 	lastSocket atomic.Uint64
 }
 
-// device returns an open device, for the caller to release.
+// device returns an open device, for the caller to release. It is a control call.
 func (w *worker) device(p Provider, name string) (*device, error) {
-	n := w.network
+	n, key := w.network, deviceName{p, name}
+	if d := n.heldDevice(key); d != nil {
+		return d, nil
+	}
+	n.opening.Lock()
+	defer n.opening.Unlock()
+	if d := n.heldDevice(key); d != nil {
+		return d, nil
+	}
+	d, err := w.openDevice(key)
+	if err != nil {
+		return nil, fmt.Errorf("open device %s: %w", name, err)
+	}
+	return d, nil
+}
+
+// heldDevice returns a device that is open already, for the caller to release, or nil.
+func (n *Network) heldDevice(name deviceName) *device {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	key := deviceName{p, name}
-	d := n.devices[key]
-	if d == nil {
-		var err error
-		if d, err = w.openDevice(key); err != nil {
-			return nil, fmt.Errorf("open device %s: %w", name, err)
-		}
-		n.devices[key] = d
+	d := n.devices[name]
+	if d != nil {
+		d.hold()
 	}
-	d.hold()
-	return d, nil
+	return d
 }
 
 func (w *worker) openDevice(name deviceName) (*device, error) {
@@ -76,17 +90,31 @@ func (w *worker) openDevice(name deviceName) (*device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &device{Device: n.logged(name, opened), deviceName: name, network: n, limits: opened.Limits(), loop: w.loop}
-	d.memory = &memory{device: d.Device, limits: d.limits, network: n, warn: d.warn, regions: map[*chunkpool.Region]registered{}}
+	d := &device{Device: n.logged(name, opened), deviceName: name, network: n, limits: opened.Limits(), loop: w.loop, calls: w.newSequence()}
+	d.noDrainEvent.Store(d.limits.NoDrainEvent)
 	d.counts = n.ledger.open(name, len(n.workers))
 	d.fit(&n.config)
-	if d.watch, err = w.loop.Watch(d.EventFD(), eventloop.Readable, func(eventloop.Events) { d.takeEvents() }); err != nil {
+	d.memory = newMemory(d)
+	stopped := w.loop.Do(func() { err = d.start() })
+	if err = cmp.Or(stopped, err); err != nil {
 		d.warn(d.Close(), "close a device")
 		return nil, err
 	}
-	n.openDevices.Add(1)
-	d.hold()
 	return d, nil
+}
+
+// start watches for the device's events, and puts it among the network's.
+func (d *device) start() (err error) {
+	if d.watch, err = d.loop.Watch(d.EventFD(), eventloop.Readable, func(eventloop.Events) { d.takeEvents() }); err != nil {
+		return err
+	}
+	n := d.network
+	n.openDevices.Add(1)
+	d.holders.Store(2) // The network, and the one who opens it.
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.devices[d.deviceName] = d
+	return nil
 }
 
 func (d *device) fit(config *Stack) {
@@ -96,16 +124,25 @@ func (d *device) fit(config *Stack) {
 		d.chunkSize /= 2
 	}
 	d.chunkSize = cmp.Or(config.ChunkSize, d.chunkSize)
-	if d.bulkThreshold = cmp.Or(config.BulkThreshold, defaults.bulkThreshold); d.bulkThreshold < 0 {
+	d.bulkThreshold = cmp.Or(config.BulkThreshold, defaults.bulkThreshold)
+	if d.bulkThreshold < 0 {
 		d.bulkThreshold = math.MaxInt
 	}
-	if d.runSize = maxRun; d.limits.PinsMemory {
+	d.runSize = maxRun
+	if d.limits.PinsMemory {
 		d.runSize = maxPinnedRun
 	}
 	d.maxCredits = min(config.MaxCredits, d.limits.MaxDepth-controlCredits)
 	d.sendDepth = max(d.maxCredits, leastSendDepth)
-	if d.maxSegments = d.limits.MaxSegments; d.provider == Verbs {
+	d.maxSegments = d.limits.MaxSegments
+	if d.provider == Verbs {
 		d.maxSegments = min(d.maxSegments, cardSegments)
+	}
+	// Windows spare control calls, so they are of use only where those are slow. They
+	// may take half of the send queue, which leaves sends the quarter that is
+	// enough to hold one that is signalled.
+	if d.limits.Windows && d.limits.SlowControl && !config.NoMemoryWindows {
+		d.windowsPerSocket = d.sendDepth / 2 / windowPlaces
 	}
 }
 
@@ -119,8 +156,10 @@ func (d *device) release() {
 		d.loop.Post(func() {
 			d.watch.Stop()
 			d.memory.close()
-			d.warn(d.Close(), "close a device")
-			d.network.openDevices.Done()
+			d.calls.add(forFirmware, func() {
+				d.warn(d.Close(), "close a device")
+				d.network.openDevices.Done()
+			}, nil)
 		})
 	}
 }
@@ -157,6 +196,15 @@ func (d *device) retire() {
 	if n.devices[d.deviceName] == d {
 		delete(n.devices, d.deviceName)
 		d.release()
+	}
+}
+
+// missedDrainEvent notes that the device has not said, in time, that a failed queue
+// pair has left its SRQ. No socket waits for that again, and new ones use no SRQ.
+func (d *device) missedDrainEvent() {
+	known := d.noDrainEvent.Swap(true)
+	if !known {
+		d.network.host.Logger.Info().Str("device", d.name).Msg("rdma: the device does not report drained queue pairs, so new sockets will not share receive queues")
 	}
 }
 

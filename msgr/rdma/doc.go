@@ -19,8 +19,9 @@
 // from the caller's chunks with no copy, unless it is short or in too many pieces:
 // then it is pulled up into one buffer. A long piece marked as bulk is not sent at
 // all. It is exposed to the peer, which READs it into the buffer that its reader
-// has posted, and then it is revoked. On a card nothing else is ever open to remote
-// access.
+// has posted, and then it is withdrawn. On a card nothing else is ever open to remote
+// access. Where the card has memory windows that takes no system call; elsewhere each
+// megabyte is registered, off the loop.
 //
 // # Receiving
 //
@@ -46,9 +47,25 @@
 // heap and pass it to chunkpool.Adopt. That works on a card; shared memory can share
 // only a pool, and copies anything else.
 //
+// # Set-up and teardown
+//
+// No loop waits for a peer or for a card's firmware. Finding a port, making,
+// connecting and destroying a queue pair, registering memory and rdma_cm's commands
+// all run on other goroutines, in order for each socket.
+//
 // # Faults
 //
 // A port that goes down, a device that is removed, a broken queue and a dead peer
 // each end the sockets concerned. Their readers get the bytes that had arrived, and
 // then the error. A device that comes back is opened again for the next socket.
+//
+// # The source
+//
+//	setup_*.go     the two ways to set up: over TCP, and by rdma_cm
+//	candidate.go   the five calls by which either makes a socket
+//	socket.go      a socket and its parts: read, fetch, write, send, expose, receive, close
+//	dialect*.go    what a send means to one of our own, and to Ceph
+//	queue*.go      what the sockets of one completion queue share; poll.go drives them
+//	device.go      an open device, with memory*.go and budget.go
+//	control.go     the calls that are made off the loops
 package rdma

@@ -9,6 +9,7 @@ func (n *Network) Counters() []named.Group {
 	groups := []named.Group{{Name: "rdma", Counters: append(s.named(),
 		named.Level("registrations", s.Registrations, "Ranges of memory that are registered or exposed."),
 		named.Level("pinned_bytes", s.PinnedBytes, "Memory that counts against the memlock limit."),
+		named.Total("registrations_made", s.RegistrationsMade, "Times that memory has been registered."),
 		named.Total("fallbacks", s.Fallbacks, "Sockets that got TCP."),
 	)}}
 	for _, d := range n.DeviceStats() {
@@ -21,6 +22,7 @@ func (n *Network) Counters() []named.Group {
 func (t *Traffic) named() []named.Counter {
 	return []named.Counter{
 		named.Level("sockets", t.Sockets, "Sockets that have a queue pair."),
+		named.Level("extra_credits", t.ExtraCredits, "Credits that sockets hold above their floors."),
 
 		named.Total("received_bytes", t.BytesReceived, "Bytes that arrived in sends."),
 		named.Total("received_chunks", t.ChunksReceived, "Sends that arrived."),
@@ -34,6 +36,7 @@ func (t *Traffic) named() []named.Counter {
 		named.Total("sends", t.Sends, "Sends posted."),
 		named.Total("sent_runs", t.RunsSent, "Sends that offered bytes for the peer to READ."),
 		named.Total("control_sends", t.ControlSends, "Sends of only credits or a FIN."),
+		named.Total("window_binds", t.WindowBinds, "Runs exposed through a memory window."),
 		named.Total("pull_ups", t.PullUps, "Sends copied for being short or in too many pieces."),
 		named.Total("pull_up_bytes", t.PullUpBytes, "Bytes in those sends."),
 		named.Total("copies", t.Copies, "Transfers copied because their memory was not registered."),

@@ -99,13 +99,13 @@ func TestAPeerThatBreaksTheRulesLosesOnlyItsSocket(t *testing.T) {
 			client.do(func() {
 				s := rogue.inner()
 				for _, send := range sends {
-					s.unretired.Add()
-					_, err := s.qp.PostSends([]verbs.Send{{ID: requestID(sendRequest, s.posted()), Inline: send}})
+					s.sends.unretired.Add()
+					_, err := s.qp.PostSends([]verbs.Send{{ID: requestID(sendRequest, s.sends.posted()), Inline: send}})
 					assert.NoError(t, err)
 				}
 			})
 			if want != "memory is not exposed" { // That one shows only to a reader.
-				server.until("the fault", func() bool { return victim.inner().phase == gone })
+				server.until("the fault", func() bool { return victim.inner().life.phase == gone })
 			}
 			if err := victim.failure(); err != io.EOF { //nolint:errorlint // It is never wrapped.
 				assert.ErrorContains(t, err, want)

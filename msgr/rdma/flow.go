@@ -9,6 +9,8 @@ const (
 	// controlCredits is for sends that carry no data, and so never wait for the
 	// reader. See mustSpeak for why there are three.
 	controlCredits = 3
+	// firstReceives is what an idle socket has posted.
+	firstReceives = floorCredits + controlCredits
 	// mostCredits is the most data credits that any end may grant.
 	mostCredits = 1024
 )
@@ -27,10 +29,11 @@ type flow struct {
 	data, control credits
 
 	// window is how many of our data credits are going round. It grows while the
-	// peer runs low, and shrinks towards target as chunks are drained.
-	window, target int
-	low            bool // the peer has run low since we last looked
-	active         bool // it has sent data since the last rebalancing
+	// peer runs low, and shrinks towards target as chunks are drained:
+	// floor <= target <= window.
+	floor, window, target int
+	low                   bool // the peer has run low since we last looked
+	active                bool // it has sent data since the last rebalancing
 
 	runsDone int  // finished, and not yet told
 	recall   bool // to be told
@@ -48,10 +51,14 @@ func newFlow() flow {
 	return flow{
 		data:    credits{held: floorCredits, granted: floorCredits},
 		control: credits{held: controlCredits, granted: controlCredits},
+		floor:   floorCredits,
 		window:  floorCredits,
 		target:  floorCredits,
 	}
 }
+
+// granted is how many sends the peer may make without hearing from us.
+func (f *flow) granted() int { return f.data.granted + f.control.granted }
 
 func (f *flow) credits(k kind) *credits {
 	if k.control() {

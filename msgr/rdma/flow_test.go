@@ -1,7 +1,6 @@
 package rdma
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
 // A flowEnd is one end of a simulated socket.
@@ -174,40 +172,11 @@ func TestAnIdleSocketPinsItsFloor(t *testing.T) {
 		pairs = append(pairs, [2]*probe{near, far})
 	}
 	server.do(func() { assert.Len(t, server.workers[server.loop].queues, 2, "the first has filled") })
-	assert.LessOrEqual(t, server.Stats().PinnedBytes, sockets*40<<10+2*windowSize+region)
+	assert.LessOrEqual(t, server.Stats().PinnedBytes, sockets*40<<10+2*bounceSize+region)
 	for _, pair := range pairs {
 		pair[0].transfer(pair[1], []byte("still here"))
 	}
 	server.checkAccounts()
-}
-
-// mute is a card that never says that a queue pair has left its SRQ.
-type mute struct{ verbs.Provider }
-
-type muteDevice struct{ verbs.Device }
-
-func (m mute) Open(name string) (verbs.Device, error) {
-	d, err := m.Provider.Open(name)
-	return muteDevice{d}, err
-}
-
-func (d muteDevice) TakeEvents(dst []verbs.Event) []verbs.Event {
-	return slices.DeleteFunc(d.Device.TakeEvents(dst), func(e verbs.Event) bool { return e.Kind == verbs.QPDrained })
-}
-
-func TestReceivesThatMayBeLostNeverOverfillTheSRQ(t *testing.T) {
-	// The queue has room for five sockets.
-	stack, card := onCard(t, Stack{}, shm.Profile{MaxCQDepth: 256})
-	client, server := newNode(t, stack), newNode(t, rigged{stack.Stack, mute{card}})
-	near, far := client.connect(server)
-	for range 4 {
-		_, doomed := client.connect(server)
-		doomed.do(doomed.Abort)
-	}
-	server.until("the deadline", func() bool { return server.Stats().Sockets == 1 })
-	_, late := client.connect(server)
-	server.do(func() { assert.NotSame(t, far.inner().queue, late.inner().queue) })
-	near.transfer(far, noise(200<<10))
 }
 
 func TestOpeningAndClosingLeavesNothing(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -20,6 +21,7 @@ type Network struct {
 	setup   setup
 	workers map[*eventloop.Loop]*worker
 	logs    workLogs
+	control *controlCalls
 
 	card, shm verbs.Provider
 	noCard    error // why card is nil
@@ -29,6 +31,7 @@ type Network struct {
 	fallbacks     atomic.Uint64
 	ledger        ledger
 
+	opening sync.Mutex // held, off the loops, while a device is opened
 	mu      sync.Mutex
 	devices map[deviceName]*device // those that have not failed
 
@@ -70,7 +73,7 @@ func open(config Stack, host msgr.Host, loadCard func() (verbs.Provider, error),
 	if err != nil {
 		return nil, err
 	}
-	n := &Network{config: config, host: host, shm: shm, workers: map[*eventloop.Loop]*worker{}, devices: map[deviceName]*device{}}
+	n := &Network{config: config, host: host, shm: shm, control: newControlCalls(), workers: map[*eventloop.Loop]*worker{}, devices: map[deviceName]*device{}}
 	n.budget.memlock, n.budget.maxPinned = memlockLimit(), config.MaxPinned
 	if config.Provider != SHM {
 		n.card, n.noCard = loadCard()
@@ -84,7 +87,7 @@ func open(config Stack, host msgr.Host, loadCard func() (verbs.Provider, error),
 	for i, loop := range host.Loops.Loops() {
 		n.workers[loop] = &worker{network: n, loop: loop, index: i, cache: host.Pool.NewCache()}
 	}
-	newSetup := newExchange
+	newSetup := newTCPSetup
 	if config.Setup == SetupCM {
 		newSetup = newCMSetup
 	}
@@ -114,7 +117,8 @@ func (n *Network) provider(p Provider) (verbs.Provider, error) {
 	return n.card, n.noCard
 }
 
-// findPort returns the port for a socket with the given local address.
+// findPort returns the port for a socket with the given local address. It is a
+// control call.
 func (n *Network) findPort(p Provider, local netip.Addr) (verbs.Port, error) {
 	provider, err := n.provider(p)
 	if err != nil {
@@ -142,6 +146,10 @@ func (n *Network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.So
 	return n.setup.Dial(loop, to, handler)
 }
 
+// stuckTime is how long Close waits without any control call finishing. Only a
+// kernel that is waiting for a silent iWARP peer, or a broken device, takes so long.
+const stuckTime = 10 * time.Second
+
 // Close implements [msgr.Network].
 func (n *Network) Close() (err error) {
 	n.closeOnce.Do(func() {
@@ -152,18 +160,27 @@ func (n *Network) Close() (err error) {
 			err = fmt.Errorf("rdma: the loops must outlive the network: %w", err)
 			return
 		}
-		n.sockets.Wait()
-		n.mu.Lock()
-		for _, d := range n.devices {
-			d.release()
-		}
-		clear(n.devices)
-		n.mu.Unlock()
-		n.openDevices.Wait()
-		err = n.setup.Close()
-		n.logs.close()
-		n.closeCaches()
+		freed := make(chan error, 1)
+		go func() { freed <- n.free() }()
+		err = n.control.awaitUnlessStuck(freed, stuckTime)
 	})
+	return err
+}
+
+// free waits for the sockets to go, and frees all else.
+func (n *Network) free() error {
+	n.sockets.Wait()
+	n.mu.Lock()
+	for _, d := range n.devices {
+		d.release()
+	}
+	clear(n.devices)
+	n.mu.Unlock()
+	n.openDevices.Wait()
+	err := n.setup.Close()
+	n.control.goroutines.Wait()
+	n.logs.close()
+	n.closeCaches()
 	return err
 }
 
@@ -172,7 +189,7 @@ func (w *worker) hurry() {
 	w.closing = true
 	for _, q := range w.queues {
 		for _, s := range q.sockets {
-			s.errand.Post()
+			s.life.teardown.Post()
 		}
 	}
 }

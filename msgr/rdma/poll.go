@@ -2,10 +2,7 @@ package rdma
 
 import (
 	"fmt"
-	"syscall"
-	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
@@ -16,6 +13,8 @@ type requestKind uint32
 const (
 	sendRequest requestKind = iota
 	readRequest
+	bindRequest
+	invalidateRequest
 	ownReceive
 	sharedReceive
 )
@@ -24,11 +23,19 @@ func requestID(kind requestKind, index uint32) verbs.RequestID {
 	return verbs.RequestID(kind)<<32 | verbs.RequestID(index)
 }
 
+// marks are what a queue has noted of one of its sockets.
+type marks struct {
+	// These say that it is in the queue's list of the like name, or among its retries.
+	inBatch, needsUpkeep, needsMemory bool
+	// These say what the batch of completions in hand has brought it.
+	gotInput, gotRoom bool
+}
+
 // Poll implements [eventloop.Poller].
 func (q *queue) Poll() bool {
 	q.lock()
-	if len(q.unsettled) > 0 {
-		q.settle()
+	if len(q.needUpkeep) > 0 {
+		q.upkeep()
 	}
 	n := q.takeCompletions()
 	q.unlock()
@@ -39,7 +46,7 @@ func (q *queue) Poll() bool {
 func (q *queue) Arm() bool {
 	q.lock()
 	defer q.unlock()
-	q.settle()
+	q.upkeep()
 	if q.err == nil {
 		if err := q.cq.Arm(); err != nil {
 			q.fail(fmt.Errorf("arm the completion queue: %w", err))
@@ -68,15 +75,15 @@ func (q *queue) takeCompletions() int {
 	for i := range n {
 		q.complete(&q.completions[i])
 	}
-	for len(q.touched) > 0 {
-		s := pop(&q.touched)
-		if s.gotInput {
-			s.notify()
+	for len(q.inBatch) > 0 {
+		s := pop(&q.inBatch)
+		if s.marks.gotInput {
+			s.inbox.notify()
 		}
-		if s.gotRoom {
-			s.unblock()
+		if s.marks.gotRoom {
+			s.writer.unblock()
 		}
-		s.touched, s.gotInput, s.gotRoom = false, false, false
+		s.marks.inBatch, s.marks.gotInput, s.marks.gotRoom = false, false, false
 	}
 	return n
 }
@@ -102,136 +109,74 @@ func (q *queue) complete(c *verbs.Completion) {
 		}
 		return
 	}
-	if !s.touched {
-		s.touched = true
-		q.touched = append(q.touched, s)
+	if !s.marks.inBatch {
+		s.marks.inBatch = true
+		q.inBatch = append(q.inBatch, s)
 	}
-	ok := c.Status == verbs.Success
-	if !ok {
-		s.requestFailed(c.Status)
+	if c.Status != verbs.Success {
+		s.life.requestFailed(c.Status)
 	}
-	switch kind {
-	case ownReceive, sharedReceive:
-		chunk := s.receives.take(index)
-		s.claimedReceives--
-		switch {
-		case !ok || s.deaf:
-			chunk.Release()
-		case c.Op != verbs.OpReceive || int(c.Length) > chunk.Len():
-			chunk.Release()
-			s.refuse(fmt.Errorf("it used a receive for something other than a send: %w", syscall.EPROTO))
-		default:
-			s.received(chunk, int(c.Length))
-		}
-	case sendRequest:
-		if ok {
-			s.retire(index)
-			s.gotRoom = true
-			s.unsettle()
-		}
-	case readRequest:
-		if ok && s.reading() {
-			s.readDone()
-		}
+	switch {
+	case kind == ownReceive || kind == sharedReceive:
+		s.receiver.completed(c, index)
+	case c.Status != verbs.Success || s.life.phase >= draining:
+		// What it used is freed with the queue pair.
+	case kind == sendRequest:
+		s.sends.retire(index)
+		s.marks.gotRoom = true
+		s.scheduleUpkeep()
+	case kind == readRequest:
+		s.fetcher.completed()
+	case kind == invalidateRequest:
+		s.exposer.windows.invalidated()
+		s.marks.gotRoom = true
+		s.scheduleUpkeep()
 	}
 }
 
-// unsettle has the socket settled before the next poll. That is after the turn's
-// replies have gone out, and for all sockets at once.
-func (s *socket) unsettle() {
-	if q := s.queue; !s.unsettled && s.phase == working {
-		s.unsettled = true
-		q.unsettled = append(q.unsettled, s)
-		if s.seat.moved {
+// scheduleUpkeep has the socket refill its receives, and send its credits, before
+// the next poll. That is after the turn's replies have gone out, and for all sockets
+// at once.
+func (s *socket) scheduleUpkeep() {
+	if q := s.queue; !s.marks.needsUpkeep && s.life.phase == working {
+		s.marks.needsUpkeep = true
+		q.needUpkeep = append(q.needUpkeep, s)
+		if s.home.moved {
 			q.wake.Post()
 		}
 	}
 }
 
-// settle refills the receive queues, and then tells the peers.
-func (q *queue) settle() {
-	for i := 0; i < len(q.unsettled); i++ { // Rebalancing adds to it.
-		if s := q.unsettled[i]; s.phase == working {
-			if s.closed && !s.reading() {
-				s.dropInput()
+// upkeep refills the receive queues, and then tells the peers.
+func (q *queue) upkeep() {
+	for i := 0; i < len(q.needUpkeep); i++ { // Rebalancing adds to it.
+		if s := q.needUpkeep[i]; s.life.phase == working {
+			if s.life.closed && !s.fetcher.reading() {
+				s.inbox.discard()
 			}
-			s.refill()
+			s.receiver.refill()
 		}
 	}
-	for _, s := range q.unsettled {
-		if s.phase != gone {
-			s.settle()
+	for _, s := range q.needUpkeep {
+		if s.life.phase < stopping {
+			s.finishUpkeep()
 		}
-		s.unsettled = false
+		s.marks.needsUpkeep = false
 	}
-	clear(q.unsettled)
-	q.unsettled = q.unsettled[:0]
+	clear(q.needUpkeep)
+	q.needUpkeep = q.needUpkeep[:0]
 }
 
-func (s *socket) settle() {
-	if err := s.postReceives(); err != nil {
+func (s *socket) finishUpkeep() {
+	if err := s.receiver.post(); err != nil {
 		s.failf("%w", err)
 	}
-	if s.phase != working {
+	if s.life.phase != working || !s.life.started {
 		return
 	}
-	if s.started {
-		s.speak()
+	s.dialect.sendControl()
+	s.sends.post()
+	if s.life.closed && s.writer.delivered() {
+		s.life.fail(errClosed)
 	}
-	if s.closed && s.delivered() {
-		s.fail(errClosed)
-	}
-	if s.hungry && !s.queued {
-		s.queued = true
-		s.queue.starved.add(s)
-	}
-}
-
-const (
-	minRetry = time.Millisecond
-	maxRetry = 50 * time.Millisecond
-)
-
-// starved is the sockets that lacked a chunk, a registration or a slot. Any
-// goroutine in the process may free one of those, so they simply try again.
-type starved struct {
-	sockets []*socket
-	timer   *eventloop.Timer
-	pause   time.Duration
-	lastFed time.Time
-}
-
-// starve has the socket try everything again later.
-func (s *socket) starve() {
-	s.hungry = true
-	s.unsettle()
-}
-
-func (st *starved) add(s *socket) {
-	st.sockets = append(st.sockets, s)
-	if st.timer.Pending() {
-		return
-	}
-	if s.queue.worker.loop.Now().Sub(st.lastFed) > maxRetry {
-		st.pause = 0
-	}
-	st.pause = min(max(2*st.pause, minRetry), maxRetry)
-	st.timer.Reset(st.pause)
-}
-
-func (q *queue) feed() {
-	q.lock()
-	defer q.unlock()
-	st := &q.starved
-	st.lastFed = q.worker.loop.Now()
-	for _, s := range st.sockets {
-		s.hungry, s.queued = false, false
-		s.unsettle()
-		s.unblock()
-		if s.buffers.Len() > 0 {
-			s.notify()
-		}
-	}
-	clear(st.sockets)
-	st.sockets = st.sockets[:0]
 }

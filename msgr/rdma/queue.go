@@ -4,21 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
-)
-
-const (
-	// A card pins its completion queues, so a loop's first is small, and each
-	// further one is twice the last. Shared memory's cost nothing.
-	firstCQDepth = 1 << 10
-	mostCQDepth  = 1 << 17
-
-	scratchChunk = 16 << 10
 )
 
 // A queue is one completion queue on one loop, and what its sockets share. It
@@ -38,6 +28,11 @@ type queue struct {
 	room   int   // of depth, what no socket has claimed
 	err    error // the queue is ruined
 
+	calls   *sequence // its own control calls
+	opening bool      // the device is making it
+	waiting []func()  // for the end of that
+	users   int       // its sockets, and those that are getting a queue pair
+
 	watch        *eventloop.Watch
 	removePoller func()
 	wake         *eventloop.Task
@@ -48,12 +43,12 @@ type queue struct {
 	srq    verbs.SRQ
 	shared *receiveQueue // nil without an SRQ
 	spare  spare
-	window window
+	bounce bounceBuffer
 	keys   keyCache
 
-	unsettled []*socket
-	touched   []*socket // by the batch of completions in hand
-	starved   starved
+	needUpkeep []*socket
+	inBatch    []*socket // those that the batch of completions in hand is for
+	retries    retries
 
 	scratch     *chunkpool.Writer
 	committed   chunkpool.List
@@ -65,97 +60,7 @@ type queue struct {
 	spent   chunkpool.List // to be released on unlocking
 }
 
-// queueFor returns a queue on the device with room for need more requests.
-func (w *worker) queueFor(d *device, need int) (*queue, error) {
-	depth := mostCQDepth
-	if d.limits.PinsMemory {
-		depth = firstCQDepth
-	}
-	for _, q := range w.queues {
-		if q.device == d && q.err == nil {
-			if q.hasRoom(need) {
-				return q, nil
-			}
-			depth = max(depth, 2*q.depth)
-		}
-	}
-	depth = min(max(depth, 2*need), mostCQDepth, d.limits.MaxCQDepth)
-	q := &queue{
-		worker: w, device: d, counts: &d.counts[w.index], id: verbs.QueueID(d.lastQueue.Add(1)), depth: depth,
-		sockets: map[verbs.QPNumber]*socket{}, scratch: w.cache.NewWriter(scratchChunk),
-	}
-	d.hold()
-	w.queues = append(w.queues, q)
-	if err := q.open(need); err != nil {
-		q.close()
-		return nil, err
-	}
-	return q, nil
-}
-
-func (q *queue) hasRoom(need int) bool {
-	q.lock()
-	defer q.unlock()
-	if q.shared != nil {
-		need += max(q.shared.unclaimed-firstReceives, 0)
-	}
-	return q.room >= need
-}
-
-func (q *queue) open(need int) (err error) {
-	w, d := q.worker, q.device
-	// Receive buffers may take an eighth of a small pool.
-	ofPool := w.network.host.Pool.Stats().MaxBytes / 8 / len(w.network.workers) / d.chunkSize
-	q.spare = newSpare(min(max(spareCredits, w.network.config.MaxCredits), q.depth/4, ofPool))
-	if q.room = q.depth - q.spare.total; q.room < need {
-		return fmt.Errorf("the device's completion queues, of %d entries, are too small; lower Stack.MaxCredits", q.depth)
-	}
-	config := verbs.CQConfig{ID: q.id, Depth: q.depth}
-	if d.provider == Verbs {
-		config.Vector = completionVector(d.name, d.limits.Vectors, w.loop, w.index)
-	}
-	if q.cq, err = d.CreateCQ(config); err != nil {
-		return fmt.Errorf("create a completion queue: %w", err)
-	}
-	if err := q.window.open(q); err != nil {
-		return err
-	}
-	if depth := q.spare.total + q.room/d.requestsPerSocket()*firstReceives; depth <= d.limits.MaxSRQDepth && !w.network.config.NoSharedReceives {
-		if q.srq, err = q.cq.CreateSRQ(depth); err != nil {
-			return fmt.Errorf("create a shared receive queue: %w", err)
-		}
-		q.shared = &receiveQueue{queue: q, receiver: q.srq, kind: sharedReceive, chunkSize: d.chunkSize}
-	}
-	q.wake = w.loop.NewTask(func() {})
-	q.starved.timer = w.loop.NewTimer(q.feed)
-	q.removePoller = w.loop.AddPoller(q)
-	q.watch, err = w.loop.Watch(q.cq.FD(), eventloop.Readable, func(eventloop.Events) {
-		q.lock()
-		defer q.unlock()
-		q.cq.Acknowledge() // The turn goes on to poll.
-	})
-	return err
-}
-
-func (q *queue) close() {
-	w := q.worker
-	w.queues = slices.DeleteFunc(w.queues, func(other *queue) bool { return other == q })
-	q.watch.Stop()
-	q.starved.timer.Stop()
-	if q.removePoller != nil {
-		q.removePoller()
-	}
-	if q.shared != nil {
-		q.device.warn(q.srq.Close(), "destroy a shared receive queue")
-		q.shared.close()
-	}
-	if q.cq != nil {
-		q.device.warn(q.cq.Close(), "destroy a completion queue")
-	}
-	q.scratch.Release()
-	q.window.whole.Release()
-	q.device.release()
-}
+func (q *queue) config() *Stack { return &q.worker.network.config }
 
 func (q *queue) lock() {
 	if q.locking {
@@ -204,7 +109,7 @@ func (q *queue) fail(err error) {
 	q.err = cmp.Or(q.err, err)
 	for _, s := range q.sockets {
 		s.failf("%w", err)
-		s.errand.Post() // One that is draining need wait no longer.
+		s.life.teardown.Post() // One that is draining need wait no longer.
 	}
 }
 
@@ -229,7 +134,7 @@ func (q *queue) handle(events []verbs.Event, last uint64) {
 			}
 		case verbs.QPFailed, verbs.QPDrained:
 			if s := q.sockets[event.QP]; s != nil && s.serial <= last {
-				s.qpEvent(event)
+				s.life.qpEvent(event)
 			}
 		}
 	}

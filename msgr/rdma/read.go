@@ -26,12 +26,14 @@ import (
 //  5. Bytes come before an error, and an error before "would block".
 //  6. Chunks that arrive during set-up wait for its end, and its one notify.
 
-// input is a socket's side of the read path. Credits bound both queues.
-type input struct {
+// An inbox is what has arrived on a socket and not been read. Credits bound both
+// of its queues.
+type inbox struct {
+	socket    *socket
 	completed fifo.Queue[chunk]
 	buffers   fifo.Queue[chunk]
 	ended     bool  // FIN follows the buffers
-	readErr   error // a failure follows the buffers
+	err       error // a failure follows the buffers
 }
 
 // A chunk is one send of the peer's: bytes that have arrived, or a run of them
@@ -44,125 +46,125 @@ type chunk struct {
 func (c *chunk) empty() bool { return c.bytes.Len() == 0 && c.run.length == 0 }
 
 // arrived takes a chunk from the poller, which notifies after its batch.
-func (s *socket) arrived(bytes chunkpool.Buf, run run) {
-	c := s.completed.Add()
+func (in *inbox) arrived(bytes chunkpool.Buf, run run) {
+	c := in.completed.Add()
 	c.bytes, c.run = bytes, run
-	s.gotInput = true
+	in.socket.marks.gotInput = true
 }
 
 func (s *socket) Read(p []byte) (n int, err error) {
-	s.beginRead()
+	s.queue.lock()
 	defer s.queue.unlock()
-	for n < len(p) && s.haveBytes() {
-		n += s.copyOut(p[n:])
+	s.inbox.beginRead()
+	for n < len(p) && s.inbox.haveBytes() {
+		n += s.inbox.copyOut(p[n:])
 	}
-	return n, s.endRead(n > 0 || len(p) == 0)
+	return n, s.inbox.endRead(n > 0 || len(p) == 0)
 }
 
 func (s *socket) ReadInto(dst *chunkpool.List) error {
-	s.beginRead()
-	defer s.queue.unlock()
-	before := dst.Len()
-	for s.haveBytes() {
-		dst.Append(s.lend())
-	}
-	return s.endRead(dst.Len() > before)
-}
-
-func (s *socket) beginRead() {
 	s.queue.lock()
-	s.counts.reads.Add(1)
-	s.prefetch()
+	defer s.queue.unlock()
+	s.inbox.beginRead()
+	before := dst.Len()
+	for s.inbox.haveBytes() {
+		dst.Append(s.inbox.lend())
+	}
+	return s.inbox.endRead(dst.Len() > before)
 }
 
-func (s *socket) prefetch() {
-	for ; s.completed.Len() > 0; s.completed.Drop() {
-		if c := s.completed.At(0); c.empty() {
-			s.ended = true
-			s.counts.fins.Add(1)
+func (in *inbox) beginRead() {
+	in.socket.counts.reads.Add(1)
+	in.prefetch()
+}
+
+func (in *inbox) prefetch() {
+	for ; in.completed.Len() > 0; in.completed.Drop() {
+		if c := in.completed.At(0); c.empty() {
+			in.ended = true
+			in.socket.counts.fins.Add(1)
 		} else {
-			*s.buffers.Add() = *c
+			*in.buffers.Add() = *c
 		}
 	}
 }
 
+func (in *inbox) head() *chunk { return in.buffers.At(0) }
+
 // haveBytes reports whether the next bytes of the stream are here. It is false
 // at a run, so that a reader stops there and may post a buffer for it.
-func (s *socket) haveBytes() bool {
-	return s.buffers.Len() > 0 && s.buffers.At(0).bytes.Len() > 0
-}
+func (in *inbox) haveBytes() bool { return in.buffers.Len() > 0 && in.head().bytes.Len() > 0 }
 
 // copyOut serves bytes of the head by copying them.
-func (s *socket) copyOut(p []byte) int {
-	head := s.buffers.At(0)
+func (in *inbox) copyOut(p []byte) int {
+	head := in.head()
 	n := copy(p, head.bytes.Bytes())
 	if n < head.bytes.Len() {
 		head.bytes = head.bytes.Slice(n, head.bytes.Len())
 	} else {
-		s.lend().Release()
+		in.lend().Release()
 	}
 	return n
 }
 
 // lend serves the bytes of the head by handing over our reference to them.
-func (s *socket) lend() (bytes chunkpool.Buf) {
-	head := s.buffers.At(0)
+func (in *inbox) lend() (bytes chunkpool.Buf) {
+	head := in.head()
 	bytes, head.bytes = head.bytes, chunkpool.Buf{}
 	if head.empty() {
-		s.drained()
+		in.drained()
 	}
 	return bytes
 }
 
 // drained drops the head, and has its receive refilled before the next poll.
-func (s *socket) drained() {
-	s.buffers.Drop()
-	s.vacate()
+func (in *inbox) drained() {
+	in.buffers.Drop()
+	in.socket.receiver.vacate()
 }
 
 // endRead returns the result of a read that did, or did not, serve its caller.
-func (s *socket) endRead(served bool) error {
+func (in *inbox) endRead(served bool) error {
 	if served {
-		if s.buffers.Len() > 0 || s.ended || s.readErr != nil {
-			s.notify()
+		if in.buffers.Len() > 0 || in.ended || in.err != nil {
+			in.notify()
 		}
 		return nil
 	}
-	if s.buffers.Len() > 0 {
-		s.fetch() // The head is a run, and no buffer has been posted for it.
+	if in.buffers.Len() > 0 {
+		in.socket.fetcher.fetchHead() // It is a run, and no buffer has been posted for it.
 	}
-	return s.whyNoBytes()
+	return in.whyNoBytes()
 }
 
-func (s *socket) whyNoBytes() error {
+func (in *inbox) whyNoBytes() error {
 	switch {
-	case s.buffers.Len() > 0 || s.reading():
+	case in.buffers.Len() > 0 || in.socket.fetcher.reading():
 		return msgr.ErrWouldBlock
-	case s.ended:
+	case in.ended:
 		return io.EOF
-	case s.readErr != nil:
-		return s.readErr
+	case in.err != nil:
+		return in.err
 	}
 	return msgr.ErrWouldBlock
 }
 
 // notify has the loop call the handler's Readable, which on the loop's own
 // goroutine takes no system call.
-func (s *socket) notify() {
-	if s.established {
+func (in *inbox) notify() {
+	if s := in.socket; s.life.established {
 		s.counts.notifies.Add(1)
-		s.seat.tell(readable)
+		s.home.tell(readable)
 	}
 }
 
-// dropInput discards all that has not been read, FIN included.
-func (s *socket) dropInput() {
-	for s.prefetch(); s.buffers.Len() > 0; s.drained() {
-		head := s.buffers.At(0)
-		head.bytes.Release()
-		if head.run.length > 0 {
-			s.flow.runsDone++
+// discard drops all that has not been read, FIN included.
+func (in *inbox) discard() {
+	for in.prefetch(); in.buffers.Len() > 0; in.drained() {
+		in.head().bytes.Release()
+		if in.head().run.length > 0 {
+			in.socket.flow.runsDone++
 		}
 	}
-	s.ended = false
+	in.ended = false
 }

@@ -20,7 +20,7 @@ var onSHM = Stack{Provider: SHM}
 
 func (p *probe) awaitChunks(n int) {
 	p.t.Helper()
-	p.until("chunks", func() bool { return p.inner().completed.Len() == n })
+	p.until("chunks", func() bool { return p.inner().inbox.completed.Len() == n })
 }
 
 // read reads once, and also returns how many notifies that caused.
@@ -60,9 +60,9 @@ func TestAReadPrefetchesEveryChunk(t *testing.T) {
 	assert.Equal(t, "o", text)
 	server.do(func() {
 		s := server.inner()
-		assert.Zero(t, s.completed.Len())
-		assert.Equal(t, 2, s.buffers.Len())
-		assert.True(t, s.ended, "the empty chunk is the FIN")
+		assert.Zero(t, s.inbox.completed.Len())
+		assert.Equal(t, 2, s.inbox.buffers.Len())
+		assert.True(t, s.inbox.ended, "the empty chunk is the FIN")
 	})
 	assert.EqualValues(t, 1, server.Stats().FINs)
 	assert.EqualValues(t, 1, server.Stats().Reads)
@@ -71,7 +71,7 @@ func TestAReadPrefetchesEveryChunk(t *testing.T) {
 func TestADrainedChunkIsReplaced(t *testing.T) {
 	client, server := newPair(t, Stack{Provider: SHM, MaxCredits: floorCredits})
 	inUse := func() int { return server.host.Pool.Stats().InUseChunks }
-	posted := func(n int) func() bool { return func() bool { return server.inner().claimedReceives == n } }
+	posted := func(n int) func() bool { return func() bool { return server.inner().receiver.claimed == n } }
 	client.say("one")
 	client.say("two")
 	server.awaitChunks(2)
@@ -90,7 +90,7 @@ func TestRefillCatchesUpAfterExhaustion(t *testing.T) {
 	client.say("one")
 	client.say("two")
 	server.awaitChunks(2)
-	server.until("control receives", func() bool { return server.inner().claimedReceives == controlCredits })
+	server.until("control receives", func() bool { return server.inner().receiver.claimed == controlCredits })
 
 	var hoard chunkpool.List
 	cache := server.host.Pool.NewCache()
@@ -102,11 +102,11 @@ func TestRefillCatchesUpAfterExhaustion(t *testing.T) {
 	}
 	server.do(func() { assert.NoError(t, server.ReadInto(&hoard)) })
 	client.say("three")
-	server.until("a backlog", func() bool { return server.inner().hungry && server.inner().flow.data.vacant == 2 })
+	server.until("a backlog", func() bool { return server.inner().marks.needsMemory && server.inner().flow.data.vacant == 2 })
 
 	hoard.Reset()
 	server.expect([]byte("three"))
-	server.until("all of it", func() bool { return server.inner().claimedReceives == firstReceives })
+	server.until("all of it", func() bool { return server.inner().receiver.claimed == firstReceives })
 }
 
 func TestAReadNotifiesOnceIfBytesRemain(t *testing.T) {
@@ -138,7 +138,7 @@ func TestBytesComeBeforeAnError(t *testing.T) {
 			client, server := newPair(t, onSHM)
 			client.say("last words")
 			client.do(func() { c.end(client) })
-			server.until("the end of the queue pair", func() bool { return server.inner().phase == gone })
+			server.until("the end of the queue pair", func() bool { return server.inner().life.phase == gone })
 
 			text, notifies, err := server.read(100)
 			require.NoError(t, err)

@@ -18,6 +18,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/played"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
@@ -38,10 +39,13 @@ func (r rigged) Open(host msgr.Host) (msgr.Network, error) {
 }
 
 // onCard returns a stack that uses only a card of the given profile, which must
-// be left as it was found.
-func onCard(t *testing.T, stack Stack, profile shm.Profile) (rigged, *shm.Provider) {
-	card := &shm.Provider{Profile: profile}
-	t.Cleanup(func() { assert.Zero(t, card.Census()) })
+// be left as it was found, and must have had no control call on a loop.
+func onCard(t *testing.T, stack Stack, profile shm.Profile) (rigged, *played.Card) {
+	card := played.New(profile)
+	t.Cleanup(func() {
+		assert.Zero(t, card.Census())
+		assert.Empty(t, card.CallsOnLoops())
+	})
 	stack.Provider = Verbs
 	return rigged{stack, card}, card
 }

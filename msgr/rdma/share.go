@@ -21,17 +21,23 @@ type spare struct {
 
 func newSpare(total int) spare { return spare{total: total, free: total, share: total} }
 
+// lendCredits takes n credits from the spare ones, or if n is negative gives some back.
+func (q *queue) lendCredits(n int) {
+	q.spare.free -= n
+	q.counts.extraCredits.Add(int64(n))
+}
+
 // grow widens the window of a socket whose peer has run low.
 func (q *queue) grow(s *socket) {
 	f := &s.flow
 	f.low = false
-	want := min(f.window, s.maxCredits-f.window)
+	want := min(f.window, q.device.maxCredits-f.window)
 	if want <= 0 || q.device.memory.short() {
 		return
 	}
 	n := min(want, q.spare.free, floorCredits+q.spare.share-f.window)
 	if n > 0 {
-		q.spare.free -= n
+		q.lendCredits(n)
 		f.grow(n)
 	}
 	if now := q.worker.loop.Now(); n < want && now.Sub(q.spare.rebalanced) >= rebalanceInterval {
@@ -51,24 +57,12 @@ func (q *queue) rebalance() {
 	for _, s := range q.sockets {
 		f := &s.flow
 		switch {
-		case s.ceph:
 		case f.active:
 			f.target = min(f.target, floorCredits+q.spare.share)
-		case f.window > floorCredits:
+		case f.window > f.floor:
 			f.target, f.recall = floorCredits, f.data.granted+f.data.owed > floorCredits
-			s.unsettle()
+			s.scheduleUpkeep()
 		}
 		f.active = false
 	}
-}
-
-// vacate frees the credit of a chunk that has been drained.
-func (s *socket) vacate() {
-	if s.phase == gone {
-		return
-	}
-	if s.flow.drained() {
-		s.queue.spare.free++
-	}
-	s.unsettle()
 }

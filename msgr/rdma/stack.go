@@ -74,9 +74,15 @@ type Stack struct {
 	// TracePullUps logs each pull-up, with its length, at trace level.
 	TracePullUps bool
 	// BulkThreshold is the length from which a piece marked as bulk is left for
-	// the peer to READ. Zero means 256 KiB on a card, where each costs a
-	// registration, and 48 KiB on shared memory; negative means never.
+	// the peer to READ. Zero means 256 KiB on a card, and 48 KiB on shared
+	// memory; negative means never.
 	BulkThreshold int
+	// NoMemoryWindows registers each such piece by itself, even on a card that
+	// could bind a memory window to it.
+	NoMemoryWindows bool
+	// NoRelaxedOrdering keeps a card's accesses to memory in PCIe's strict order.
+	// Relaxed ordering is faster on most hosts, and slower on a few.
+	NoRelaxedOrdering bool
 	// MaxPinned caps the bytes that this stack registers with cards. Whatever
 	// it is, the stacks of a process together keep within the memlock limit.
 	MaxPinned int
@@ -100,7 +106,7 @@ const (
 	defaultCephBufferSize = 128 << 10
 )
 
-// A card pins each receive buffer, and pays a registration for each run. Shared
+// A card pins each receive buffer, and pays a window or a registration for each run. Shared
 // memory does neither.
 var providerDefaults = map[Provider]struct{ chunkSize, bulkThreshold int }{
 	Verbs: {8 << 10, 256 << 10},

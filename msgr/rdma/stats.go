@@ -14,6 +14,9 @@ type Stats struct {
 	// what they count against the memlock limit.
 	Registrations int `json:"registrations"`
 	PinnedBytes   int `json:"pinned_bytes"`
+	// RegistrationsMade is how often the providers have registered memory, by their
+	// own count. On a card each is a system call.
+	RegistrationsMade uint64 `json:"registrations_made"`
 	// Fallbacks is the sockets that got TCP.
 	Fallbacks uint64 `json:"fallbacks"`
 	// Traffic is the sum over all devices.
@@ -32,6 +35,8 @@ type DeviceStats struct {
 type Traffic struct {
 	// Sockets is how many have a queue pair, those being set up or closed included.
 	Sockets int `json:"sockets"`
+	// ExtraCredits is the credits that they have been lent, above their floors.
+	ExtraCredits int `json:"extra_credits"`
 
 	// BytesReceived is what has arrived in ChunksReceived sends. Bytes fetched by
 	// READ are counted apart.
@@ -52,6 +57,8 @@ type Traffic struct {
 	Sends        uint64 `json:"sends"`
 	RunsSent     uint64 `json:"runs_sent"`
 	ControlSends uint64 `json:"control_sends"`
+	// WindowBinds is the runs that were exposed through a memory window.
+	WindowBinds uint64 `json:"window_binds"`
 	// PullUps is the sends copied into one buffer for being short or in too many
 	// pieces.
 	PullUps     uint64 `json:"pull_ups"`
@@ -71,11 +78,11 @@ type Traffic struct {
 
 // counters are one loop's on one device, so that no two loops write to one cache line.
 type counters struct {
-	sockets atomic.Int64
+	sockets, extraCredits atomic.Int64
 
 	bytesReceived, chunksReceived, bulkBytes, bulkReads, fins, reads, notifies atomic.Uint64
 	bytesSent, sends, runsSent, controlSends, pullUps, pullUpBytes             atomic.Uint64
-	copies, copiedBytes, stalls, moves, faults                                 atomic.Uint64
+	copies, copiedBytes, stalls, moves, faults, windowBinds                    atomic.Uint64
 
 	_ [64]byte
 }
@@ -89,6 +96,7 @@ func (t *Traffic) add(loops []counters) {
 	for i := range loops {
 		c := &loops[i]
 		t.Sockets += int(c.sockets.Load())
+		t.ExtraCredits += int(c.extraCredits.Load())
 		t.BytesReceived += c.bytesReceived.Load()
 		t.ChunksReceived += c.chunksReceived.Load()
 		t.BulkBytes += c.bulkBytes.Load()
@@ -100,6 +108,7 @@ func (t *Traffic) add(loops []counters) {
 		t.Sends += c.sends.Load()
 		t.RunsSent += c.runsSent.Load()
 		t.ControlSends += c.controlSends.Load()
+		t.WindowBinds += c.windowBinds.Load()
 		t.PullUps += c.pullUps.Load()
 		t.PullUpBytes += c.pullUpBytes.Load()
 		t.Copies += c.copies.Load()
@@ -137,6 +146,11 @@ func (l *ledger) all() map[deviceName][]counters {
 // Stats returns the network's counters. Any goroutine may call it.
 func (n *Network) Stats() Stats {
 	s := Stats{Registrations: int(n.registrations.Load()), PinnedBytes: n.budget.pinned(), Fallbacks: n.fallbacks.Load()}
+	for _, p := range []Provider{Verbs, SHM} {
+		if provider, err := n.provider(p); err == nil {
+			s.RegistrationsMade += provider.RegistrationsMade()
+		}
+	}
 	for _, loops := range n.ledger.all() {
 		s.add(loops)
 	}

@@ -83,8 +83,7 @@ func TestThePullUpLengthIsASetting(t *testing.T) {
 }
 
 func TestTooManyPiecesArePulledUp(t *testing.T) {
-	stack, _ := onCard(t, Stack{}, shm.Profile{MaxSegments: 3})
-	client, server := newPair(t, stack)
+	client, server := newPair(t, rigged{card: &shm.Provider{Profile: shm.Profile{MaxSegments: 3}}})
 	data := noise(600)
 	for pieces, segments := range map[int]int{2: 3, 3: 1} {
 		var list []chunkpool.Buf
@@ -113,7 +112,7 @@ func TestSendsGatherInListsOfThePeersChunks(t *testing.T) {
 	assert.True(t, lists[0][1].signalled, "the last of a burst frees its memory")
 	server.expect(data)
 	assert.Zero(t, client.Stats().Copies)
-	client.until("the chunk", func() bool { return client.inner().held.Len() == 0 })
+	client.until("the chunk", func() bool { return client.inner().sends.held.Len() == 0 })
 }
 
 func TestOneInlineSendInEachQuarterIsSignalled(t *testing.T) {
@@ -151,7 +150,7 @@ func TestAdoptedMemoryIsSentAndReadInto(t *testing.T) {
 	client.send(region.Lend(0, size, nil).AsBulk())
 	server.expect(data)
 
-	// A peer cannot map it, so the READ goes through the window.
+	// A peer cannot map it, so the READ goes through the bounce buffer.
 	client.send(client.buffer(data).AsBulk())
 	dst := region.Lend(size, size, nil)
 	defer dst.Release()

@@ -133,7 +133,7 @@ func testWindowsOrNone(t *testing.T, p drivers.Profile) {
 		testWindows(t, mockRig)
 		return
 	}
-	_, err := mockRig(t).newQP(verbs.QPConfig{}).(verbs.WindowQP).NewWindow()
+	_, err := mockRig(t).newQP(verbs.QPConfig{}).NewWindow()
 	assert.ErrorIs(t, err, verbs.ErrUnsupported)
 }
 
@@ -307,7 +307,7 @@ func testRelaxedOrdering(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, r.device.Deregister(registration))
 	assert.Equal(t, 2, mock.Count().Relaxed)
-	assert.EqualValues(t, mock.Count().Registrations, r.provider.(verbs.RegistrationCounter).RegistrationsMade())
+	assert.EqualValues(t, mock.Count().Registrations, r.provider.RegistrationsMade())
 }
 
 // The kernel advises both ends to use the dialler's MTU.
@@ -324,10 +324,10 @@ func testAgreedMTU(t *testing.T) {
 			b := far.newQP(verbs.QPConfig{CM: server})
 			_, err := b.PostReceives([]verbs.Receive{{Into: verbs.Segment{Bytes: far.mem, Key: far.key}}})
 			require.NoError(t, err)
-			server.(verbs.CMAgreer).Agree(agreed, 4)
+			server.Agree(agreed, 4)
 			require.NoError(t, server.Accept(verbs.CMOffer{Reads: 4}))
 			r.expect(verbs.CMAccepted)
-			client.(verbs.CMAgreer).Agree(agreed, 4)
+			client.Agree(agreed, 4)
 			require.NoError(t, client.Establish())
 
 			r.send(a, verbs.Send{Segments: []verbs.Segment{{Bytes: r.mem[:16<<10], Key: r.key}}, Signalled: true})

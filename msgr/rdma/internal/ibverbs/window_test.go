@@ -27,7 +27,7 @@ func newWindowRig(r *rig) *windowRig {
 	require.NoError(r, err)
 	r.Cleanup(func() { assert.NoError(r, r.device.Deregister(w.registration)) })
 	w.reader, w.owner = r.pair(nil)
-	w.window, err = w.owner.(verbs.WindowQP).NewWindow()
+	w.window, err = w.owner.NewWindow()
 	r.closeLater(w.window, err)
 	return w
 }
@@ -53,7 +53,7 @@ func testWindows(t *testing.T, newRig func(*testing.T) *rig, unmet ...string) {
 	t.Run("are bound again and again with no registration", func(t *testing.T) {
 		w := newWindowRig(newRig(t))
 		require.True(t, w.device.Limits().Windows)
-		counter := w.provider.(verbs.RegistrationCounter)
+		counter := w.provider
 		require.EqualValues(t, 2, counter.RegistrationsMade())
 		for range 260 { // The key's byte wraps round.
 			text, status := w.read(w.reader, w.bind(), 7)

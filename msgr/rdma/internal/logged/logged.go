@@ -1,9 +1,11 @@
 // Package logged writes the work request log. It wraps a device, and watches
 // what is posted and polled without changing any of it. So a stack whose log is
-// off does no work for it at all, and every provider has one.
+// off does no work for it at all, and every provider has one. The requests of
+// memory windows are not logged.
 package logged
 
 import (
+	"sync"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
@@ -31,13 +33,13 @@ func (d *device) CreateCQ(config verbs.CQConfig) (verbs.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cq{CQ: inner, device: d, qps: map[verbs.QPNumber]*qp{}}, nil
+	return &cq{CQ: inner, device: d}, nil
 }
 
 type cq struct {
 	verbs.CQ
 	device *device
-	qps    map[verbs.QPNumber]*qp
+	qps    sync.Map // of verbs.QPNumber to *qp; control calls change it while Poll runs
 	batch  []record // goes into the ring under one lock
 }
 
@@ -46,8 +48,8 @@ func (c *cq) Poll(dst []verbs.Completion) (int, error) {
 	if n > 0 {
 		c.batch = c.batch[:0]
 		for i := range n {
-			if q := c.qps[dst[i].QP]; q != nil {
-				q.completed(&dst[i], c.device.now())
+			if q, ok := c.qps.Load(dst[i].QP); ok {
+				q.(*qp).completed(&dst[i], c.device.now())
 			}
 		}
 		c.device.ring.add(c.batch)
@@ -113,12 +115,12 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 		q.receives = &receiveQueue{c.device, q.QP, newPending(config.ReceiveDepth)}
 	}
 	q.number = q.Endpoint().QP
-	c.qps[q.number] = q
+	c.qps.Store(q.number, q)
 	return q, nil
 }
 
 func (q *qp) Close() error {
-	delete(q.cq.qps, q.number)
+	q.cq.qps.Delete(q.number)
 	return q.QP.Close()
 }
 

@@ -190,7 +190,8 @@ func TestSharedReceivesCompleteInAnyOrder(t *testing.T) {
 	for id := range verbs.RequestID(100) {
 		f.receive(srq, id)
 	}
-	assert.Equal(t, 8, f.cq.(*cq).qps[1].receives.pending.requests.Len(), "receives that never complete are forgotten")
+	first, _ := f.cq.(*cq).qps.Load(verbs.QPNumber(1))
+	assert.Equal(t, 8, first.(*qp).receives.pending.requests.Len(), "receives that never complete are forgotten")
 }
 
 func TestFailures(t *testing.T) {

@@ -165,7 +165,7 @@ type receiveQueue struct {
 }
 
 func (c *cq) CreateSRQ(depth int) (verbs.SRQ, error) {
-	if depth < 1 || depth > c.device.Limits().MaxSRQDepth {
+	if depth < 1 || depth > c.device.Limits().MaxSRQDepth || c.device.provider.Profile.RefusesSRQ {
 		return nil, fmt.Errorf("a shared receive queue of depth %d: %w", depth, verbs.ErrUnsupported)
 	}
 	return &receiveQueue{cq: c, depth: depth}, nil

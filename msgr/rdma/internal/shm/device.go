@@ -42,9 +42,10 @@ type device struct {
 // A region is registered memory.
 type region struct {
 	verbs.Memory
-	key    verbs.Key
-	access verbs.Access
-	inode  inode
+	key     verbs.Key
+	access  verbs.Access
+	inode   inode
+	windows atomic.Int64 // that are bound to it
 }
 
 func (d *device) Limits() verbs.Limits         { return d.provider.limits() }
@@ -52,6 +53,9 @@ func (d *device) Clock() (time.Duration, bool) { return 0, false }
 func (d *device) EventFD() int                 { return d.eventFD }
 
 func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registration, error) {
+	if access&verbs.BindWindows != 0 && d.provider.Profile.NoWindows {
+		return verbs.Registration{}, fmt.Errorf("register memory for windows: %w", unix.EINVAL)
+	}
 	inode, err := d.admit(mem)
 	if err != nil {
 		return verbs.Registration{}, err
@@ -67,6 +71,7 @@ func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registra
 	regions[place] = &region{Memory: mem, key: makeKey(place, d.lastKey), access: access, inode: inode}
 	d.regions.Store(&regions)
 	d.provider.registrations.Add(1)
+	d.provider.registrationsMade.Add(1)
 	return verbs.Registration{Key: regions[place].key}, nil
 }
 
@@ -90,6 +95,9 @@ func (d *device) Deregister(registration verbs.Registration) error {
 	r := d.region(registration.Key)
 	if r == nil {
 		return fmt.Errorf("key %#x is not registered", registration.Key)
+	}
+	if r.windows.Load() > 0 {
+		return fmt.Errorf("a window is bound to key %#x: %w", registration.Key, unix.EBUSY)
 	}
 	regions := slices.Clone(*d.regions.Load())
 	regions[r.key&placeMask] = nil

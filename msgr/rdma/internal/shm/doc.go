@@ -18,7 +18,7 @@
 //
 // It refuses what a card would: a bad key, a full queue, too many segments, more
 // requests than the completion queue could hold. Only a polled completion frees
-// a send's slot, and an error flushes the rest. A [Profile] adds the
+// a send's slot, and an error flushes the rest. It has type 2 memory windows. A [Profile] adds the
 // restrictions of particular cards.
 //
 // Unlike a card it hides nothing from a peer that ignores the keys: that peer

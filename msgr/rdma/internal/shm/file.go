@@ -60,6 +60,8 @@ type file struct {
 	users int
 }
 
+var errCannotMap = errors.New("cannot map the peer's memory")
+
 func (d *device) mapFile(fd int) (*file, error) {
 	// Touching the pages of a file that has shrunk would kill us.
 	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&unix.F_SEAL_SHRINK == 0 {
@@ -75,7 +77,7 @@ func (d *device) mapFile(fd int) (*file, error) {
 	if f == nil {
 		mem, err := unix.Mmap(fd, 0, size, unix.PROT_READ, unix.MAP_SHARED)
 		if err != nil {
-			return nil, fmt.Errorf("map %d bytes of the peer's memory: %w", size, err)
+			return nil, fmt.Errorf("%w, %d MiB, within the limit on address space (ulimit -v): %w", errCannotMap, size>>20, err)
 		}
 		_ = unix.Madvise(mem, unix.MADV_DONTDUMP) // A core file is no place for it.
 		f = &file{mem: mem, inode: inode}

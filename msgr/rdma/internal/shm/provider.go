@@ -17,13 +17,20 @@ const DeviceName = "shm"
 // A Profile makes the provider as awkward as some card. The zero Profile is the
 // provider at its best.
 type Profile struct {
-	// MaxSegments and MaxCQDepth lower the limits of those names.
-	MaxSegments, MaxCQDepth  int
-	NoInline, NoSRQ, NoReads bool
+	// These lower the limits of the same names.
+	MaxSegments, MaxDepth, MaxCQDepth, MaxSRQDepth, MaxInline, MaxReads int
+	NoInline, NoSRQ, NoReads, NoWindows                                 bool
+	// RefusesSRQ and RefusesWindows claim to have them, and then make none.
+	RefusesSRQ, RefusesWindows bool
+	// NoDrainEvent never reports QPDrained, and says so among its limits.
+	// HidesDrainEvent does not even say so.
+	NoDrainEvent, HidesDrainEvent bool
 	// NoPostsAfterError refuses posts that would otherwise be flushed.
 	NoPostsAfterError bool
 	// IWARP ends a connection if a send finds no receive, or if the dialling
 	// end does not send first, and makes the target of a READ need RemoteWrite.
+	// An inline send completes before the peer has it, and is lost if its queue pair
+	// fails meanwhile.
 	IWARP bool
 	// Memlock, if positive, is how many bytes may be registered or exposed.
 	Memlock int
@@ -35,7 +42,8 @@ type Profile struct {
 type Provider struct {
 	Profile Profile
 
-	queuePairs, registrations, pinned, notReady atomic.Int64
+	queuePairs, registrations, windows, pinned, notReady atomic.Int64
+	registrationsMade                                    atomic.Uint64
 
 	mu        sync.Mutex
 	devices   map[*device]struct{}
@@ -44,9 +52,9 @@ type Provider struct {
 
 // A Census counts what exists on a provider's devices.
 type Census struct {
-	Devices, QueuePairs, Registrations int
-	PinnedBytes                        int // counted only under Profile.Memlock
-	NotReady                           int // sends that have ever found no receive
+	Devices, QueuePairs, Registrations, Windows int
+	PinnedBytes                                 int // counted only under Profile.Memlock
+	NotReady                                    int // sends that have ever found no receive
 }
 
 // Census returns the present counts.
@@ -57,10 +65,14 @@ func (p *Provider) Census() Census {
 		Devices:       len(p.devices),
 		QueuePairs:    int(p.queuePairs.Load()),
 		Registrations: int(p.registrations.Load()),
+		Windows:       int(p.windows.Load()),
 		PinnedBytes:   int(p.pinned.Load()),
 		NotReady:      int(p.notReady.Load()),
 	}
 }
+
+// RegistrationsMade implements [verbs.Provider].
+func (p *Provider) RegistrationsMade() uint64 { return p.registrationsMade.Load() }
 
 // Find implements [verbs.Provider]. The one port matches every selector.
 func (p *Provider) Find(verbs.Selector) (verbs.Port, error) {
@@ -119,13 +131,17 @@ func (p *Provider) Plug() {
 func (p *Provider) limits() verbs.Limits {
 	limits := verbs.Limits{
 		MaxSegments:  cmp.Or(p.Profile.MaxSegments, maxReferences),
-		MaxDepth:     maxDepth,
+		MaxDepth:     min(cmp.Or(p.Profile.MaxDepth, maxDepth), maxDepth),
 		MaxCQDepth:   cmp.Or(p.Profile.MaxCQDepth, 1<<20),
-		MaxSRQDepth:  1 << 20,
-		MaxReads:     16,
+		MaxSRQDepth:  cmp.Or(p.Profile.MaxSRQDepth, 1<<20),
+		MaxReads:     cmp.Or(p.Profile.MaxReads, 16),
 		Vectors:      1,
 		PinsMemory:   p.Profile.Memlock > 0,
 		ExposedSinks: p.Profile.IWARP,
+
+		Windows:             !p.Profile.NoWindows,
+		NoDrainEvent:        p.Profile.NoDrainEvent,
+		EarlySendCompletion: p.Profile.IWARP,
 	}
 	if p.Profile.NoSRQ {
 		limits.MaxSRQDepth = 0

@@ -41,6 +41,9 @@ type qp struct {
 	reads     fifo.Queue[verbs.Read]
 	maxReads  int
 
+	windows, binds int // that exist, and that are bound
+	windowRequests fifo.Queue[windowRequest]
+
 	taken      uint32 // the peer's sends, ever
 	untold     bool   // taken is ahead of our page
 	owesBell   bool   // one of the untold was signalled
@@ -59,12 +62,13 @@ type qp struct {
 type unfinished struct {
 	id        verbs.RequestID
 	signalled bool
+	inline    bool
 	spilled   int
 }
 
 func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	d := c.device
-	if config.SendDepth < 1 || max(config.SendDepth, config.ReceiveDepth) > maxDepth || config.Segments > d.Limits().MaxSegments {
+	if config.SendDepth < 1 || max(config.SendDepth, config.ReceiveDepth) > d.Limits().MaxDepth || config.Segments > d.Limits().MaxSegments {
 		return nil, fmt.Errorf("a queue pair beyond the device's limits: %w", unix.EINVAL)
 	}
 	q := &qp{cq: c, device: d, profile: &d.provider.Profile, config: config, link: link{fd: noFD}}
@@ -75,8 +79,12 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	q.endpoint.QP = verbs.QPNumber(d.lastQP.Add(1) & (1<<24 - 1))
 	_, _ = rand.Read(q.endpoint.GID[:]) // It never fails.
 
+	slots := config.SendDepth
+	if q.profile.IWARP {
+		slots = maxDepth // They also hold the sends that have completed early.
+	}
 	var err error
-	if q.pageFD, q.pageMem, err = createFile(pageSize(config.SendDepth)); err != nil {
+	if q.pageFD, q.pageMem, err = createFile(pageSize(slots)); err != nil {
 		return nil, err
 	}
 	d.provider.queuePairs.Add(1)
@@ -95,7 +103,7 @@ func (q *qp) MaxInline() int {
 	if q.profile.NoInline {
 		return 0
 	}
-	return min(q.config.Inline, maxInline)
+	return min(q.config.Inline, cmp.Or(q.profile.MaxInline, maxInline), maxInline)
 }
 
 func (q *qp) Connect(route verbs.Route) error {
@@ -115,6 +123,14 @@ func (q *qp) Connect(route verbs.Route) error {
 	}
 	if _, err := q.link.pass(q.pageFD, inode); err != nil {
 		return err
+	}
+	// A peer that cannot map our pool must find out now, while another transport
+	// can still be tried, and not at the first long message.
+	regions := *q.device.regions.Load()
+	if i := slices.IndexFunc(regions, func(r *region) bool { return r != nil }); i >= 0 {
+		if _, err := q.link.pass(regions[i].FD, regions[i].inode); err != nil {
+			return err
+		}
 	}
 	if err := q.cq.watch(q); err != nil {
 		return err
@@ -137,6 +153,8 @@ func (q *qp) listen() bool {
 	case errors.Is(err, errHungUp):
 		q.hungUp = true
 		q.cq.unwatch(q)
+	case errors.Is(err, errCannotMap):
+		q.fail(verbs.OpReceive, verbs.CannotMapPeer, err.Error())
 	case err != nil:
 		q.fail(verbs.OpReceive, verbs.LocalOperationError, err.Error())
 	}
@@ -183,6 +201,9 @@ func (q *qp) progress(dst []verbs.Completion) int {
 		if q.reads.Len() > 0 && n < len(dst) && !q.failed {
 			n += q.read(dst[n:])
 		}
+		if q.windowRequests.Len() > 0 && !q.failed {
+			n += q.invalidate(dst[n:])
+		}
 	}
 	if n > 0 {
 		q.used = true
@@ -198,7 +219,7 @@ func (q *qp) progress(dst []verbs.Completion) int {
 
 // hasWork reports whether progress must be called even if no bell comes.
 func (q *qp) hasWork() bool {
-	return q.failed || q.hungUp || q.untold || q.signalled > 0 || q.reads.Len() > 0 ||
+	return q.failed || q.hungUp || q.untold || q.signalled > 0 || q.reads.Len() > 0 || q.windowRequests.Len() > 0 ||
 		q.peer.status != nil && q.peer.slot(q.taken).number.Load() == q.taken+1
 }
 
@@ -231,7 +252,7 @@ func (q *qp) fail(blamed verbs.Op, verdict verbs.Status, cause string) {
 	if cause != "" {
 		q.device.raise(verbs.Event{Kind: verbs.QPFailed, QP: q.endpoint.QP, Cause: cause})
 	}
-	if q.config.SRQ != nil {
+	if q.config.SRQ != nil && !q.profile.NoDrainEvent && !q.profile.HidesDrainEvent {
 		q.device.raise(verbs.Event{Kind: verbs.QPDrained, QP: q.endpoint.QP})
 	}
 }
@@ -243,6 +264,8 @@ func (q *qp) hangUp() {
 	switch {
 	case q.blamed == verbs.OpReceive && q.verdict == verbs.LocalLengthError:
 		forPeer = verbs.RemoteInvalidRequest
+	case q.verdict == verbs.CannotMapPeer:
+		forPeer = verbs.PeerCannotMap
 	case q.blamed == verbs.OpReceive:
 		forPeer = verbs.RemoteOperationError
 	case q.notReady && q.profile.IWARP:
@@ -263,6 +286,8 @@ func (q *qp) flush(dst []verbs.Completion) int {
 			op, done.ID = verbs.OpSend, q.retire()
 		case q.reads.Len() > 0:
 			op, done.ID = verbs.OpRead, q.takeRead()
+		case q.windowRequests.Len() > 0:
+			op, done.ID = verbs.OpWindow, q.takeWindowRequest()
 		case q.receives.posted.Len() > 0 && (q.config.SRQ == nil || q.blamed == verbs.OpReceive):
 			op, done.ID = verbs.OpReceive, q.receives.take()
 		default:
@@ -301,12 +326,12 @@ func (q *qp) Close() (err error) {
 	}
 	c := q.cq
 	c.active = slices.DeleteFunc(c.active, func(other *qp) bool { return other == q })
-	c.outstanding -= q.sends.Len() + q.reads.Len()
+	c.outstanding -= q.sends.Len() + q.reads.Len() + q.windowRequests.Len()
 	if q.config.SRQ == nil {
 		err = q.receives.Close()
 	}
-	if slices.ContainsFunc(q.exposed, func(length int) bool { return length > 0 }) {
-		err = fmt.Errorf("memory is still exposed: %w", unix.EBUSY)
+	if q.windows > 0 || slices.ContainsFunc(q.exposed, func(length int) bool { return length > 0 }) {
+		err = fmt.Errorf("memory is still exposed, or a window is left: %w", unix.EBUSY)
 	}
 	q.link.close(q.device)
 	if q.pageFD != noFD {

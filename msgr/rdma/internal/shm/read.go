@@ -2,51 +2,9 @@ package shm
 
 import (
 	"fmt"
-	"math"
-	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
-
-func (q *qp) Expose(mem verbs.Memory) (verbs.Exposure, error) {
-	place := slices.Index(q.exposed, 0)
-	if place < 0 {
-		place = len(q.exposed)
-	}
-	if !q.connected || place == q.config.SendDepth || len(mem.Bytes) == 0 || len(mem.Bytes) > math.MaxUint32 {
-		return verbs.Exposure{}, fmt.Errorf("expose %d bytes: %w", len(mem.Bytes), unix.EINVAL)
-	}
-	inode, err := q.device.admit(mem)
-	if err != nil {
-		return verbs.Exposure{}, err
-	}
-	file, err := q.link.pass(mem.FD, inode)
-	if err != nil {
-		_ = q.device.provider.pin(-len(mem.Bytes))
-		return verbs.Exposure{}, err
-	}
-	if place == len(q.exposed) {
-		q.exposed = append(q.exposed, 0)
-	}
-	q.exposed[place] = len(mem.Bytes)
-	q.lastExpose++
-	key, e := makeKey(place, q.lastExpose), &q.own.exposures[place]
-	e.reference = reference{uint64(mem.Offset), uint32(len(mem.Bytes)), file}
-	e.key.Store(uint32(key))
-	return verbs.Exposure{Remote: verbs.Remote{Addr: uint64(mem.Offset), Key: key}}, nil
-}
-
-func (q *qp) Revoke(e verbs.Exposure) error {
-	place := int(e.Key & placeMask)
-	if place >= len(q.exposed) || q.exposed[place] == 0 || !q.own.exposures[place].key.CompareAndSwap(uint32(e.Key), 0) {
-		return fmt.Errorf("key %#x is not exposed", e.Key)
-	}
-	length := q.exposed[place]
-	q.exposed[place] = 0
-	return q.device.provider.pin(-length)
-}
 
 func (q *qp) PostReads(reads []verbs.Read) (int, error) {
 	if q.maxReads == 0 {

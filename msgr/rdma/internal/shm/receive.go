@@ -13,6 +13,9 @@ func (q *qp) receive(dst []verbs.Completion) (n int) {
 		if s.number.Load() != q.taken+1 || !q.ready() {
 			break
 		}
+		if q.taken == 0 && !q.takeFiles() {
+			break
+		}
 		into := q.receives.posted.At(0).Into
 		shape := s.shape // Once, since the peer could change it.
 		length, status := q.copySend(into, s, shape)
@@ -26,6 +29,15 @@ func (q *qp) receive(dst []verbs.Completion) (n int) {
 		copied += length
 	}
 	return n
+}
+
+// takeFiles maps all that the peer passed before its first send, and reports whether
+// it could. The peer's bells are bounded too: it rings once for each send, at most.
+func (q *qp) takeFiles() bool {
+	for more, left := true, maxFiles+maxDepth; more && left > 0; left-- {
+		more = q.listen()
+	}
+	return !q.failed
 }
 
 func (q *qp) succeed(done *verbs.Completion, id verbs.RequestID, op verbs.Op, length int) {
@@ -53,6 +65,9 @@ func (q *qp) copySend(into verbs.Segment, s *slot, shape shape) (length int, sta
 		return 0, verbs.BadResponse
 	}
 	if shape.references == 0 {
+		if q.profile.IWARP && q.peer.failed() != verbs.Success {
+			return 0, verbs.RetriesExceeded
+		}
 		if int(shape.inline) > len(into.Bytes) {
 			return 0, verbs.LocalLengthError
 		}

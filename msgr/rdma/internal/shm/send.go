@@ -28,7 +28,7 @@ func (q *qp) checkRoom() error {
 	if !q.connected {
 		return fmt.Errorf("the queue pair is not connected: %w", unix.EINVAL)
 	}
-	if q.sends.Len()+q.reads.Len() >= q.config.SendDepth {
+	if q.sends.Len()+q.reads.Len()+q.binds+q.windowRequests.Len() >= q.config.SendDepth {
 		return fmt.Errorf("the send queue is full: %w", unix.ENOMEM)
 	}
 	return q.checkPost()
@@ -51,7 +51,7 @@ func (q *qp) postSend(send *verbs.Send) error {
 		}
 	}
 	q.posted++
-	*q.sends.Add() = unfinished{send.ID, send.Signalled, q.spill.used - spilled}
+	*q.sends.Add() = unfinished{send.ID, send.Signalled, len(send.Segments) == 0, q.spill.used - spilled}
 	if send.Signalled {
 		q.signalled++
 	}
@@ -129,6 +129,9 @@ func (s *spill) take(n int) (at int, ok bool) {
 // the slots up to the last of them.
 func (q *qp) retireSends(dst []verbs.Completion) (n int) {
 	untaken := q.posted - q.peer.taken.Load()
+	if q.profile.IWARP {
+		untaken = q.unsent(untaken)
+	}
 	if untaken > uint32(q.sends.Len()) {
 		q.fail(verbs.OpSend, verbs.BadResponse, "the peer has miscounted our sends")
 		return 0
@@ -143,6 +146,16 @@ func (q *qp) retireSends(dst []verbs.Completion) (n int) {
 		}
 	}
 	return n
+}
+
+// unsent returns how many of the sends that the peer has not taken must wait for it
+// on iWARP. The inline ones at their head count as sent, while the ring can keep them.
+func (q *qp) unsent(untaken uint32) uint32 {
+	left := min(int(untaken), q.sends.Len())
+	for left > 0 && q.sends.At(q.sends.Len()-left).inline && int(untaken)+q.config.SendDepth <= len(q.own.slots) {
+		left--
+	}
+	return uint32(left)
 }
 
 func (q *qp) retire() verbs.RequestID {

@@ -150,11 +150,18 @@ func TestASendWaitsForAReceive(t *testing.T) {
 func TestIWARPsRules(t *testing.T) {
 	a, b := newSides(t, Profile{IWARP: true})
 	near, _ := join(a, b)
-	a.send(near, hello)
+	a.send(near, verbs.Send{Segments: []verbs.Segment{a.segment(0, 8)}, Signalled: true})
 	b.poll()
 	assert.Equal(t, statuses{verbs.ReceiverNotReady}, a.statuses())
 
-	_, far := join(a, b)
+	near, far := join(a, b)
+	b.receive(far, 0, 8)
+	a.send(near, hello)
+	assert.Equal(t, statuses{verbs.Success}, a.statuses(), "before the peer has it")
+	require.NoError(t, near.Fail())
+	assert.Equal(t, statuses{verbs.RetriesExceeded}, b.statuses(), "and it never will")
+
+	_, far = join(a, b)
 	b.send(far, hello)
 	assert.Equal(t, statuses{verbs.LocalOperationError}, b.statuses(), "the acceptor sent first")
 

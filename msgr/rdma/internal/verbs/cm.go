@@ -43,6 +43,12 @@ type CMID interface {
 	Port() Port
 	Addrs() (local, remote netip.AddrPort)
 
+	// Agree gives what the two ends have agreed in their private data, in place of
+	// what rdma_cm would choose. It comes before Accept or Establish. The path MTU
+	// becomes the smaller of rdma_cm's and mtu, unless that is zero. Reads is as in
+	// a Route.
+	Agree(mtu, reads int)
+
 	Connect(CMOffer) error
 	Accept(CMOffer) error
 	Reject(private []byte) error
@@ -52,14 +58,6 @@ type CMID interface {
 	// Close disconnects, if need be, and frees the id. The queue pair is closed
 	// afterwards.
 	Close()
-}
-
-// A CMAgreer is a CMID that takes what the two ends have agreed in their private
-// data, in place of what rdma_cm would choose.
-type CMAgreer interface {
-	// Agree comes before Accept or Establish. The path MTU becomes the smaller of
-	// rdma_cm's and mtu, unless that is zero. Reads is as in a Route.
-	Agree(mtu, reads int)
 }
 
 // The most private data that a request and an acceptance can carry.

@@ -115,6 +115,8 @@ type QP interface {
 	// SendDepth exposures exist at once, and all are revoked before Close.
 	Expose(mem Memory) (Exposure, error)
 	Revoke(Exposure) error
+	// NewWindow allocates a type 2 memory window. It needs Limits.Windows.
+	NewWindow() (Window, error)
 
 	// Fail moves the queue pair to the error state, which flushes what is
 	// posted. Nothing may be posted afterwards. With an SRQ, QPDrained follows,

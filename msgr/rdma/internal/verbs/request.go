@@ -82,6 +82,10 @@ const (
 	RemoteOperationError Status = 11
 	RetriesExceeded      Status = 12
 	ReceiverNotReady     Status = 13
+
+	// These are shared memory's own.
+	CannotMapPeer Status = 128
+	PeerCannotMap Status = 129
 )
 
 var statusText = map[Status]string{
@@ -98,6 +102,8 @@ var statusText = map[Status]string{
 	RemoteOperationError: "the peer's device failed a request",
 	RetriesExceeded:      "the peer does not answer",
 	ReceiverNotReady:     "the peer has no receive posted",
+	CannotMapPeer:        "cannot map the peer's pool: raise the limit on address space (ulimit -v), or lower the pool's MaxBytes",
+	PeerCannotMap:        "the peer cannot map our pool: raise its limit on address space (ulimit -v), or lower the pool's MaxBytes",
 }
 
 func (s Status) String() string {

@@ -50,11 +50,8 @@ type Provider interface {
 	Find(Selector) (Port, error)
 	// Open opens a device, with a protection domain of its own.
 	Open(name string) (Device, error)
-}
-
-// A RegistrationCounter is a Provider that counts the times that it has registered
-// memory, for Device.Register or for QP.Expose.
-type RegistrationCounter interface {
+	// RegistrationsMade counts the times that the provider has registered memory,
+	// for Device.Register or for QP.Expose. It never waits.
 	RegistrationsMade() uint64
 }
 

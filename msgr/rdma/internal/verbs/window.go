@@ -1,12 +1,5 @@
 package verbs
 
-// A WindowQP is a QP on a device that may have type 2 memory windows.
-type WindowQP interface {
-	// NewWindow allocates a window that is not bound. It is a control call. The
-	// error wraps ErrUnsupported if the device or its library has none.
-	NewWindow() (Window, error)
-}
-
 // A Window lets the peer of one queue pair READ part of a registration. Opening
 // and shutting it are work requests, so neither enters the kernel.
 //

@@ -1,16 +1,12 @@
 package rdma
 
 import (
-	"cmp"
 	"fmt"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
-
-const defaultDialTimeout = 10 * time.Second
 
 // dialled is what Dial returns: at first a pending socket, and then whichever kind
 // set-up has ended with.
@@ -18,20 +14,18 @@ type dialled struct{ msgr.ConnectedSocket }
 
 // pending is a socket that is being dialled, or whose dial has failed.
 type pending struct {
-	front    dialled
-	loop     *eventloop.Loop
-	to       msgr.DialTarget
-	deadline time.Time
-	handler  msgr.SocketHandler // nil once closed
-	cancel   func()
-	err      error
+	front   dialled
+	loop    *eventloop.Loop
+	to      msgr.DialTarget
+	handler msgr.SocketHandler // nil once closed
+	cancel  func()
+	err     error
 }
 
 // newPending returns a pending socket, whose front is for the user. Cancel is
 // called if the user closes it first.
 func newPending(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.SocketHandler, cancel func()) *pending {
-	to.Timeout = cmp.Or(to.Timeout, defaultDialTimeout)
-	p := &pending{loop: loop, to: to, deadline: loop.Now().Add(to.Timeout), handler: handler, cancel: cancel, err: msgr.ErrWouldBlock}
+	p := &pending{loop: loop, to: to, handler: handler, cancel: cancel, err: msgr.ErrWouldBlock}
 	p.front.ConnectedSocket = p
 	return p
 }
@@ -46,7 +40,8 @@ func (p *pending) succeed(s msgr.ConnectedSocket) {
 
 func (p *pending) fail(err error) {
 	p.err, p.cancel = fmt.Errorf("rdma: dial %q: %w", p.to.Addr, err), func() {}
-	if p.handler.Connected(p.err); p.handler != nil {
+	p.handler.Connected(p.err)
+	if p.handler != nil {
 		p.handler.Readable()
 	}
 }

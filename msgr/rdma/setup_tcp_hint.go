@@ -25,12 +25,8 @@ func (h *hints) note(addr string, s *socket, loop int) {
 // last one, rather than replaces it, is left for the listener to place.
 func (h hints) loopFor(addr string) int {
 	last := h[addr]
-	if s := last.socket.Value(); s != nil {
-		s.queue.lock()
-		defer s.queue.unlock()
-		if s.phase == working && !s.closed {
-			return 0
-		}
+	if s := last.socket.Value(); s != nil && s.isOpen() {
+		return 0
 	}
 	return last.loop
 }

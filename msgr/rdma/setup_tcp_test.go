@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,9 +13,11 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/played"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
@@ -41,6 +44,7 @@ func TestASocketGetsTheBestThatBothHave(t *testing.T) {
 				assert.Equal(t, c.why, p.describe().Fallback)
 				assert.Equal(t, c.got == "", p.describe().Stack == "tcp")
 				assert.Equal(t, c.got == "", p.Stats().Fallbacks == 1)
+				assert.Equal(t, c.got == "", p.describe().WriteCost == 0)
 			}
 			client.transfer(server, noise(300<<10))
 			server.transfer(client, noise(100))
@@ -51,7 +55,7 @@ func TestASocketGetsTheBestThatBothHave(t *testing.T) {
 func TestACardThatCarriesNothingIsPassedOver(t *testing.T) {
 	deaf := &shm.Provider{Profile: shm.Profile{Deaf: true}}
 	client, server := newNode(t, rigged{card: deaf}), newNode(t, rigged{card: deaf})
-	client.do(func() { client.setup.(*exchange).probeTime = time.Millisecond })
+	client.do(func() { client.setup.(*tcpSetup).probeTime = time.Millisecond })
 	near := client.dial(msgr.DialTarget{Addr: server.addr})
 	require.NoError(t, testenv.Receive(t, near.outcome))
 	far := testenv.Receive(t, server.accepted)
@@ -113,6 +117,72 @@ func TestAListenerSurvivesBadOpenings(t *testing.T) {
 	}
 	near, far := server.connect(server) // Both ends are on one loop.
 	near.transfer(far, noise(1<<20))
+}
+
+func TestSilentSocketsDoNotKeepAClientOut(t *testing.T) {
+	server := newNode(t, onSHM)
+	var oldest net.Conn
+	for i := range maxHandshakes + 50 {
+		tcp, err := net.Dial("tcp", server.addr)
+		require.NoError(t, err)
+		defer tcp.Close()
+		_, err = io.WriteString(tcp, "0") // So that its end is not taken for a probe's.
+		require.NoError(t, err)
+		if i == 0 {
+			oldest = tcp
+		}
+	}
+	near, far := newNode(t, onSHM).connect(server)
+	near.transfer(far, noise(100))
+	_, err := oldest.Read(make([]byte, 1))
+	assert.Error(t, err, "the oldest has made way")
+}
+
+func TestAReadinessProbeIsHandedUpAndNotLogged(t *testing.T) {
+	server := newNode(t, onSHM)
+	tcp, err := net.Dial("tcp", server.addr)
+	require.NoError(t, err)
+	require.NoError(t, tcp.Close())
+	assert.Equal(t, io.EOF, testenv.Receive(t, server.accepted).failure())
+	assert.Empty(t, server.log.String())
+	assert.Zero(t, server.Stats().Fallbacks)
+}
+
+func TestOurOwnPauseDoesNotTimeADialOut(t *testing.T) {
+	const timeout = time.Second
+	stack, card := onCard(t, Stack{}, shm.Profile{})
+	client, server := newNode(t, stack), newNode(t, rigged{card: &shm.Provider{}})
+	card.Before(func(call played.Call) {
+		if call == "QP.Connect" {
+			client.do(func() { time.Sleep(timeout + timeout/4) })
+		}
+	})
+	near := client.dial(msgr.DialTarget{Addr: server.addr, Timeout: timeout})
+	require.NoError(t, testenv.Receive(t, near.outcome))
+	near.transfer(testenv.Receive(t, server.accepted), noise(100))
+}
+
+func TestAPoolThatCannotBeMappedIsFoundOutInSetup(t *testing.T) {
+	if !testenv.InChild() {
+		testenv.PassInChild(t)
+		return
+	}
+	strict, lenient, server := newNode(t, onSHM), newNode(t, rigged{Stack: Stack{Fallback: true}}), newNode(t, Stack{Fallback: true})
+	statm, err := os.ReadFile("/proc/self/statm")
+	require.NoError(t, err)
+	pages, err := strconv.Atoi(strings.Fields(string(statm))[0])
+	require.NoError(t, err)
+	limit := uint64(pages*os.Getpagesize() + 2<<30) // A pool's file has 4 GiB.
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_AS, &unix.Rlimit{Cur: limit, Max: limit}))
+	if _, err := unix.Mmap(-1, 0, 3<<30, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil {
+		t.Skip("this system ignores the limit on address space")
+	}
+
+	near, far := lenient.connect(server)
+	assert.Equal(t, "tcp", near.describe().Stack)
+	assert.Contains(t, near.describe().Fallback, "ulimit -v")
+	near.transfer(far, noise(1<<20))
+	assert.ErrorContains(t, strict.failToDial(server.addr), "ulimit -v")
 }
 
 func TestTheRecordIsCephs(t *testing.T) {

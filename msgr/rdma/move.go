@@ -15,9 +15,9 @@ const (
 	writable
 )
 
-// A seat is a socket's place on the loop that its handler runs on. A socket that
+// A home is a socket's place on the loop that its handler runs on. A socket that
 // moves gets a new one, so no call that is already queued can follow it.
-type seat struct {
+type home struct {
 	loop     *eventloop.Loop
 	notifier *notify.Notifier
 
@@ -27,53 +27,53 @@ type seat struct {
 	pending atomic.Uint32
 }
 
-func newSeat(loop *eventloop.Loop, moved bool) *seat {
-	t := &seat{loop: loop, notifier: notify.New(loop), moved: moved}
+func newHome(loop *eventloop.Loop, moved bool) *home {
+	h := &home{loop: loop, notifier: notify.New(loop), moved: moved}
 	if moved {
-		t.relay = loop.NewTask(func() { t.deliver(t.pending.Swap(0)) })
+		h.relay = loop.NewTask(func() { h.deliver(h.pending.Swap(0)) })
 	}
-	return t
+	return h
 }
 
-func (t *seat) tell(r readiness) {
-	if t.moved {
-		t.pending.Or(r)
-		t.relay.Post()
+func (h *home) tell(r readiness) {
+	if h.moved {
+		h.pending.Or(r)
+		h.relay.Post()
 	} else {
-		t.deliver(r)
+		h.deliver(r)
 	}
 }
 
-func (t *seat) deliver(r readiness) {
+func (h *home) deliver(r readiness) {
 	if r&readable != 0 {
-		t.notifier.Readable()
+		h.notifier.Readable()
 	}
 	if r&writable != 0 {
-		t.notifier.Writable()
+		h.notifier.Writable()
 	}
 }
 
-func (s *socket) Loop() *eventloop.Loop { return s.seat.loop }
+func (s *socket) Loop() *eventloop.Loop { return s.home.loop }
 
 func (s *socket) SetHandler(handler msgr.SocketHandler) {
-	if !s.closed {
-		s.seat.notifier.SetHandler(handler)
+	if !s.life.closed {
+		s.home.notifier.SetHandler(handler)
 	}
 }
 
 func (s *socket) MoveTo(loop *eventloop.Loop, arrived func()) {
 	q := s.queue
-	moved := s.seat.moved || loop != s.seat.loop
+	moved := s.home.moved || loop != s.home.loop
 	if moved && !q.locking {
 		q.locking = true
 	}
-	s.seat.notifier.Stop()
+	s.home.notifier.Stop()
 	q.lock()
-	if !s.closed {
+	if !s.life.closed {
 		s.shiftLoad(loop)
 	}
-	s.seat = newSeat(loop, moved)
-	s.seat.tell(writable) // The old seat may have been about to say so.
+	s.home = newHome(loop, moved)
+	s.home.tell(writable) // The old home may have been about to say so.
 	q.unlock()
 	if loop != q.worker.loop {
 		q.counts.moves.Add(1)
@@ -85,6 +85,6 @@ func (s *socket) MoveTo(loop *eventloop.Loop, arrived func()) {
 
 // shiftLoad moves the load that the tether put on the socket's first loop.
 func (s *socket) shiftLoad(to *eventloop.Loop) {
-	s.seat.loop.AddLoad(-1)
+	s.home.loop.AddLoad(-1)
 	to.AddLoad(1)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
-// An exchange sets sockets up over TCP. It opens with one record each way. If
+// A tcpSetup sets sockets up over TCP. Its handshake opens with one record each way. If
 // either lacks our mark, it goes on as Ceph's does:
 //
 //	dialler                        listener
@@ -33,7 +33,7 @@ import (
 //
 // An offer of TCP that is taken turns the connection into the socket. Otherwise it
 // stays open and silent, as the socket's tether.
-type exchange struct {
+type tcpSetup struct {
 	network *Network
 	tcp     msgr.Network
 	// probeTime is how long a queue pair has to carry the greetings, if there is
@@ -41,12 +41,12 @@ type exchange struct {
 	probeTime time.Duration
 }
 
-func newExchange(n *Network) (setup, error) {
+func newTCPSetup(n *Network) (setup, error) {
 	tcp, err := n.config.TCP.Open(n.host)
-	return &exchange{network: n, tcp: tcp, probeTime: 3 * time.Second}, err
+	return &tcpSetup{network: n, tcp: tcp, probeTime: 3 * time.Second}, err
 }
 
-func (x *exchange) Close() error { return x.tcp.Close() }
+func (t *tcpSetup) Close() error { return t.tcp.Close() }
 
 // plainTCP is the last transport, for stacks with Fallback.
 const plainTCP Provider = "tcp"
@@ -63,7 +63,7 @@ func (s *Stack) transports() []Provider {
 	return transports
 }
 
-// A message is a step of the exchange between two of our own. It is sent as a
+// A message is a step of the handshake between two of our own. It is sent as a
 // 2-byte length and JSON, so that a later version can add to it.
 type message struct {
 	Provider Provider `json:"provider,omitempty"`
@@ -110,38 +110,23 @@ func plainText(s string) string {
 	}, strings.ToValidUTF8(s[:min(len(s), maxReason)], ""))
 }
 
-// offer describes the socket to the peer.
-func (s *socket) offer() message {
-	text := record{Endpoint: s.qp.Endpoint()}.encode()[:recordText]
-	return message{Provider: s.provider, Record: string(text), MTU: s.port.MTU, Terms: s.terms()}
+// offerOf describes a candidate to the peer.
+func offerOf(p Provider, local localEnd) message {
+	text := record{Endpoint: local.Endpoint}.encode()[:recordText]
+	return message{Provider: p, Record: string(text), MTU: local.mtu, Terms: local.terms}
 }
 
-// take connects the socket to the one that the peer has offered.
-func (s *socket) take(offer message) error {
-	peer, err := parseRecord([]byte(offer.Record))
-	if err = cmp.Or(err, offer.Terms.check()); err != nil {
-		return err
-	}
-	if !slices.Contains([]int{256, 512, 1024, 2048, 4096}, offer.MTU) {
-		return fmt.Errorf("the peer's MTU, %d, is not one that RDMA has", offer.MTU)
-	}
-	return s.connect(peer.Endpoint, min(offer.MTU, s.port.MTU), min(offer.Terms.Reads, s.terms().Reads))
+// endpoint checks an offer, and returns its queue pair.
+func (m message) endpoint() (verbs.Endpoint, error) {
+	peer, err := parseRecord([]byte(m.Record))
+	return peer.Endpoint, cmp.Or(err, m.Terms.check(), checkMTU(m.MTU))
 }
 
-func (s *socket) takeCeph(peer record) error {
-	return s.connect(peer.Endpoint, cephMTU, min(cephReads, s.terms().Reads))
-}
-
-func (s *socket) connect(peer verbs.Endpoint, mtu, reads int) error {
-	if err := s.postFirstReceives(); err != nil {
-		return err
+func checkMTU(mtu int) error {
+	if !slices.Contains([]int{256, 512, 1024, 2048, 4096}, mtu) {
+		return fmt.Errorf("the peer's MTU, %d, is not one that RDMA has", mtu)
 	}
-	s.queue.lock()
-	defer s.queue.unlock()
-	if s.phase != working {
-		return s.cause
-	}
-	return s.qp.Connect(s.queue.worker.network.route(peer, mtu, reads))
+	return nil
 }
 
 // A tcpTether watches the connection that a socket was set up over.
@@ -154,7 +139,8 @@ func (t tcpTether) Connected(error) {}
 func (t tcpTether) Writable()       {}
 
 func (t tcpTether) Readable() {
-	if _, err := t.Read(make([]byte, 1)); !errors.Is(err, msgr.ErrWouldBlock) {
+	_, err := t.Read(make([]byte, 1))
+	if !errors.Is(err, msgr.ErrWouldBlock) {
 		t.socket.untethered(cmp.Or(err, errors.New("it wrote to the set-up connection")))
 	}
 }
