@@ -29,6 +29,9 @@ const (
 type Request struct {
 	Prefix string
 	Args   map[string]string
+	// Typed holds further arguments to send, which a Ceph daemon wants as lists,
+	// numbers or booleans. ReadRequest leaves it empty.
+	Typed map[string]json.RawMessage
 }
 
 // ReadRequest reads one request. A newline ends it as well as a NUL does, for
@@ -134,7 +137,10 @@ func ReadReply(r io.Reader) ([]byte, error) {
 
 // Call runs a command at the socket with the given path.
 func Call(ctx context.Context, path string, request Request) ([]byte, error) {
-	fields := map[string]string{"prefix": request.Prefix}
+	fields := map[string]any{"prefix": request.Prefix}
+	for name, value := range request.Typed {
+		fields[name] = value
+	}
 	for name, value := range request.Args {
 		fields[name] = value
 	}

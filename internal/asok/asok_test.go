@@ -2,6 +2,7 @@ package asok_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"syscall"
@@ -38,6 +39,24 @@ func TestErrorsKeepTheirNumber(t *testing.T) {
 	_, err := asok.ReadReply(&wire)
 	assert.ErrorIs(t, err, syscall.ENOENT)
 	assert.EqualError(t, err, "conn 7: no such file or directory")
+}
+
+func TestWordsTakeTheTypesThatCephDescribes(t *testing.T) {
+	var d asok.Description
+	require.NoError(t, json.Unmarshal([]byte(`{"sig": ["tune", {"name": "var", "type": "CephString"},
+		{"name": "count", "type": "CephInt"}, {"name": "ratio", "type": "CephFloat"}, {"name": "sure", "type": "CephBool"},
+		{"name": "val", "type": "CephString", "n": "N", "req": "false"}]}`), &d))
+	assert.Equal(t, "tune VAR COUNT RATIO SURE [VAL...]", d.String())
+
+	request, ok := d.Match(strings.Fields(`tune 7 7 7 true 0/0 "`))
+	require.True(t, ok)
+	assert.Equal(t, asok.Request{Prefix: "tune", Args: map[string]string{"var": "7"}, Typed: map[string]json.RawMessage{
+		"count": []byte(`7`), "ratio": []byte(`7.0`), "sure": []byte(`true`), "val": []byte(`["0/0","\""]`),
+	}}, request)
+	for _, words := range []string{"tune x 1.5 1 true", "tune x 1 NaN true", "tune x 1 1 maybe", "tune x 1 1", "turn x 1 1 true"} {
+		_, ok := d.Match(strings.Fields(words))
+		assert.False(t, ok, words)
+	}
 }
 
 func FuzzReadRequest(f *testing.F) {

@@ -3,6 +3,7 @@ package asok
 import (
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -20,11 +21,16 @@ type Term struct {
 	Word     string
 	Arg      string
 	Optional bool
+
+	// Only Ceph's own daemons describe these.
+	kind   string // such as "CephInt"
+	isList bool   // it takes all the words that are left
 }
 
 type argJSON struct {
 	Name     string          `json:"name"`
 	Type     string          `json:"type"`
+	Count    string          `json:"n,omitempty"`   // "N" for a list
 	Required json.RawMessage `json:"req,omitempty"` // a boolean, which Ceph may quote
 }
 
@@ -44,6 +50,7 @@ func (t *Term) UnmarshalJSON(text []byte) error {
 	var arg argJSON
 	err := json.Unmarshal(text, &arg)
 	t.Arg, t.Optional = arg.Name, strings.Trim(string(arg.Required), `"`) == "false"
+	t.kind, t.isList = arg.Type, arg.Count == "N"
 	return err
 }
 
@@ -51,7 +58,11 @@ func (t *Term) UnmarshalJSON(text []byte) error {
 func (d Description) String() string {
 	parts := make([]string, len(d.Signature))
 	for i, term := range d.Signature {
-		if parts[i] = term.Word + strings.ToUpper(term.Arg); term.Optional {
+		parts[i] = term.Word + strings.ToUpper(term.Arg)
+		if term.isList {
+			parts[i] += "..."
+		}
+		if term.Optional {
 			parts[i] = "[" + parts[i] + "]"
 		}
 	}
@@ -60,22 +71,70 @@ func (d Description) String() string {
 
 // Match makes a request of typed words, if they fit the command.
 func (d Description) Match(words []string) (Request, bool) {
-	request := Request{Args: map[string]string{}}
-	for i, term := range d.Signature {
+	request := Request{Args: map[string]string{}, Typed: map[string]json.RawMessage{}}
+	for _, term := range d.Signature {
+		taken, fits := 1, true
 		switch {
-		case i >= len(words):
-			if !term.Optional {
-				return Request{}, false
-			}
-		case term.Arg != "":
-			request.Args[term.Arg] = words[i]
-		case term.Word == words[i]:
+		case len(words) == 0:
+			taken, fits = 0, term.Optional
+		case term.Arg == "":
+			fits = term.Word == words[0]
 			request.Prefix = strings.TrimSpace(request.Prefix + " " + term.Word)
+		case term.isList:
+			taken = len(words)
+			request.Typed[term.Arg], fits = term.encodeList(words)
+		case scalarParsers[term.kind] != nil:
+			request.Typed[term.Arg], fits = term.encode(words[0])
 		default:
+			request.Args[term.Arg] = words[0]
+		}
+		if !fits {
 			return Request{}, false
 		}
+		words = words[taken:]
 	}
-	return request, len(words) <= len(d.Signature)
+	return request, len(words) == 0
+}
+
+// scalarParsers has the kinds of argument that are not strings in JSON.
+var scalarParsers = map[string]func(word string) (any, error){
+	"CephInt":   func(word string) (any, error) { return strconv.ParseInt(word, 10, 64) },
+	"CephBool":  func(word string) (any, error) { return strconv.ParseBool(word) },
+	"CephFloat": parseFloat,
+}
+
+// parseFloat keeps a decimal point, without which Ceph would take it for an integer.
+func parseFloat(word string) (any, error) {
+	f, err := strconv.ParseFloat(word, 64)
+	text := strconv.FormatFloat(f, 'f', -1, 64)
+	if !strings.Contains(text, ".") {
+		text += ".0"
+	}
+	return json.Number(text), err
+}
+
+func (t Term) encode(word string) (text json.RawMessage, ok bool) {
+	var value any = word
+	var err error
+	if parse := scalarParsers[t.kind]; parse != nil {
+		value, err = parse(word)
+	}
+	if err == nil {
+		text, err = json.Marshal(value)
+	}
+	return text, err == nil
+}
+
+func (t Term) encodeList(words []string) (json.RawMessage, bool) {
+	items := make([]json.RawMessage, len(words))
+	for i, word := range words {
+		var ok bool
+		if items[i], ok = t.encode(word); !ok {
+			return nil, false
+		}
+	}
+	text, err := json.Marshal(items)
+	return text, err == nil
 }
 
 // LogLevels are what the command log-level takes.

@@ -42,17 +42,18 @@ type Args map[string]string
 
 var word = regexp.MustCompile(`^[\w][\w-]*$`)
 
-// Register adds a command. Its prefix must be new.
+// Register adds a command. Its prefix must be new, or be "config show", "counter dump"
+// or "counter schema", which it then replaces.
 func (s *Server) Register(command Command) error {
 	if err := command.check(); err != nil {
 		return fmt.Errorf("admin: command %q: %w", command.Prefix, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, taken := s.commands[command.Prefix]; taken {
+	if _, taken := s.commands[command.Prefix]; taken && !s.replaceable[command.Prefix] {
 		return fmt.Errorf("admin: there is a command %q already", command.Prefix)
 	}
-	s.commands[command.Prefix] = command
+	s.commands[command.Prefix], s.replaceable[command.Prefix] = command, false
 	return nil
 }
 
@@ -96,6 +97,9 @@ func (s *Server) run(ctx context.Context, request asok.Request) ([]byte, error) 
 	s.mu.Lock()
 	command, known := s.commands[request.Prefix]
 	s.mu.Unlock()
+	if !known && request.Prefix == versionPrefix {
+		return []byte(protocolVersion), nil
+	}
 	if !known {
 		return nil, fmt.Errorf(`there is no command %q; "help" lists them`, request.Prefix)
 	}

@@ -37,14 +37,21 @@ var cephPlaces = map[place]place{
 	{"rdma-0", "sockets"}:         {cephRDMADispatcher, "active_queue_pair"},
 }
 
+func sectionOf(group counters.Group) string {
+	section := group.Name
+	for _, label := range group.Labels {
+		section += "-" + label.Value
+	}
+	return section
+}
+
+func valueOf(c counters.Counter) uint64 { return c.Value }
+
 // sections lays out the counters that pass the filter, each as show makes it.
 func sections[T any](groups []counters.Group, filter place, show func(counters.Counter) T) map[string]map[string]T {
 	all := map[string]map[string]T{}
 	for _, group := range groups {
-		section := group.Name
-		for _, label := range group.Labels {
-			section += "-" + label.Value
-		}
+		section := sectionOf(group)
 		for _, counter := range group.Counters {
 			at := place{section, counter.Name}
 			if ceph, ok := cephPlaces[at]; ok {
@@ -66,7 +73,7 @@ func sections[T any](groups []counters.Group, filter place, show func(counters.C
 
 func (m subject) perfDump(_ context.Context, args Args) (any, error) {
 	filter := place{args["logger"], args["counter"]}
-	dump := sections(counters.Read(m.Messenger), filter, func(c counters.Counter) uint64 { return c.Value })
+	dump := sections(counters.Read(m.Messenger), filter, valueOf)
 	if len(dump) == 0 {
 		return nil, numbered{fmt.Errorf("no counter matches section %q and name %q", filter.section, filter.name), syscall.ENOENT}
 	}
@@ -84,16 +91,18 @@ type schema struct {
 	Units       string `json:"units"`
 }
 
-func (m subject) perfSchema(context.Context, Args) (any, error) {
+func schemaOf(c counters.Counter) schema {
 	const typeInteger, typeRising, priorityUseful = 2, 8, 5
-	return sections(counters.Read(m.Messenger), place{}, func(c counters.Counter) schema {
-		s := schema{Type: typeInteger, MetricType: "gauge", ValueType: "integer", Description: c.Help, Priority: priorityUseful, Units: "none"}
-		if c.Kind == counters.KindTotal {
-			s.Type, s.MetricType = typeInteger|typeRising, "counter"
-		}
-		if strings.HasSuffix(c.Name, "_bytes") {
-			s.Units = "bytes"
-		}
-		return s
-	}), nil
+	s := schema{Type: typeInteger, MetricType: "gauge", ValueType: "integer", Description: c.Help, Priority: priorityUseful, Units: "none"}
+	if c.Kind == counters.KindTotal {
+		s.Type, s.MetricType = typeInteger|typeRising, "counter"
+	}
+	if strings.HasSuffix(c.Name, "_bytes") {
+		s.Units = "bytes"
+	}
+	return s
+}
+
+func (m subject) perfSchema(context.Context, Args) (any, error) {
+	return sections(counters.Read(m.Messenger), place{}, schemaOf), nil
 }

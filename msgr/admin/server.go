@@ -46,6 +46,8 @@ type Server struct {
 
 	mu       sync.Mutex
 	commands map[string]Command
+	// replaceable has the built-in commands that Register may take over.
+	replaceable map[string]bool
 }
 
 // Listen serves m at a Unix socket. A socket that a dead process left at path is
@@ -55,9 +57,12 @@ func Listen(path string, m *msgr.Messenger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
-	s := &Server{listener: listener, owner: os.Geteuid(), commands: map[string]Command{}}
+	s := &Server{listener: listener, owner: os.Geteuid(), commands: map[string]Command{}, replaceable: map[string]bool{}}
 	for _, command := range s.builtIn(m) {
 		s.commands[command.Prefix] = command
+	}
+	for _, command := range (subject{m}).exporterCommands() {
+		s.commands[command.Prefix], s.replaceable[command.Prefix] = command, true
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
