@@ -51,13 +51,20 @@ func (m *Messenger) dialledEnds(info SocketInfo, target string, nonce wire.Nonce
 		ends.Remote = onWire(literal)
 	}
 	local, addrs := cmp.Or(info.Origin, info.Local.Addr()), m.Addrs()
+	asClient := func(nonce wire.Nonce) wire.Addr {
+		return wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: onWire(netip.AddrPortFrom(local, 0))}
+	}
 	switch {
-	case len(addrs) == 0 || nonce != m.clientNonce:
-		ends.Own = wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: onWire(netip.AddrPortFrom(local, 0))}
+	case len(addrs) == 0:
+		ends.Messenger = asClient(m.clientNonce)
 	case addrs[0].Addr().IsUnspecified():
-		ends.Own = m.listenerAddr(netip.AddrPortFrom(local, addrs[0].Port()))
+		ends.Messenger = m.listenerAddr(netip.AddrPortFrom(local, addrs[0].Port()))
 	default:
-		ends.Own = m.listenerAddr(addrs[0])
+		ends.Messenger = m.listenerAddr(addrs[0])
+	}
+	ends.Own = ends.Messenger
+	if nonce != m.clientNonce {
+		ends.Own = asClient(nonce)
 	}
 	return ends
 }

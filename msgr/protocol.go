@@ -17,6 +17,8 @@ func protocolConfig(c *Config) *proto.Config {
 	var globalSeq atomic.Uint64
 	globalSeq.Store(uint64(time.Now().Unix()))
 
+	var clientAddr atomic.Pointer[wire.Addr]
+
 	p := &proto.Config{
 		Type: wire.EntityType(c.Name.Type), ID: c.Name.ID, Instance: random(),
 		Features: wire.Features(c.Features), Required: wire.Features(c.RequiredFeatures),
@@ -29,6 +31,10 @@ func protocolConfig(c *Config) *proto.Config {
 		Liveness: c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
 		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, MaxAuthAge: c.MaxAuthAge,
 		Random: random,
+		ClientAddr: func(addr wire.Addr) wire.Addr {
+			clientAddr.CompareAndSwap(nil, &addr)
+			return *clientAddr.Load()
+		},
 		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {
 			// A peer may move the count, but not so far that it could wrap.
 			for seq := globalSeq.Load(); seq < uint64(floor) && floor < 1<<62; seq = globalSeq.Load() {

@@ -76,6 +76,9 @@ type Config struct {
 
 	// Random returns random bits. Cookies come from it.
 	Random func() uint64
+	// ClientAddr returns the first address that it was ever given, so that a
+	// messenger that does not listen keeps one, whatever its sockets' routes.
+	ClientAddr func(wire.Addr) wire.Addr
 	// NextGlobalSeq returns a number above all before it, and above floor.
 	NextGlobalSeq func(floor wire.GlobalSeq) wire.GlobalSeq
 }

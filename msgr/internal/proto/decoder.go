@@ -48,7 +48,8 @@ type decoder struct {
 	work       *Workspace
 	cipher     *blockCipher // nil in crc mode
 	compressor *Compressor
-	noChecksum bool
+	noChecksum bool // payloads' checksums are ignored
+	unsummed   bool // first segments have none either, as the peer's HELLO has shown
 	bulkSize   int
 	maxMessage int // negative until the session is open
 
@@ -212,9 +213,19 @@ func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 		return nil, false, nil
 	}
 	if !wire.Sum(first[:n]).Matches(first[n:]) {
-		return nil, false, wire.Malformed("%w on a %v frame", wire.ErrChecksum, d.preamble.Tag)
+		err = d.wrongFirstSum(first[n:])
 	}
-	return first[:n], true, nil
+	return first[:n], err == nil, err
+}
+
+// wrongFirstSum lets a checksum of zero pass, if the peer has sent no other. The
+// link decides at the HELLO whether to go on with such a peer.
+func (d *decoder) wrongFirstSum(sum []byte) error {
+	if !wire.Checksum(0).Matches(sum) || !d.unsummed && d.preamble.Tag != wire.TagHello {
+		return wire.Malformed("%w on a %v frame", wire.ErrChecksum, d.preamble.Tag)
+	}
+	d.unsummed = true
+	return nil
 }
 
 // readSmall takes a payload where it lies.

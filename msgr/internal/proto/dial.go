@@ -18,7 +18,9 @@ func (s *Session) ask(l *Link) error {
 		s.askToResume(l, 0)
 		return nil
 	}
-	if s.clientCookie == 0 && s.Lossless() {
+	// A Ceph MDS keeps even a lossy client's session, and needs a cookie to tell
+	// a new conn from the last one.
+	if s.clientCookie == 0 && (s.Lossless() || l.peer.IsCeph()) {
 		s.clientCookie = s.newCookie()
 	}
 	l.send(&wire.ClientIdent{Ident: s.ident(l, s.clientCookie), Target: s.target})
@@ -41,7 +43,7 @@ func (s *Session) meetStranger(l *Link) error {
 func (s *Session) askToResume(l *Link, above wire.GlobalSeq) {
 	s.connectSeq++
 	l.send(&wire.Reconnect{
-		Addrs: []wire.Addr{s.own}, ClientCookie: s.clientCookie, ServerCookie: s.serverCookie,
+		Addrs: s.addrs(l), ClientCookie: s.clientCookie, ServerCookie: s.serverCookie,
 		GlobalSeq: s.config.NextGlobalSeq(above), ConnectSeq: s.connectSeq, Received: s.inSeq,
 	})
 }
@@ -49,7 +51,7 @@ func (s *Session) askToResume(l *Link, above wire.GlobalSeq) {
 func (s *Session) ident(l *Link, cookie wire.Cookie) wire.Ident {
 	c := s.config
 	ident := wire.Ident{
-		Addrs: []wire.Addr{s.own}, ID: c.ID, GlobalSeq: c.NextGlobalSeq(0),
+		Addrs: s.addrs(l), ID: c.ID, GlobalSeq: c.NextGlobalSeq(0),
 		Supported: c.Features, Required: c.Required, Cookie: cookie,
 	}
 	if c.ID < 0 && l.dialled && l.peer.GlobalID != 0 {
@@ -102,14 +104,14 @@ func (s *Session) handleReset(l *Link, full bool) {
 	// A Ceph peer that never saw the session open has had none of what we sent
 	// it, so that goes again. But Ceph also answers so after a restart, for
 	// some policies, which shows if anything has got through.
-	if !full && !l.peer.Has(wire.ExtSessions) && s.inSeq == 0 && s.acked == 0 {
+	if !full && l.peer.IsCeph() && s.inSeq == 0 && s.acked == 0 {
 		s.confirmed = false
 	}
 	s.forget()
 }
 
 func (s *Session) handleServerIdent(now Time, l *Link, f *wire.ServerIdent) error {
-	ours := l.peer.Has(wire.ExtSessions)
+	ours := !l.peer.IsCeph()
 	isTarget := func(a wire.Addr) bool { return a.Endpoint == s.target.Endpoint && a.Nonce == s.target.Nonce }
 	if !ours && !slices.ContainsFunc(f.Addrs, isTarget) {
 		return fmt.Errorf("%w: we dialled %v, and the peer says that it is %v", ErrIncompatible, s.target, f.Addrs)
@@ -118,7 +120,10 @@ func (s *Session) handleServerIdent(now Time, l *Link, f *wire.ServerIdent) erro
 		return err
 	}
 	// The server decides, though none can make a session last that we would drop.
-	if s.policy.Lossy = s.policy.Lossy || f.Flags&wire.FlagLossy != 0; s.Lossless() {
+	serverIsLossy := f.Flags&wire.FlagLossy != 0
+	s.policy.Lossy = s.policy.Lossy || serverIsLossy
+	l.peer.wantsAcks = !serverIsLossy
+	if s.Lossless() {
 		if f.Cookie == 0 {
 			return wire.Malformed("a lossless %v frame has no cookie", wire.TagServerIdent)
 		}
@@ -139,7 +144,7 @@ func (s *Session) resume(now Time, l *Link, received wire.Seq) error {
 		return err
 	}
 	// A reconnect does not repeat the ident.
-	l.peer.ID, l.peer.Addr, l.peer.Features = s.peer.ID, s.peer.Addr, s.peer.Features
+	l.peer.ID, l.peer.Addr, l.peer.Features, l.peer.Linux = s.peer.ID, s.peer.Addr, s.peer.Features, s.peer.Linux
 	s.confirmed = true
 	s.open(now, l)
 	return nil
@@ -153,6 +158,7 @@ func (l *Link) learnIdent(ident *wire.Ident) (err error) {
 		return missingFeatures("this end", missing)
 	}
 	l.peer.ID, l.peer.Features = ident.ID, ident.Supported&l.config.Features
+	l.peer.Linux = l.looksLikeLinux(ident)
 	l.peer.Addr, err = pickAddr(ident.Addrs)
 	return err
 }

@@ -191,6 +191,11 @@ func (l *Link) handleHello(frame wire.Control) error {
 	}
 	l.enc.noChecksum = l.peer.Has(wire.ExtNoChecksum)
 	l.dec.noChecksum = l.enc.noChecksum
+	if l.dec.unsummed {
+		if err := l.skipChecksums(); err != nil {
+			return err
+		}
+	}
 	l.phase = phaseAuth
 	if l.dialled {
 		l.session.policy = l.config.Policy(hello.Type)

@@ -65,6 +65,8 @@ type Ends struct {
 	// Own is our address as a peer would dial it, or with no port if we do
 	// not listen.
 	Own wire.Addr
+	// Messenger is what Own would be on the shared conn. It is set for a dial.
+	Messenger wire.Addr
 }
 
 // Peer is what a link has learnt of the other end.
@@ -81,6 +83,13 @@ type Peer struct {
 	Compression wire.CompressionMethod
 	// Offer is zero for Ceph. Its Extensions are those that both ends have.
 	Offer wire.Offer
+	// Linux marks the kernel's Ceph client. It hangs up on a keepalive, and
+	// leaves out the numbers of messages that it has revoked.
+	Linux bool
+
+	// wantsAcks marks a peer that keeps its messages until we acknowledge them,
+	// though the session is lossy at our end.
+	wantsAcks bool
 }
 
 // Has reports whether both ends use the extension.
@@ -304,6 +313,7 @@ func (l *Link) open(now Time) {
 	l.phase, l.shake = phaseOpen, nil
 	l.dec.maxMessage = l.config.MaxMessage
 	l.dec.shrink()
+	l.spareCephsThrottle()
 	l.startPulse(now)
 	l.scheduleRenewal(now)
 }

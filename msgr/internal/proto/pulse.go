@@ -24,6 +24,7 @@ type pulse struct {
 	beat                           time.Duration
 	beatDue                        bool
 	paused                         bool
+	backlog                        backlog
 
 	// What has arrived of the current payload since it was last checked.
 	payloadSince Time
@@ -32,6 +33,7 @@ type pulse struct {
 
 func (l *Link) startPulse(now Time) {
 	l.lastHeard, l.lastSent, l.lastProbe = now, now, now
+	l.backlog = newBacklog(l)
 	// Our own heartbeats go one way. Ceph's keepalives need time for an echo.
 	l.beat = l.config.Liveness / 3
 	if l.peer.Has(wire.ExtCredits) {
@@ -69,6 +71,14 @@ func (l *Link) Unblocked(now Time) {
 // within it.
 func (l *Link) patience() time.Duration { return l.config.Liveness - l.config.Liveness/32 }
 
+// silenceLimit is how long the peer may send nothing.
+func (l *Link) silenceLimit() time.Duration {
+	if l.maySilenceBeHealthy() {
+		return max(l.patience(), cephIdleLimit)
+	}
+	return l.patience()
+}
+
 func (l *Link) nextBeat() Time {
 	from := l.lastSent
 	if !l.peer.Has(wire.ExtCredits) {
@@ -90,7 +100,7 @@ func (l *Link) Deadline() Time {
 	}
 	deadline := min(l.nextBeat(), l.renewal.deadline)
 	if !l.paused {
-		deadline = min(deadline, l.lastHeard+l.patience())
+		deadline = min(deadline, l.lastHeard+l.silenceLimit())
 		if l.HoldsMemory() {
 			deadline = min(deadline, l.payloadSince+l.patience())
 		}
@@ -104,17 +114,28 @@ func (l *Link) Expire(now Time) {
 	case now < l.Deadline():
 	case l.phase != phaseOpen:
 		l.Fail(now, fmt.Errorf("%w: the handshake was still at the %v step after %v", ErrUnresponsive, l.phase, l.config.HandshakeTimeout))
-	case !l.paused && now >= l.lastHeard+l.patience():
+	case !l.paused && now >= l.lastHeard+l.silenceLimit():
 		l.Fail(now, fmt.Errorf("%w: nothing heard for %v", ErrUnresponsive, (now-l.lastHeard).Round(time.Millisecond)))
 	case now >= l.renewal.deadline:
 		l.expireRenewal(now)
 	default:
 		l.checkPayload(now)
 		if now >= l.nextBeat() {
-			l.beatDue, l.lastSent, l.lastProbe = true, now, now
+			l.askForBeat(now)
 			l.dec.shrink()
 		}
 	}
+}
+
+func (l *Link) askForBeat(now Time) {
+	l.lastSent, l.lastProbe = now, now
+	l.backlog.probe(now, l.session.outSeq)
+	if l.peer.Linux {
+		// An ACK gets no answer, but a host that has restarted resets the socket.
+		l.session.ackDue = true
+		return
+	}
+	l.beatDue = true
 }
 
 func (l *Link) checkPayload(now Time) {

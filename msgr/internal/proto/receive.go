@@ -28,6 +28,7 @@ func (s *Session) receive(now Time, l *Link) (Step, error) {
 		s.pongDue, s.pongStamp = true, f.Stamp
 		return carryOn, nil
 	case *wire.KeepaliveAck:
+		l.backlog.answered(f.Duration())
 		s.emit(Event{Kind: Pong, Sent: f.Duration()})
 		return Changed, nil
 	case *wire.GoingAway:
@@ -56,7 +57,7 @@ func (s *Session) receiveMessage(now Time, l *Link) (Step, error) {
 		l.dec.release()
 		return carryOn, nil
 	}
-	if h.Seq != s.inSeq+1 {
+	if h.Seq != s.inSeq+1 && !l.peer.Linux {
 		return Failed, wire.Malformed("message %d follows message %d", h.Seq, s.inSeq)
 	}
 	if !l.peer.Has(wire.ExtCalls) {
@@ -92,7 +93,7 @@ var errUnknownLevel = wire.Malformed("a message has an unknown level")
 // advance notes that the messages up to seq have come, with size more bytes.
 func (s *Session) advance(now Time, seq wire.Seq, size int) {
 	s.inSeq, s.backoff = seq, 0
-	if s.Lossless() {
+	if s.Lossless() || s.peer.wantsAcks {
 		s.ackAt = min(s.ackAt, now+ackDelay)
 		s.unackedBytes += size
 		s.ackDue = s.ackDue || s.inSeq-s.ackSent >= ackMessages || s.unackedBytes >= ackBytes

@@ -3,8 +3,11 @@ package wire
 // EntityType is the kind of daemon at one end.
 type EntityType uint8
 
-// EntityMon is the one type that changes the handshake.
-const EntityMon EntityType = 1
+// The types that change what the protocol does.
+const (
+	EntityMon    EntityType = 1
+	EntityClient EntityType = 8
+)
 
 // Hello follows the banner.
 type Hello struct {
