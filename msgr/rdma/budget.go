@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -125,9 +126,21 @@ func (b *budget) explain(n int) error {
 			kib(n), kib(used), kib(b.maxPinned), syscall.ENOMEM)
 	}
 	need := int(processPinned.Load()) + n
-	return fmt.Errorf("cannot pin %s more: the memlock limit is %s, and this process needs at least %s; "+
-		"raise it with 'ulimit -l', or LimitMEMLOCK= under systemd, or grant CAP_IPC_LOCK: %w",
-		kib(n), kib(b.memlock), kib(need*4/3), syscall.ENOMEM)
+	return fmt.Errorf("cannot pin %s more: the memlock limit is %s, and this process needs at least %s; %s: %w",
+		kib(n), kib(b.memlock), kib(need*4/3), raiseMemlock, syscall.ENOMEM)
+}
+
+const raiseMemlock = "raise it with 'ulimit -l', or LimitMEMLOCK= under systemd, or grant CAP_IPC_LOCK"
+
+// explainQueue adds advice to the error of a queue that a device would not make. The
+// driver pins each queue's rings, which the budget cannot see: on mlx5, 32 KiB or more
+// for a queue pair.
+func (d *device) explainQueue(err error) error {
+	limit := d.network.budget.memlock
+	if !d.limits.PinsMemory || limit == unlimited || !errors.Is(err, syscall.ENOMEM) {
+		return err
+	}
+	return fmt.Errorf("%w: its rings count against the memlock limit, which is %s; %s", err, kib(limit), raiseMemlock)
 }
 
 func kib(n int) string {

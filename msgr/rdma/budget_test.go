@@ -57,6 +57,15 @@ func TestARefusedRegistrationGivesLimitNeedAndCure(t *testing.T) {
 	assert.ErrorContains(t, server.failToDial(newNode(t, stack).addr), "the peer refuses: get a receive buffer: cannot pin 256 KiB more: 256 KiB is pinned, and Stack.MaxPinned is 256 KiB")
 }
 
+func TestRingsThatDoNotFitAreBlamedOnTheMemlockLimit(t *testing.T) {
+	stack, _ := onCard(t, Stack{}, shm.Profile{Memlock: 16 << 10, RingBytes: 32 << 10})
+	client := newNode(t, stack)
+	client.budget.memlock = 16 << 10
+	err := client.failToDial(newNode(t, onSHM).addr)
+	assert.ErrorIs(t, err, syscall.ENOMEM)
+	assert.ErrorContains(t, err, "its rings count against the memlock limit, which is 16 KiB; raise it with 'ulimit -l'")
+}
+
 func TestATrimmedRegionIsDeregistered(t *testing.T) {
 	client, server := newPair(t, Stack{Provider: SHM, BulkThreshold: -1})
 	client.transfer(server, noise(1<<20))

@@ -103,7 +103,7 @@ func (c *candidate) createQP(s *socket, b blueprint, then func(error)) {
 	var err error
 	s.control(func() { qp, err = q.cq.CreateQP(config) }, func() {
 		if err != nil {
-			giveUp(fmt.Errorf("create a queue pair: %w", err))
+			giveUp(fmt.Errorf("create a queue pair: %w", q.device.explainQueue(err)))
 			return
 		}
 		c.socket, s.life.setup = s, c.progress

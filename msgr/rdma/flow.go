@@ -136,5 +136,5 @@ func (f *flow) maySpeak() bool {
 }
 
 // mustSpeak reports whether the peer may be unable to speak until we do. That
-// takes two of its sends and costs one of ours, so the talk dies down.
+// takes two of its sends and costs one of ours, so the chatter dies down.
 func (f *flow) mustSpeak() bool { return f.control.owed >= controlCredits-1 }

@@ -26,7 +26,7 @@ func (w *worker) joinQueue(d *device, need int) *queue {
 		depth = firstCQDepth
 	}
 	for _, q := range w.queues {
-		if q.device == d {
+		if q.device == d && q.err == nil {
 			joined := q.tryJoin(need)
 			if joined {
 				return q
@@ -63,7 +63,7 @@ func (q *queue) tryJoin(need int) bool {
 	if q.shared != nil {
 		posted = max(q.shared.unclaimed-firstReceives, 0)
 	}
-	if q.err != nil || q.room < need+posted {
+	if q.room < need+posted {
 		return false
 	}
 	q.room -= need
@@ -134,7 +134,7 @@ func (q *queue) createCQ() (verbs.CQ, error) {
 	}
 	cq, err := d.CreateCQ(config)
 	if err != nil {
-		return nil, fmt.Errorf("create a completion queue: %w", err)
+		return nil, fmt.Errorf("create a completion queue: %w", d.explainQueue(err))
 	}
 	return cq, nil
 }

@@ -34,6 +34,8 @@ type Profile struct {
 	IWARP bool
 	// Memlock, if positive, is how many bytes may be registered or exposed.
 	Memlock int
+	// RingBytes is what each queue pair counts against that.
+	RingBytes int
 	// Deaf queue pairs connect, and then receive nothing.
 	Deaf bool
 }

@@ -83,9 +83,12 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	if q.profile.IWARP {
 		slots = maxDepth // They also hold the sends that have completed early.
 	}
-	var err error
-	if q.pageFD, q.pageMem, err = createFile(pageSize(slots)); err != nil {
+	err := d.provider.pin(q.profile.RingBytes)
+	if err != nil {
 		return nil, err
+	}
+	if q.pageFD, q.pageMem, err = createFile(pageSize(slots)); err != nil {
+		return nil, errors.Join(err, d.provider.pin(-q.profile.RingBytes))
 	}
 	d.provider.queuePairs.Add(1)
 	if q.own, err = pageAt(q.pageMem); err == nil {
@@ -339,5 +342,5 @@ func (q *qp) Close() (err error) {
 	}
 	q.own, q.peer = page{}, page{}
 	q.device.provider.queuePairs.Add(-1)
-	return errors.Join(err, unix.Munmap(q.pageMem))
+	return errors.Join(err, q.device.provider.pin(-q.profile.RingBytes), unix.Munmap(q.pageMem))
 }
