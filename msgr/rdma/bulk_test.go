@@ -15,8 +15,9 @@ import (
 func TestASteadyStreamThroughWindowsRegistersNothing(t *testing.T) {
 	const messages = 6
 	stack, _ := onCard(t, Stack{}, shm.Profile{Memlock: 64 << 20})
-	client, server := newPair(t, stack)
-	client.budget.memlock, server.budget.memlock = unlimited, unlimited
+	from, to := newPlainNode(t, stack), newPlainNode(t, stack)
+	from.budget.memlock, to.budget.memlock = unlimited, unlimited
+	client, server := from.connect(to)
 	data := noise(4 << 20)
 	payload := client.buffer(data).AsBulk()
 	defer payload.Release()

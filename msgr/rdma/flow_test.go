@@ -164,7 +164,7 @@ func TestIdleSocketsGiveCreditsBack(t *testing.T) {
 func TestAnIdleSocketPinsItsFloor(t *testing.T) {
 	const sockets, region = 60, 256 << 10
 	stack, _ := onCard(t, Stack{}, shm.Profile{Memlock: 64 << 20})
-	client, server := newNode(t, stack), newNode(t, stack)
+	client, server := newPlainNode(t, stack), newPlainNode(t, stack)
 	client.budget.memlock, server.budget.memlock = unlimited, unlimited
 	var pairs [][2]*probe
 	for range sockets {

@@ -89,9 +89,9 @@ func watchLeaks(t *testing.T) {
 	}
 }
 
-func newTestHost(t *testing.T, logger zerolog.Logger) msgr.Host {
+func newTestHost(t *testing.T, logger zerolog.Logger, config chunkpool.Config) msgr.Host {
 	watchLeaks(t)
-	pool, err := chunkpool.New(chunkpool.Config{Debug: true})
+	pool, err := chunkpool.New(config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
 	loops, err := eventloop.NewGroup(1, eventloop.Config{})
@@ -101,8 +101,18 @@ func newTestHost(t *testing.T, logger zerolog.Logger) msgr.Host {
 }
 
 func newNode(t *testing.T, stack msgr.Stack) *node {
+	return newNodeWithPool(t, stack, chunkpool.Config{Debug: true})
+}
+
+// newPlainNode is for tests that count regions. A Debug pool takes more of them, since
+// it keeps freed chunks out of use.
+func newPlainNode(t *testing.T, stack msgr.Stack) *node {
+	return newNodeWithPool(t, stack, chunkpool.Config{})
+}
+
+func newNodeWithPool(t *testing.T, stack msgr.Stack, pool chunkpool.Config) *node {
 	n := &node{t: t, accepted: make(chan *probe, 256), log: &lines{}}
-	host := newTestHost(t, zerolog.New(n.log))
+	host := newTestHost(t, zerolog.New(n.log), pool)
 	network, err := stack.Open(host)
 	require.NoError(t, err)
 	n.Network, n.loop = network.(*Network), host.Loops.Pick()

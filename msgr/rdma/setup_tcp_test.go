@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/played"
@@ -76,7 +77,7 @@ func TestRDMAAloneNeverFallsBack(t *testing.T) {
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {
-	host := newTestHost(t, zerolog.Nop())
+	host := newTestHost(t, zerolog.Nop(), chunkpool.Config{})
 	for want, stack := range map[string]Stack{
 		`unknown provider "roce"`:           {Provider: "roce"},
 		`unknown set-up "udp"`:              {Setup: "udp"},
