@@ -18,6 +18,7 @@ type address struct {
 	hostPort string
 	literal  netip.AddrPort // zero if the host is a name
 	nonce    wire.Nonce
+	peerType wire.EntityType // zero if any will do
 }
 
 // parseAddress reads "host:port", or one of Ceph's forms: "v2:host:port/nonce",

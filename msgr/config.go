@@ -20,9 +20,10 @@ import (
 // that it understands.
 type Features uint64
 
-// CephFeatures are those of Ceph 16. A Ceph daemon refuses a peer that lacks the
-// ones it requires, so set Config.Features to this to talk to one.
-const CephFeatures Features = 0x3f01cfbdfffdffff
+// CephFeatures are those of Ceph 16, and the one that a cluster with an MSR CRUSH
+// rule requires. A Ceph daemon refuses a peer that lacks the ones it requires, so
+// set Config.Features to this to talk to one.
+const CephFeatures Features = 0x3f01cffdfffdffff
 
 // A Mode says whether authenticated conns are encrypted.
 type Mode uint8

@@ -91,6 +91,8 @@ type status struct {
 	bundleLimit int
 	// peerGoingAway says that the peer would refuse a call that is not nested.
 	peerGoingAway bool
+	// peerIsLinux says that the peer is the kernel's Ceph client.
+	peerIsLinux bool
 	// awaitsRelease says that the loop wants to hear of the very next release.
 	awaitsRelease bool
 

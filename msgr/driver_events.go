@@ -65,6 +65,7 @@ func (d *driver) opened(event proto.Event) {
 	status := &c.status
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
 	status.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
+	status.peerIsLinux = p.Linux
 	status.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pings.Repeat()
 	c.life.announce()

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // An EntityType says what kind of daemon a messenger belongs to. The values are
@@ -20,22 +22,7 @@ const (
 )
 
 // String returns Ceph's word for the type, such as "osd".
-func (t EntityType) String() string {
-	switch t {
-	case EntityMon:
-		return "mon"
-	case EntityMDS:
-		return "mds"
-	case EntityOSD:
-		return "osd"
-	case EntityClient:
-		return "client"
-	case EntityMgr:
-		return "mgr"
-	default:
-		return "type" + strconv.Itoa(int(t))
-	}
-}
+func (t EntityType) String() string { return wire.EntityType(t).String() }
 
 // A Name is what a messenger calls itself, such as osd.3. It is a claim; the
 // name that authentication has verified is [Peer.Identity].

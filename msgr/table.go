@@ -51,6 +51,30 @@ func (m *Messenger) Connect(addr string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return m.connect(a)
+}
+
+// ConnectTo is like Connect, for a peer that must be of the given type, as Ceph's
+// own dials are. A dial that finds another type sends it no credentials and no
+// message, and fails with [ErrIncompatible]. So does ConnectTo itself, if the shared
+// conn has already met one.
+func (m *Messenger) ConnectTo(peer EntityType, addr string) (*Conn, error) {
+	a, err := parseAddress(addr)
+	if err != nil {
+		return nil, err
+	}
+	a.peerType = wire.EntityType(peer)
+	c, err := m.connect(a)
+	if err != nil {
+		return nil, err
+	}
+	if met := c.Peer().Name.Type; met != 0 && met != peer {
+		return nil, fmt.Errorf("msgr: %w: the peer at %s is of type %v, not %v", ErrIncompatible, addr, met, peer)
+	}
+	return c, nil
+}
+
+func (m *Messenger) connect(a address) (*Conn, error) {
 	if a.literal.IsValid() && (a.literal == m.config.Advertise || slices.Contains(m.Addrs(), a.literal)) {
 		return m.Self()
 	}
@@ -68,7 +92,7 @@ func (m *Messenger) Connect(addr string) (*Conn, error) {
 
 // ConnectNew is like Connect, but makes a conn that nobody else shares, and
 // that the peer sees as one more client. Its messages are not ordered with any
-// other conn's.
+// other conn's. Ceph's blocklist still fences it with the messenger's other conns.
 func (m *Messenger) ConnectNew(addr string) (*Conn, error) {
 	a, err := parseAddress(addr)
 	if err != nil {
@@ -90,7 +114,7 @@ func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, 
 	return m.conn(key, func(c *Conn) {
 		c.target, c.ownNonce, c.status.peer.Nonce = a.hostPort, ownNonce, uint32(a.nonce)
 		c.status.peer.Addr = a.literal
-		route := proto.Route{Name: key.Route, Nonce: a.nonce, Policy: policies[m.config.Policy].Policy}
+		route := proto.Route{Name: key.Route, Nonce: a.nonce, Type: a.peerType, Policy: policies[m.config.Policy].Policy}
 		if refused, ok := m.refusals[a.hostPort]; ok {
 			route.Delay = max(0, refusalDelay-time.Since(refused))
 		}

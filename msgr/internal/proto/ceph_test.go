@@ -69,14 +69,12 @@ func sendSome(c *sim.Conn, n int) {
 }
 
 const (
-	entityOSD wire.EntityType = 4
-
 	linuxFeatures wire.Features = 0x2f018fb87aa4aafe
 	cephFeatures  wire.Features = 0x3f01cfbdfffdffff
 )
 
 func TestThrottlingDaemonHasCephsIdleLimit(t *testing.T) {
-	w := newCephWorld(t, entityOSD)
+	w := newCephWorld(t, wire.EntityOSD)
 	sendSome(w.ours.Connect(w.ceph), 3)
 	w.run(14 * time.Minute)
 	require.NoError(t, w.ended)
@@ -93,7 +91,7 @@ func TestSilentMonitorIsGivenUpWithinLiveness(t *testing.T) {
 }
 
 func TestDaemonThatHasReadEverythingIsGivenUpWithinLiveness(t *testing.T) {
-	w := newCephWorld(t, entityOSD)
+	w := newCephWorld(t, wire.EntityOSD)
 	sendSome(w.ours.Connect(w.ceph), 1)
 	w.run(time.Minute)
 	require.NoError(t, w.ended)

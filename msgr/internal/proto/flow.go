@@ -154,6 +154,6 @@ func (f *flow) Hurry() { f.wantAck = true }
 
 // Ping sends a keepalive, whose answer is a Pong event.
 func (s *Session) Ping(now Time) {
-	s.pingDue = true
+	s.pingDue = !s.peer.Linux // It would hang up.
 	s.Wake(now)
 }

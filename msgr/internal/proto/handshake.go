@@ -197,10 +197,14 @@ func (l *Link) handleHello(frame wire.Control) error {
 		}
 	}
 	l.phase = phaseAuth
-	if l.dialled {
-		l.session.policy = l.config.Policy(hello.Type)
-		l.startAuth(0)
+	if !l.dialled {
+		return nil
 	}
+	if want := l.session.wantType; want != 0 && want != hello.Type {
+		return fmt.Errorf("%w: the peer is of type %v, not %v", ErrIncompatible, hello.Type, want)
+	}
+	l.session.policy = l.config.Policy(hello.Type)
+	l.startAuth(0)
 	return nil
 }
 

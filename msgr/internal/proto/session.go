@@ -81,6 +81,8 @@ type Session struct {
 	// whatever addresses later sockets have.
 	own, target wire.Addr
 	route       uint64
+	// wantType is the type of peer that a dial must find, or zero.
+	wantType wire.EntityType
 	// inbound marks a session that only the peer can find, so we never dial.
 	inbound bool
 	// peerRedials says that the peer will dial us if it has something to send.
@@ -116,6 +118,8 @@ type Route struct {
 	Name uint64
 	// Nonce is the peer's, if it is known.
 	Nonce wire.Nonce
+	// Type is what the peer must be, or zero.
+	Type wire.EntityType
 	// Policy applies until the peer has said what it is.
 	Policy Policy
 	// Delay puts off the first dial.
@@ -129,7 +133,7 @@ func NewSession(config *Config, work *Workspace, now Time) *Session {
 
 // Dial starts a new session from our end.
 func (s *Session) Dial(now Time, to Route) {
-	s.route, s.target.Nonce, s.policy = to.Name, to.Nonce, to.Policy
+	s.route, s.target.Nonce, s.wantType, s.policy = to.Name, to.Nonce, to.Type, to.Policy
 	s.state, s.redialAt = Backoff, now+to.Delay
 	s.Expire(now)
 }

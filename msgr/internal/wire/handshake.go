@@ -1,13 +1,28 @@
 package wire
 
+import "strconv"
+
 // EntityType is the kind of daemon at one end.
 type EntityType uint8
 
-// The types that change what the protocol does.
+// Ceph's entity types.
 const (
 	EntityMon    EntityType = 1
+	EntityMDS    EntityType = 2
+	EntityOSD    EntityType = 4
 	EntityClient EntityType = 8
+	EntityMgr    EntityType = 16
 )
+
+var entityNames = map[EntityType]string{EntityMon: "mon", EntityMDS: "mds", EntityOSD: "osd", EntityClient: "client", EntityMgr: "mgr"}
+
+// String returns Ceph's word for the type.
+func (t EntityType) String() string {
+	if name, known := entityNames[t]; known {
+		return name
+	}
+	return "type" + strconv.Itoa(int(t))
+}
 
 // Hello follows the banner.
 type Hello struct {
