@@ -101,3 +101,24 @@ func TestASessionExpiresWhileItsPeerIsFrozen(t *testing.T) {
 		require.ErrorIs(t, conn.Err(), msgr.ErrExpired)
 	})
 }
+
+func TestFaultyPassesOnAChangeOfPath(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const peer, second = "127.0.0.1:6800", "127.0.1.1:6800"
+		stack := multipath.Stack{
+			Stacks: map[string]msgr.Stack{"memory": msgrtest.NewMemory()},
+			Paths:  map[string][]multipath.Path{peer: {{Addr: peer}, {Addr: second}}},
+		}
+		server, client := start(t, stack, msgr.Config{}), start(t, msgrtest.NewFaulty(stack, msgrtest.Plan{}), msgr.Config{})
+		conn := connect(t, client, server)
+		_, err := server.Listen(second)
+		require.NoError(t, err)
+		time.Sleep(time.Minute)
+		require.Equal(t, peer, conn.Stats().Socket.Remote.String())
+
+		network, _ := multipath.Find(client.Network())
+		require.NoError(t, network.DisconnectPath(peer, multipath.Path{Addr: peer}))
+		time.Sleep(time.Minute)
+		require.Equal(t, second, conn.Stats().Socket.Remote.String())
+	})
+}
