@@ -64,6 +64,7 @@ model:
 
 sim:
 	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)
+	go test -count=1 -timeout 0 -v ./msgr/internal/clustersim -sim.seeds=$$(($(SEEDS) / 10))
 	go test -count=1 -timeout 0 ./msgr/multipath/internal/stream -seeds=$$(($(SEEDS) / 100))
 
 fuzz:

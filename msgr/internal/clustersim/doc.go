@@ -1,0 +1,18 @@
+// Package clustersim has only tests. They run small clusters of real messengers,
+// through the public API, on the memory stack and under testing/synctest.
+//
+// A seed draws a plan: the settings, what each worker sends, how each message is
+// handled, and which troubles strike when. A cluster carries the plan out, and a
+// judge holds all that happens to what the manual promises.
+//
+//	plan_test.go      what a seed draws
+//	cluster_test.go   nodes, their processes, and the course of a run
+//	trouble_test.go   cuts, stalls, full pools, fences and restarts
+//	traffic_test.go   the application: workers and handlers
+//	judge*_test.go    the promises
+//
+// The plans keep clear of one known kind of hang. Messengers that hold received
+// messages while they wait for each other, for a reply or for room to send, can
+// fill their receive throttles and deadlock. So handlers call only the last node,
+// whose handlers call nobody, and they wait for a limited time.
+package clustersim

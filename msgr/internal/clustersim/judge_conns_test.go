@@ -1,0 +1,185 @@
+package clustersim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// A connRecord is what the judge knows of one end of a conn.
+type connRecord struct {
+	process *process
+	id      msgr.ConnID
+	peer    nodeID
+	// running counts its dispatchers that have not returned.
+	running      int
+	undispatched int
+
+	dropped bool // it was marked down, or its Close failed
+	fenced  bool // and waited for
+	drained bool // its Close returned nil
+	over    bool // it has had its EventReset
+}
+
+func (c *connRecord) String() string { return fmt.Sprintf("%v conn %d", c.process, c.id) }
+
+// A life is what the judge knows of a process.
+type life struct {
+	stopped   bool
+	stoppedAt time.Duration
+	// graceful says that its Shutdown returned nil.
+	graceful bool
+}
+
+func (j *judge) connLocked(p *process, conn *msgr.Conn) *connRecord {
+	if j.conns[conn] == nil {
+		j.conns[conn] = &connRecord{process: p, id: conn.ID(), peer: unknownPeer}
+	}
+	return j.conns[conn]
+}
+
+const unknownPeer nodeID = -1
+
+func (j *judge) owner(conn *msgr.Conn) *process {
+	defer j.lock()()
+	return j.conns[conn].process
+}
+
+func (j *judge) started(p *process) {
+	defer j.lock()()
+	j.note("%v starts", p)
+	j.lives[p] = &life{}
+}
+
+func (j *judge) connected(p *process, to nodeID, conn *msgr.Conn, err error) {
+	defer j.lock()()
+	if err == nil {
+		j.connLocked(p, conn).peer = to
+	} else if !errors.Is(err, msgr.ErrClosed) || j.nodes[p.node.id].upsets == 0 {
+		j.failLocked("%v cannot connect: %v", p, err)
+	}
+}
+
+// checkLiveLocked judges whether a conn may still call the application.
+func (j *judge) checkLiveLocked(c *connRecord, with string) {
+	if c.over || c.fenced || j.lives[c.process].stopped {
+		j.failLocked("%v has %s after its end: %+v", c, with, *c)
+	}
+}
+
+func (j *judge) heard(p *process, e msgr.Event) {
+	peer := e.Conn.Peer().Name
+	defer j.lock()()
+	c := j.connLocked(p, e.Conn)
+	if id := slices.Index(entityTypes[:], peer.Type); id >= 0 {
+		c.peer = nodeID(id)
+	}
+	j.note("%v to node %d: %v, %d unacked, %d undispatched: %v", c, c.peer, e.Kind, len(e.Unacked), e.Undispatched, e.Err)
+	j.checkLiveLocked(c, "an event")
+	for _, m := range e.Unacked {
+		j.giveUpLocked(c, m)
+	}
+	switch e.Kind {
+	case msgr.EventRemoteReset:
+		j.reached[featRemoteReset]++
+	case msgr.EventReset:
+		c.over, c.undispatched = true, e.Undispatched
+		j.reached[featUndispatched] += e.Undispatched
+	default:
+		return
+	}
+	if c.peer != unknownPeer && !j.mayResetLocked(p.node.id, c.peer) {
+		j.failLocked("%v has a false %v: %v", c, e.Kind, e.Err)
+	}
+}
+
+func (j *judge) dropping(p *process, conns ...*msgr.Conn) {
+	defer j.lock()()
+	for _, conn := range conns {
+		j.connLocked(p, conn).dropped = true
+	}
+}
+
+// droppingAll is told of a MarkDownAll before it begins, and returns the conns that
+// it must fence, whether it returns them or not.
+func (j *judge) droppingAll(p *process) (known []*msgr.Conn) {
+	defer j.lock()()
+	j.nodes[p.node.id].upsets++
+	for conn, c := range j.conns {
+		if c.process == p {
+			known = append(known, conn)
+		}
+	}
+	return known
+}
+
+func (j *judge) fenced(conns []*msgr.Conn) {
+	defer j.lock()()
+	for _, conn := range conns {
+		c := j.conns[conn]
+		j.note("%v is fenced", c)
+		c.fenced = true
+		if c.running > 0 {
+			j.failLocked("%v is fenced, and a dispatcher is still running", c)
+		}
+	}
+}
+
+func (j *judge) closedConn(p *process, conn *msgr.Conn, err error) {
+	defer j.lock()()
+	c := j.connLocked(p, conn)
+	j.note("%v is closed: %v", c, err)
+	c.drained, c.dropped = c.drained || err == nil, c.dropped || err != nil
+}
+
+func (j *judge) shutDown(p *process, err error) {
+	stats := p.Stats()
+	defer j.lock()()
+	j.note("%v has shut down: %v", p, err)
+	j.stoppedLocked(p, stats)
+	j.lives[p].graceful = err == nil
+	if err != nil && j.soleShutdownLocked() {
+		j.failLocked("the Shutdown of %v failed for no reason: %v", p, err)
+	}
+}
+
+func (j *judge) closed(p *process, err error) {
+	j.expectNil("Close", err)
+	stats := p.Stats()
+	defer j.lock()()
+	if !j.lives[p].stopped {
+		j.note("%v has closed", p)
+		j.stoppedLocked(p, stats)
+	}
+}
+
+func (j *judge) stoppedLocked(p *process, stats msgr.Stats) {
+	*j.lives[p] = life{stopped: true, stoppedAt: j.now()}
+	for _, c := range j.conns {
+		if c.process == p && c.running > 0 {
+			j.failLocked("%v has stopped, and a dispatcher is still running", p)
+		}
+	}
+	j.reached[featReplayed] += int(stats.Replayed)
+	j.reached[featPaused] += int(stats.Pauses)
+	j.reached[featPoolFull] += int(min(stats.Pool.Exhaustions, 1))
+}
+
+func (j *judge) concludeConnsLocked() {
+	for _, c := range j.conns {
+		if !c.over {
+			j.failLocked("%v never had its EventReset", c)
+		}
+		if c.undispatched > 0 && !c.dropped && j.lives[c.process].graceful {
+			j.failLocked("Shutdown returned nil, and %v dropped %d messages", c, c.undispatched)
+		}
+	}
+	for p := range j.lives {
+		if s := p.Stats(); s.Conns != 0 || s.SendQueue != (msgr.Throttle{}) || s.ReceiveQueue != (msgr.Throttle{}) {
+			j.failLocked("%v still counts %d conns, %+v to send and %+v received", p, s.Conns, s.SendQueue, s.ReceiveQueue)
+		}
+	}
+}

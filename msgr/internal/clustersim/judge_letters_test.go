@@ -1,0 +1,247 @@
+package clustersim
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// promptly bounds how long a call outlives the process that took it, once that has
+// a successor and the network is calm. It allows for a multipath socket's outage,
+// a handshake that times out, and the backoff after each.
+const promptly = 10 * liveness
+
+// A fate is what has become of a letter.
+type fate struct {
+	by   workerID
+	conn *connRecord // nil until it is sent
+	// ended says that the sender's Send or Call has returned, with err.
+	ended bool
+	err   error
+	// givenUp says that it came back in Event.Unacked.
+	givenUp bool
+
+	// arrival is the conn that it was dispatched from, if it was.
+	arrival  *connRecord
+	handled  bool
+	replyErr error
+}
+
+// A lane is a set of letters that must be dispatched in the order that they were sent.
+type lane struct {
+	by       workerID
+	from, to *connRecord
+	priority msgr.Priority
+	kind     msgr.MessageType
+}
+
+func (b body) is(m *msgr.Message) bool {
+	return bytes.Equal(m.Front, b[0]) && bytes.Equal(m.Middle, b[1]) && bytes.Equal(m.Data, b[2])
+}
+
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// letterLocked returns the letter that m is, if it is one, to the last byte.
+func (j *judge) letterLocked(m *msgr.Message) *letter {
+	if int(m.Version) >= len(j.fates) || j.fates[m.Version].conn == nil || m.CompatVersion != 0 {
+		j.failLocked("a message of version %d.%d has turned up, and was never sent", m.Version, m.CompatVersion)
+		return nil
+	}
+	l := j.plan.letters[m.Version]
+	if m.Type != l.kind || m.Priority != l.priority || !l.body.is(m) {
+		j.failLocked("%v has the wrong bytes", l)
+	}
+	return l
+}
+
+func (j *judge) sending(l *letter, by workerID, p *process, conn *msgr.Conn) {
+	defer j.lock()()
+	f := &j.fates[l.id]
+	f.by, f.conn = by, j.connLocked(p, conn)
+	j.note("%v sends %v", f.conn, l)
+}
+
+func (j *judge) sent(l *letter, err error) {
+	defer j.lock()()
+	f := &j.fates[l.id]
+	f.ended, f.err = true, err
+	if err != nil {
+		j.note("%v is not sent: %v", l, err)
+		j.checkExcuseLocked(l, err)
+	}
+}
+
+// checkExcuseLocked judges an error that is not the handler's doing.
+func (j *judge) checkExcuseLocked(l *letter, err error) {
+	f := &j.fates[l.id]
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && l.timeout > 0:
+	case errors.Is(err, msgr.ErrQueueFull) && (l.way == byTrySend || f.by == noWorker):
+	case j.soleShutdownLocked() && (f.arrival != nil || l.nested && j.nodes[f.conn.process.node.id].drains > 0):
+		j.failLocked("%v had begun, and a Shutdown failed it: %v", l, err)
+	case isAny(err, msgr.ErrReset, msgr.ErrClosed, msgr.ErrGoingAway) && j.mayResetLocked(f.conn.process.node.id, l.to):
+	case l.way == byCall && f.by == noWorker && isAny(err, msgr.ErrClosed, msgr.ErrReset) && j.mayResetLocked(l.origin, f.conn.process.node.id):
+		// Its handler's context has ended, with the conn that it was serving.
+	default:
+		j.failLocked("%v failed for no reason: %v", l, err)
+	}
+}
+
+// dispatching returns the letter to handle, or nil if m is none.
+func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
+	conn := m.Conn()
+	defer j.lock()()
+	arrival := j.connLocked(p, conn)
+	j.checkLiveLocked(arrival, "a message")
+	arrival.running++
+	l := j.letterLocked(m)
+	if l == nil {
+		return nil
+	}
+	j.note("%v dispatches %v", arrival, l)
+	f := &j.fates[l.id]
+	if f.arrival != nil {
+		j.failLocked("%v was dispatched twice", l)
+		return nil
+	}
+	if l.to != p.node.id || m.IsCall() != (l.way == byCall) {
+		j.failLocked("%v was dispatched by %v, and IsCall is %v", l, p, m.IsCall())
+	}
+	f.arrival = arrival
+	j.reached[featDelivered]++
+	if f.by != noWorker {
+		in := lane{f.by, f.conn, arrival, l.priority, l.kind}
+		if j.latest[in] > l.id {
+			j.failLocked("%v was overtaken by letter %d", l, j.latest[in])
+		}
+		j.latest[in] = l.id
+	}
+	return l
+}
+
+func (j *judge) dispatched(conn *msgr.Conn) {
+	defer j.lock()()
+	j.conns[conn].running--
+}
+
+// handled is told when the application is about to let go of m.
+func (j *judge) handled(l *letter, m *msgr.Message) {
+	defer j.lock()()
+	j.fates[l.id].handled = true
+	j.letterLocked(m)
+}
+
+func (j *judge) replied(l *letter, err error) {
+	defer j.lock()()
+	j.note("%v is replied to: %v", l, err)
+	j.fates[l.id].replyErr = err
+}
+
+func (j *judge) called(l *letter, reply *msgr.Message, err error) {
+	defer j.lock()()
+	j.note("%v returns %v", l, err)
+	f := &j.fates[l.id]
+	f.ended, f.err = true, err
+	var remote *msgr.RemoteError
+	switch {
+	case err == nil:
+		j.reached[featAnswered]++
+		if f.arrival == nil || l.ending != replies || reply.Version != l.id || !l.answer.is(reply) {
+			j.failLocked("%v had the wrong reply", l)
+		}
+	case errors.As(err, &remote):
+		if f.arrival == nil || l.ending == replies && f.replyErr == nil {
+			j.failLocked("%v failed with an error that no handler gave: %v", l, err)
+		}
+		if l.ending == fails && !l.retained && (remote.Text == "" || !strings.HasPrefix(failureText, remote.Text)) {
+			j.failLocked("%v failed with the wrong text: %v", l, err)
+		}
+	case errors.Is(err, msgr.ErrUnhandled) && l.kind == typeUnhandled:
+	default:
+		j.checkExcuseLocked(l, err)
+	}
+	if f.arrival == nil {
+		return
+	}
+	if taker := j.lives[f.arrival.process]; taker.stopped {
+		j.reached[featOrphanedCall]++
+		if late := j.now() - max(taker.stoppedAt, j.calmSince); late > promptly {
+			j.failLocked("%v outlived %v by %v", l, f.arrival.process, late)
+		}
+	}
+}
+
+// giveUpLocked takes a message of Event.Unacked.
+func (j *judge) giveUpLocked(conn *connRecord, m *msgr.Message) {
+	if m.CompatVersion == answerMark {
+		return
+	}
+	if l := j.letterLocked(m); l != nil {
+		f := &j.fates[l.id]
+		if f.givenUp || f.conn != conn {
+			j.failLocked("%v was given up twice, or by the wrong conn", l)
+		}
+		f.givenUp = true
+		j.reached[featGivenUp]++
+	}
+}
+
+// missingLocked reports whether a one-way letter was queued, and has been neither
+// dispatched nor given up.
+func (j *judge) missingLocked(l *letter) bool {
+	f := &j.fates[l.id]
+	return l.way != byCall && f.ended && f.err == nil && f.arrival == nil && !f.givenUp
+}
+
+// unfinishedLocked returns the letters that are in a sender's or a handler's hands,
+// or are on their way over a session that nothing has disturbed.
+func (j *judge) unfinishedLocked() (letters []*letter) {
+	for _, l := range j.plan.letters {
+		f := &j.fates[l.id]
+		if f.conn != nil && !f.ended || f.arrival != nil && !f.handled ||
+			j.missingLocked(l) && !j.mayResetLocked(f.conn.process.node.id, l.to) {
+			letters = append(letters, l)
+		}
+	}
+	return letters
+}
+
+func (j *judge) atRest() bool {
+	defer j.lock()()
+	return len(j.unfinishedLocked()) == 0
+}
+
+func (j *judge) concludeLettersLocked() {
+	var lost [len(entityTypes)][]*letter
+	for _, l := range j.plan.letters {
+		f := &j.fates[l.id]
+		refused := errors.Is(f.err, msgr.ErrGoingAway)
+		if refused {
+			j.reached[featGoingAway]++
+		}
+		if f.arrival != nil && (refused || l.way != byCall && f.err != nil) {
+			j.failLocked("%v was dispatched, though its sender was told: %v", l, f.err)
+		}
+		if j.missingLocked(l) && (j.plan.topology != lossy || f.conn.drained) {
+			lost[l.to] = append(lost[l.to], l)
+		}
+	}
+	// These reached their node. It may have dropped them, but only if it said so.
+	for id, letters := range lost {
+		dropped := 0
+		for _, conn := range j.conns {
+			if conn.process.node.id == nodeID(id) {
+				dropped += conn.undispatched
+			}
+		}
+		if len(letters) > dropped {
+			j.failLocked("node %d owns to dropping %d messages, and these are lost: %v", id, dropped, letters)
+		}
+	}
+}

@@ -1,0 +1,270 @@
+package clustersim
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+)
+
+const (
+	kib = 1 << 10
+
+	// liveness is short, so that heartbeats fall among everything else.
+	liveness = time.Second
+	// troubledTime is how long after the start a trouble may begin.
+	troubledTime = 2 * liveness
+	// retainerPatience bounds each wait of a goroutine that has retained a message.
+	retainerPatience = liveness
+)
+
+// A nodeID numbers a node, from 0.
+type nodeID int
+
+// A topology says who dials whom, under which policies.
+type topology string
+
+const (
+	lossy        topology = "lossy"         // each node dials those of higher numbers
+	clientServer topology = "client-server" // the same, and lossless
+	peers        topology = "peers"         // any node dials any other
+)
+
+// A plan is all that a seed decides.
+type plan struct {
+	settings
+	// workers has each worker's steps.
+	workers  []worker
+	troubles []trouble
+	// letters has every message that may be sent, by its id.
+	letters []*letter
+
+	rand *rand.Rand
+}
+
+// settings are the same for every node.
+type settings struct {
+	nodes             int
+	topology          topology
+	loops             int
+	secure, compress  bool
+	multipath         bool
+	pathPolicy        multipath.Policy
+	debugPool         bool
+	bulkSize, maxSize int
+	connSend, send    msgr.Throttle
+	connRecv, receive msgr.Throttle
+	wire              msgrtest.Plan
+}
+
+// A worker is a goroutine that sends its letters one after another.
+type worker struct {
+	node nodeID
+	// private says that it sends on conns of its own, from ConnectNew.
+	private bool
+	letters []*letter
+}
+
+// The types of message, each with its own kind of dispatcher.
+const (
+	typeQueued msgr.MessageType = iota + 1
+	typeFast
+	typeUnhandled
+)
+
+// A way is how a letter is sent.
+type way string
+
+const (
+	bySend    way = "Send"
+	byTrySend way = "TrySend"
+	byCall    way = "Call"
+	byReply   way = "Reply" // to a message that is not a call
+)
+
+// A memory is where a letter's data lies when it is sent.
+type memory uint8
+
+const (
+	inSlice memory = iota
+	inPool
+	lent
+)
+
+// An ending is how a handler ends a call.
+type ending uint8
+
+const (
+	replies ending = iota
+	fails
+	forgets
+)
+
+// A letter is one message: what it holds, and how it is to be sent and handled.
+// Its id travels as the message's Version.
+type letter struct {
+	id       uint16
+	to       nodeID
+	way      way
+	kind     msgr.MessageType
+	priority msgr.Priority
+	body     body
+	memory   memory
+	pause    time.Duration // before it is sent
+	timeout  time.Duration // of its context, if not zero
+
+	retained bool          // its handler hands it to another goroutine
+	work     time.Duration // how long it is held
+	forward  *letter       // a call that its handler makes
+	ending   ending
+	answer   body    // if it is a call
+	echo     *letter // a reply, if it is not
+
+	// These are for a letter that is another's forward: where that one came from,
+	// and whether it is a call.
+	origin nodeID
+	nested bool
+}
+
+func (l *letter) String() string {
+	return fmt.Sprintf("letter %d (%s to node %d, type %d, %d bytes)", l.id, l.way, l.to, l.kind, l.body.size())
+}
+
+// A body is a message's front, middle and data. They are pieces of the corpus.
+type body [3][]byte
+
+func (b body) size() int { return len(b[0]) + len(b[1]) + len(b[2]) }
+
+const corpusHalf = 512 * kib
+
+// corpus is runs of one byte, which compress well, and then noise.
+var corpus = func() []byte {
+	r, text := rand.New(rand.NewPCG(1, 1)), make([]byte, 2*corpusHalf)
+	for i := range text {
+		if i == 0 || i >= corpusHalf || r.IntN(100) == 0 {
+			text[i] = byte(r.Uint32())
+		} else {
+			text[i] = text[i-1]
+		}
+	}
+	return text
+}()
+
+func newPlan(seed uint64) *plan {
+	p := &plan{rand: rand.New(rand.NewPCG(seed, 0))}
+	p.drawSettings()
+	for range 1 + p.rand.IntN(5) {
+		p.workers = append(p.workers, p.drawWorker())
+	}
+	// A plan with few kinds of trouble leaves the messenger few excuses.
+	kinds := pick(p, harmless, harmless, allTroubles, allTroubles, []troubleKind{pick(p, allTroubles...)})
+	for range p.rand.IntN(5) {
+		p.troubles = append(p.troubles, trouble{
+			kind: pick(p, kinds...), node: nodeID(p.rand.IntN(p.nodes)), path: p.rand.IntN(pathsPerPeer),
+			at: p.upTo(pick(p, troubledTime, troubledTime, troubledTime/100, 1)), lasts: p.upTo(2 * liveness),
+		})
+	}
+	return p
+}
+
+func pick[T any](p *plan, choices ...T) T { return choices[p.rand.IntN(len(choices))] }
+
+func (p *plan) oneIn(n int) bool { return p.rand.IntN(n) == 0 }
+
+func (p *plan) upTo(d time.Duration) time.Duration { return time.Duration(p.rand.Int64N(int64(d))) }
+
+func (p *plan) drawSettings() {
+	p.settings = settings{
+		nodes: 2 + p.rand.IntN(2), topology: pick(p, lossy, clientServer, peers, peers), loops: 1 + p.rand.IntN(3),
+		secure: p.oneIn(3), compress: p.oneIn(2), debugPool: p.oneIn(16),
+		multipath: p.oneIn(4), pathPolicy: pick(p, multipath.RoundRobin, multipath.MinInflight, multipath.MinLatency),
+		bulkSize: pick(p, 2*kib, 4*kib, 16*kib), maxSize: 400 * kib,
+		connSend: p.drawThrottle(), send: p.drawThrottle(), connRecv: p.drawThrottle(), receive: p.drawThrottle(),
+		wire: msgrtest.Plan{Seed: p.rand.Uint64(), Delay: p.upTo(pick(p, 1, time.Millisecond, liveness/50))},
+	}
+	if p.oneIn(20) {
+		p.maxSize = len(failureText) / 2
+	}
+	if p.oneIn(5) {
+		p.wire.CutEvery = pick(p, 2*kib, 20*kib)
+	}
+}
+
+func (p *plan) drawThrottle() msgr.Throttle {
+	return msgr.Throttle{Bytes: pick(p, 0, 0, kib, 8*kib, 64*kib), Messages: pick(p, 0, 0, 0, 1, 4)}
+}
+
+func (p *plan) drawWorker() worker {
+	w := worker{node: nodeID(p.rand.IntN(p.nodes)), private: p.oneIn(5)}
+	if p.topology != peers {
+		w.node = nodeID(p.rand.IntN(p.nodes - 1))
+	}
+	for range 1 + p.rand.IntN(pick(p, 2, 10, 25)) {
+		to := nodeID(p.rand.IntN(p.nodes))
+		for !p.dials(w.node, to) {
+			to = nodeID(p.rand.IntN(p.nodes))
+		}
+		l := p.drawLetter(to, pick(p, bySend, bySend, bySend, byTrySend, byCall, byCall))
+		if p.oneIn(4) {
+			l.pause = p.upTo(liveness / 2)
+		}
+		if p.oneIn(10) {
+			l.timeout = 1 + p.upTo(liveness/4)
+		}
+		if l.way != byCall && p.oneIn(4) {
+			l.echo = p.drawLetter(w.node, byReply)
+		}
+		if mayWait := l.kind == typeQueued || l.retained; mayWait && int(to) < p.nodes-1 && p.oneIn(3) {
+			l.forward = p.drawLetter(nodeID(p.nodes-1), byCall)
+			l.forward.origin, l.forward.nested = w.node, l.way == byCall
+		}
+		for _, next := range []*letter{l.echo, l.forward} {
+			if next != nil {
+				next.timeout = retainerPatience
+			}
+		}
+		w.letters = append(w.letters, l)
+	}
+	return w
+}
+
+func (s *settings) dials(from, to nodeID) bool { return from < to || from > to && s.topology == peers }
+
+func (p *plan) drawLetter(to nodeID, way way) *letter {
+	l := &letter{
+		id: uint16(len(p.letters)), to: to, way: way, kind: pick(p, typeQueued, typeQueued, typeFast),
+		priority: pick(p, msgr.PriorityDefault, msgr.PriorityDefault, msgr.PriorityDefault, msgr.PriorityLow, msgr.PriorityHigh),
+		body:     p.drawBody(), memory: pick(p, inSlice, inSlice, inPool, lent), retained: p.oneIn(4),
+	}
+	if way == byCall {
+		l.ending, l.answer = pick(p, replies, replies, replies, replies, fails, forgets), p.drawBody()
+		if p.oneIn(20) {
+			l.kind = typeUnhandled
+		}
+	}
+	if l.kind == typeQueued || l.retained {
+		l.work = p.upTo(pick(p, 1, 1, 1, liveness/100, liveness/10, liveness))
+	}
+	p.letters = append(p.letters, l)
+	return l
+}
+
+func (p *plan) drawBody() (b body) {
+	most := pick(p, 1, 64, 64, 1100, 1100, 1100, 2*p.bulkSize, 2*p.bulkSize)
+	if p.oneIn(30) {
+		most = pick(p, 64*kib, 64*kib, 64*kib, p.maxSize)
+	}
+	size := p.rand.IntN(min(most, p.maxSize+1))
+	text := corpus[pick(p, 0, 0, corpusHalf)+p.rand.IntN(corpusHalf-size):][:size]
+	for i := range b[:2] {
+		if p.oneIn(2) {
+			n := p.rand.IntN(len(text) + 1)
+			b[i], text = text[:n], text[n:]
+		}
+	}
+	b[2] = text
+	return b
+}
