@@ -43,13 +43,15 @@ func (s *Stream) step(p *Path) bool {
 	switch {
 	case p.posted():
 		err = s.land(p)
-	case p.off == p.end && s.postOpen():
+	case p.off == p.end && (s.postOpen() || s.frugal()):
 		// Read no further than the header: the payload may have a place waiting.
 		var n int
 		if n, err = p.link.Read(p.head[p.headLen:]); err == nil {
 			p.heard = true
 			s.extendHeader(p, n)
 		}
+	case p.off != p.end && s.frugal():
+		err = s.readFrugally(p)
 	default:
 		err = s.borrow(p)
 	}
@@ -75,10 +77,10 @@ func (s *Stream) prepare(p *Path) bool {
 		p.landing, p.landingAt = buf, p.off
 		return true
 	}
-	if inOrder || s.ready.Len() > 0 {
+	if (inOrder || s.ready.Len() > 0) && !s.clearing {
 		return false
 	}
-	s.shed(p) // The reader may be waiting for bytes that are behind these.
+	s.shed(p) // The reader, or the writer, may be waiting for what is behind these.
 	return true
 }
 

@@ -53,10 +53,15 @@ func (m Memory) plentiful() bool {
 	return err == nil
 }
 
-// account brings the stream's charge to the quota up to date. Reads leave that
-// to the next store or heartbeat, to spare them a shared counter.
+// account brings the stream's charge to the quota up to date. A reader that takes
+// all that there is leaves that to the next store or heartbeat, to be spared a
+// shared counter.
 func (s *Stream) account() {
-	if held := s.ready.Len() + s.earlyBytes + s.landingBytes; held != s.charged {
+	held := s.earlyBytes + s.landingBytes
+	if s.ready.Len() > 0 {
+		held += max(s.ready.Len(), probeSize) // A few lent bytes may pin a link's whole chunk.
+	}
+	if held != s.charged {
 		s.memory.Quota.used.Add(int64(held - s.charged))
 		s.charged = held
 	}

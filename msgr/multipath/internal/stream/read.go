@@ -38,21 +38,28 @@ type receiver struct {
 	post      chunkpool.Buf // the reader's buffer, which starts at postStart
 	postStart uint64
 
-	in      chunkpool.List  // read from a link and being parsed
-	direct  *chunkpool.List // during a pull, where a link may put its bytes
-	motive  motive
-	news    bool // the reader is to be told
-	readErr error
+	in       chunkpool.List  // read from a link and being parsed
+	direct   *chunkpool.List // during a pull, where a link may put its bytes
+	unfilled []byte          // during a Read, the rest of the reader's slice
+	motive   motive
+	news     bool // the reader is to be told
+	readErr  error
 
 	reorder
+	scarcity
 }
 
 // Read copies the next bytes into p.
 func (s *Stream) Read(p []byte) (int, error) {
-	if s.pull(nil); s.ready.Len() == 0 {
+	s.unfilled = p
+	s.pull(nil)
+	n := len(p) - len(s.unfilled)
+	n += s.ready.Drain(s.unfilled)
+	s.unfilled = nil
+	s.account()
+	if n == 0 && s.ready.Len() == 0 {
 		return 0, s.noBytes()
 	}
-	n := s.ready.Drain(p)
 	s.afterRead()
 	return n, nil
 }
@@ -147,6 +154,8 @@ func (s *Stream) noBytes() error {
 		return io.EOF
 	case s.readErr != nil:
 		return s.readErr
+	case s.clearing:
+		s.stopClearing()
 	}
 	return msgr.ErrWouldBlock
 }
@@ -191,6 +200,9 @@ func (s *Stream) Settle(p *Path) {
 		s.readUnasked(p, unasked, 1)
 	}
 	p.readable, s.settling = p.held, false
+	if s.ready.Len() > 0 {
+		s.account()
+	}
 	if s.retire(); s.writerWaits {
 		s.driver.Wake()
 	}
@@ -199,7 +211,7 @@ func (s *Stream) Settle(p *Path) {
 // hold leaves p's link unread, for the reader or else for Expire.
 func (s *Stream) hold(p *Path) {
 	p.held = true
-	if !s.starved {
+	if !s.starved || s.clearing {
 		s.delay()
 	}
 }
@@ -216,7 +228,7 @@ func (s *Stream) readUnasked(p *Path, why motive, steps int) {
 		s.motive = lending
 	}
 	for range steps {
-		if s.starved && s.ready.Len() > 0 {
+		if s.starved && s.ready.Len() > 0 && !s.clearing {
 			s.hold(p)
 			break
 		}

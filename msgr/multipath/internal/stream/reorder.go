@@ -90,6 +90,14 @@ func (s *Stream) promote() {
 // shed drops the rest of p's segment. The sender still has it.
 func (s *Stream) shed(p *Path) { p.shedding, s.reneged = true, true }
 
+// askAgain asks the peer for whatever has been dropped.
+func (s *Stream) askAgain() {
+	if s.reneged {
+		s.reneged = false
+		s.oweAll(frame.Resend)
+	}
+}
+
 func (s *Stream) dropEarly() {
 	for _, r := range s.early {
 		r.buf.Release()
@@ -109,11 +117,11 @@ func (s *Stream) relieve() (deaf bool) {
 		s.dropEarly()
 		s.reneged = true
 	}
-	if s.reneged {
-		s.reneged = false
-		s.oweAll(frame.Resend)
-	}
 	s.account()
+	s.reviewScarcity(deaf)
+	if !s.clearing {
+		s.askAgain()
+	}
 	if s.starved && (s.ready.Len() == 0 || s.memory.plentiful()) {
 		s.starved = false
 	}
