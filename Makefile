@@ -11,7 +11,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers lint lint-tool tidy cross bench-once one-core model sim fuzz ceph softroce dist clean
+.PHONY: all test bench peers lint lint-tool tidy cross bench-once one-core model compat sim fuzz ceph softroce dist clean
 
 all: tidy lint cross test bench-once
 
@@ -61,6 +61,10 @@ one-core:
 
 model:
 	scripts/check-model
+
+# It takes the release from git's history, and so needs a full clone.
+compat:
+	go test -count=1 ./internal/release -release
 
 sim:
 	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)

@@ -1,118 +1,30 @@
-// Package exported_test holds us to the promise that a program written against one
-// release builds with every later one.
 package exported_test
 
 import (
 	"flag"
-	"fmt"
-	"go/importer"
-	"go/token"
-	"go/types"
-	"io"
 	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/exported"
 )
 
-const (
-	module   = "github.com/asyncmsgr/asyncmsgr"
-	listFile = "testdata/api.txt"
-)
+const listFile = "testdata/api.txt"
 
 var update = flag.Bool("update", false, "add what is new to "+listFile)
 
 func TestTheAPIOnlyGrowsAndOnlyOnPurpose(t *testing.T) {
 	text, err := os.ReadFile(listFile)
 	require.NoError(t, err)
-	promised, current := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' }), currentAPI(t)
-	require.Empty(t, without(promised, current), "these have been released, and must stay as they are")
+	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	current, _ := exported.API(t, ".")
+	require.Empty(t, exported.Without(promised, current), "these have been promised, and must stay as they are")
 	if *update {
 		require.NoError(t, os.WriteFile(listFile, []byte(strings.Join(current, "\n")+"\n"), 0o644))
 		return
 	}
-	assert.Empty(t, without(current, promised), "these are new: unexport them, or promise them for good with -update")
-}
-
-func without(lines, others []string) []string {
-	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(others, line) })
-}
-
-// currentAPI returns a line for each exported name, field and method.
-func currentAPI(t *testing.T) (lines []string) {
-	cmd := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", `{{if ne .Name "main"}}{{.ImportPath}} {{.Export}}{{end}}`,
-		module+"/bench/...", module+"/chunkpool", module+"/eventloop", module+"/msgr/...")
-	cmd.Stderr = t.Output()
-	output, err := cmd.Output()
-	require.NoError(t, err)
-	exports := map[string]string{}
-	for line := range strings.Lines(string(output)) {
-		if path, file, _ := strings.Cut(strings.TrimSpace(line), " "); file != "" && !strings.Contains(path, "/internal/") {
-			exports[path] = file
-		}
-	}
-	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
-	for path := range exports {
-		p, err := packages.Import(path)
-		require.NoError(t, err)
-		for _, name := range p.Scope().Names() {
-			if object := p.Scope().Lookup(name); object.Exported() {
-				for _, about := range describe(object) {
-					lines = append(lines, strings.TrimPrefix(path, module+"/")+"."+name+about)
-				}
-			}
-		}
-	}
-	slices.Sort(lines)
-	return lines
-}
-
-func describe(object types.Object) (lines []string) {
-	if _, isType := object.(*types.TypeName); !isType {
-		if c, ok := object.(*types.Const); ok {
-			return []string{fmt.Sprintf(" %s = %s", spell(c.Type()), c.Val().ExactString())}
-		}
-		return []string{" " + spell(object.Type())}
-	}
-	withMethods := types.Type(types.NewPointer(object.Type()))
-	switch under := object.Type().Underlying().(type) {
-	case *types.Struct:
-		lines = append(lines, " struct")
-		for i := range under.NumFields() {
-			if field := under.Field(i); field.Exported() {
-				lines = append(lines, strings.TrimRight(fmt.Sprintf(".%s %s %s", field.Name(), spell(field.Type()), under.Tag(i)), " "))
-			}
-		}
-	case *types.Interface:
-		// One more method would break each implementation.
-		lines, withMethods = append(lines, fmt.Sprintf(" interface of %d", under.NumMethods())), under
-	default:
-		lines = append(lines, " "+spell(under))
-	}
-	for method := range types.NewMethodSet(withMethods).Methods() {
-		if method.Obj().Exported() {
-			lines = append(lines, "."+method.Obj().Name()+" "+spell(method.Obj().Type()))
-		}
-	}
-	return lines
-}
-
-// spell leaves out the names of a function's parameters, which may change.
-func spell(t types.Type) string {
-	if f, ok := t.(*types.Signature); ok {
-		t = types.NewSignatureType(nil, nil, nil, unnamed(f.Params()), unnamed(f.Results()), f.Variadic())
-	}
-	return types.TypeString(t, (*types.Package).Name)
-}
-
-func unnamed(tuple *types.Tuple) *types.Tuple {
-	var all []*types.Var
-	for v := range tuple.Variables() {
-		all = append(all, types.NewParam(token.NoPos, nil, "", v.Type()))
-	}
-	return types.NewTuple(all...)
+	assert.Empty(t, exported.Without(current, promised), "these are new: unexport them, or promise them for good with -update")
 }
