@@ -49,9 +49,11 @@ type Conn struct {
 	messenger *Messenger
 	worker    *worker
 	id        ConnID
-	key       proto.Key
 	target    string     // what to dial
 	ownNonce  wire.Nonce // who to say that we are, if not a listener
+
+	// key is where the conn is filed. The messenger's lock guards it.
+	key proto.Key
 
 	// driver is the loop's. Other goroutines leave it work under the lock, and then
 	// post one of its tasks.
@@ -61,6 +63,7 @@ type Conn struct {
 	dispatch dispatcher
 	theirs   calls.Theirs
 	value    atomic.Pointer[any]
+	name     atomic.Pointer[connName]
 
 	// mu guards the rest. Methods whose names end in Locked are called with it held.
 	mu     sync.Mutex

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/routes"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -69,14 +68,20 @@ func (m *Messenger) dialledEnds(info SocketInfo, target string, nonce wire.Nonce
 	return ends
 }
 
-// dialStream starts to connect to target. Last is the far end of the conn's last
-// socket, if it has had one.
-func (m *Messenger) dialStream(loop *eventloop.Loop, target string, last netip.AddrPort, handler SocketHandler) ConnectedSocket {
-	to := DialTarget{Addr: target, Source: m.config.Source, PreferredSource: m.claimedHost(), Timeout: m.config.HandshakeTimeout}
-	if _, err := netip.ParseAddrPort(target); err == nil {
+// dialStream starts to connect to the conn's peer.
+func (c *Conn) dialStream(handler SocketHandler) ConnectedSocket {
+	m, loop := c.messenger, c.worker.loop
+	to := DialTarget{Addr: c.dialTarget(), Source: m.config.Source, PreferredSource: m.claimedHost(), Timeout: m.config.HandshakeTimeout}
+	if _, err := netip.ParseAddrPort(to.Addr); err == nil {
 		return m.network.Dial(loop, to, handler)
 	}
-	d := &nameDial{network: m.network, loop: loop, target: to, handler: handler, banner: m.protocol.Banner(), last: last}
+	d := &nameDial{
+		network: m.network, loop: loop, target: to, handler: handler,
+		banner: m.protocol.Banner(), last: c.Stats().Socket.Remote, resolved: c.driver.session.NameLeadsTo,
+	}
+	if name := c.name.Load(); name != nil && !c.driver.session.Moved() {
+		d.last = name.addr
+	}
 	d.start()
 	return d
 }

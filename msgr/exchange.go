@@ -45,7 +45,7 @@ func (s *socket) startExchange() *exchange {
 	}
 	dialled := s.link.Dialled()
 	if dialled {
-		x.peer.Dialled = s.conn.target
+		x.peer.Dialled = s.conn.dialTarget()
 	}
 	m.running.Go(func() {
 		defer cancel(nil)

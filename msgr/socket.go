@@ -52,8 +52,9 @@ func newConnSocket(c *Conn, link *proto.Link) *socket {
 }
 
 func dialSocket(c *Conn, link *proto.Link) *socket {
-	m, s := c.messenger, newConnSocket(c, link)
-	s.stream = m.dialStream(c.worker.loop, c.target, c.Stats().Socket.Remote, s)
+	c.messenger.refileIfMoved(c)
+	s := newConnSocket(c, link)
+	s.stream = c.dialStream(s)
 	return s
 }
 
@@ -63,7 +64,7 @@ func (s *socket) Connected(err error) {
 		s.fail(err)
 		return
 	}
-	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), s.conn.target, s.conn.ownNonce))
+	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), s.conn.dialTarget(), s.conn.ownNonce))
 	s.pump()
 }
 

@@ -25,6 +25,8 @@ const (
 // table is a messenger's conns. The messenger's lock guards it.
 type table struct {
 	byKey map[proto.Key]*Conn
+	// byName has those of them that are filed under an address, and go by a name too.
+	byName map[proto.Key]*Conn
 	// all also has the conns that have ended, until their dispatch is done.
 	all     map[*Conn]struct{}
 	lastID  ConnID
@@ -36,7 +38,7 @@ type table struct {
 }
 
 func newTable() table {
-	return table{byKey: map[proto.Key]*Conn{}, all: map[*Conn]struct{}{}, refusals: map[string]time.Time{}}
+	return table{byKey: map[proto.Key]*Conn{}, byName: map[proto.Key]*Conn{}, all: map[*Conn]struct{}{}, refusals: map[string]time.Time{}}
 }
 
 // Connect returns the conn to addr, which all callers share, and starts to dial
@@ -45,7 +47,9 @@ func newTable() table {
 //
 // The address is "host:port", or as Ceph writes it: "v2:10.0.0.2:6800/1234" or
 // "[v2:…,v1:…]". Lossless peers share one conn in both directions when each
-// dials the other by the IP address and port that it listens on.
+// dials the other by the IP address and port that it listens on. Authenticated
+// ones may use a name that has one address. For them, the first Connect to a name
+// waits for its look-up, for at most 0.5 s, and not on a loop.
 func (m *Messenger) Connect(addr string) (*Conn, error) {
 	a, err := parseAddress(addr)
 	if err != nil {
@@ -79,7 +83,7 @@ func (m *Messenger) connect(a address) (*Conn, error) {
 		return m.Self()
 	}
 	for {
-		c, err := m.dial(a, a.key(), m.clientNonce)
+		c, err := m.dialShared(a)
 		if err != nil {
 			return nil, err
 		}
@@ -111,7 +115,11 @@ func (m *Messenger) Self() (*Conn, error) {
 }
 
 func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, error) {
-	return m.conn(key, func(c *Conn) {
+	return m.conn(key, m.startDial(a, key, ownNonce))
+}
+
+func (m *Messenger) startDial(a address, key proto.Key, ownNonce wire.Nonce) func(*Conn) {
+	return func(c *Conn) {
 		c.target, c.ownNonce, c.status.peer.Nonce = a.hostPort, ownNonce, uint32(a.nonce)
 		c.status.peer.Addr = a.literal
 		route := proto.Route{Name: key.Route, Nonce: a.nonce, Type: a.peerType, Policy: policies[m.config.Policy].Policy}
@@ -121,7 +129,7 @@ func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, 
 		c.driver.session.Dial(time.Since(m.epoch), route)
 		c.status.state = ConnState(c.driver.session.State())
 		c.driver.service.Post()
-	})
+	}
 }
 
 // conn returns the conn filed under key, or makes one and calls start, under the
@@ -129,6 +137,10 @@ func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, 
 func (m *Messenger) conn(key proto.Key, start func(*Conn)) (*Conn, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.connLocked(key, start)
+}
+
+func (m *Messenger) connLocked(key proto.Key, start func(*Conn)) (*Conn, error) {
 	if c := m.byKey[key]; c != nil {
 		return c, nil
 	}
@@ -175,6 +187,9 @@ func (m *Messenger) unfile(c *Conn, cause error) {
 	defer m.mu.Unlock()
 	if m.byKey[c.key] == c {
 		delete(m.byKey, c.key)
+	}
+	if name := c.name.Load(); name != nil && m.byName[name.key] == c {
+		delete(m.byName, name.key)
 	}
 	if errors.Is(cause, ErrAuth) {
 		if len(m.refusals) >= maxRefusals {

@@ -13,6 +13,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 )
 
 // A twoPorts is a lossless peer that has two addresses, 127.0.0.1 and 127.0.1.1.
@@ -92,4 +93,25 @@ func TestPathsDoNotChangeWhoAPeerIs(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAConnsSocketInfoFollowsAFailover(t *testing.T) {
+	t.Parallel()
+	stack := multipath.Stack{Stacks: map[string]msgr.Stack{"tcp": stacks["tcp"], "rdma": stacks["shm"]}, Default: "rdma"}
+	server, client := start(t, stack, msgr.Config{}, anyPort), start(t, stack, msgr.Config{})
+	c := client.reach(server.addr)
+	accepted := server.await(msgr.EventAccepted).Conn
+	assert.EqualValues(t, rdma.SHM, c.Stats().Socket.Provider)
+	assert.Positive(t, c.Stats().Socket.WriteCost)
+
+	paths, _ := multipath.Find(client.Network())
+	spare := server.listen("tcp://" + anyPort)
+	require.NoError(t, paths.AddPath(server.addr, multipath.Path{Stack: "tcp", Addr: spare}))
+	require.NoError(t, paths.DisconnectPath(server.addr, multipath.Path{Addr: server.addr}))
+	eventually(t, "both ends describe the spare path", func() bool {
+		return c.Stats().Socket.Remote.String() == spare && accepted.Stats().Socket.Local.String() == spare
+	})
+	assert.Empty(t, c.Stats().Socket.Provider)
+	assert.Zero(t, c.Stats().Socket.WriteCost)
+	assert.Equal(t, server.addr, c.Peer().Addr.String())
 }

@@ -1,13 +1,18 @@
 package fleet_test
 
 import (
+	"crypto/x509"
 	"net"
+	"regexp"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 )
@@ -61,4 +66,84 @@ func TestASessionReturnsToTheAddressThatHasIt(t *testing.T) {
 		require.NoError(t, call(patient(t), c))
 		assert.Zero(t, other.Stats().CreatedConns)
 	})
+}
+
+func TestALosslessDialShowsEachFault(t *testing.T) {
+	onEachStack(t, func(t *testing.T, stack msgr.Stack) {
+		for addr, says := range map[string]string{hang(t, anyPort): "100ms|timeout", "unknown.test:6800": "no such host"} {
+			client := start(t, stack, msgr.Config{Policy: msgr.LosslessClient, HandshakeTimeout: 100 * time.Millisecond})
+			c, cause := client.connect(addr), regexp.MustCompile(says)
+			eventually(t, "the fault shows", func() bool {
+				stats := c.Stats()
+				return stats.Faults > 0 && cause.MatchString(stats.LastError) && cause.MatchString(client.warnings.String())
+			})
+		}
+	})
+}
+
+// A pod is a lossless peer whose certificate is good only for its name.
+type pod struct {
+	*daemon
+	name   string // with its port
+	faults *msgrtest.Faulty
+}
+
+func startPod(t *testing.T, stack msgr.Stack, ca *authtest.Authority, host, addr string) pod {
+	config := ca.Config("the same for every pod", func(c *x509.Certificate) { c.DNSNames, c.IPAddresses = []string{host}, nil })
+	p := pod{faults: msgrtest.NewFaulty(stack, msgrtest.Plan{})}
+	p.daemon = start(t, p.faults, msgr.Config{Policy: msgr.LosslessPeer, Auth: byTLS(t, config), MaxBackoff: 50 * time.Millisecond}, addr)
+	p.name = host + portOf(p.addr)
+	return p
+}
+
+// Not in parallel, since Connect waits only so long for a look-up.
+func TestVerifiedPeersThatDialByNameShareOneConn(t *testing.T) {
+	for name, stack := range stacks {
+		t.Run(name, func(t *testing.T) {
+			ca := authtest.NewAuthority(t)
+			for _, atOnce := range []bool{false, true} {
+				a := startPod(t, stack, ca, names.add("127.0.5.1"), "127.0.5.1:0")
+				b := startPod(t, stack, ca, names.add("127.0.5.2"), "127.0.5.2:0")
+				if atOnce {
+					a.connect(b.name)
+					b.connect(a.name)
+				}
+				for range 2 {
+					a.reach(b.name)
+					assert.Same(t, b.reach(a.name), b.connect(a.addr))
+					b.faults.Cut()
+					b.await(msgr.EventInterrupted)
+				}
+				for _, stats := range []msgr.Stats{a.Stats(), b.Stats()} {
+					assert.EqualValues(t, 1, stats.CreatedConns)
+					assert.Zero(t, stats.RemoteResets)
+				}
+			}
+		})
+	}
+}
+
+func TestANameIsNotTakenByWhoeverInheritsItsAddress(t *testing.T) {
+	ca, stack := authtest.NewAuthority(t), stacks["tcp"]
+	a := startPod(t, stack, ca, names.add("127.0.4.1"), "127.0.4.1:0")
+	old := startPod(t, stack, ca, names.add("127.0.4.2"), "127.0.4.2:0")
+	host, port, _ := strings.Cut(old.name, ":")
+	toName := a.reach(old.name)
+
+	names.hosts.Delete(host)
+	require.NoError(t, old.Close())
+	eventually(t, "the name is known to have gone", func() bool { return strings.Contains(toName.Stats().LastError, "no such host") })
+	heir := startPod(t, stack, ca, names.add("127.0.4.2"), old.addr)
+	heir.reach(a.name)
+	assert.Zero(t, toName.Stats().RemoteResets, "the heir has a conn of its own")
+
+	moved := startPod(t, stack, ca, host, "127.0.4.3:"+port)
+	toA := moved.reach(a.name)
+	names.set(host, "127.0.4.3")
+	a.await(msgr.EventRemoteReset)
+	assert.Same(t, toName, a.reach(old.name))
+	assert.Equal(t, moved.addr, toName.Stats().Socket.Remote.String())
+	assert.NotSame(t, toName, a.connect(heir.addr))
+	assert.NoError(t, call(patient(t), toA))
+	assert.Zero(t, moved.Stats().RemoteResets)
 }

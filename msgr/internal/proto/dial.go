@@ -18,6 +18,9 @@ func (s *Session) ask(l *Link) error {
 		s.askToResume(l, 0)
 		return nil
 	}
+	if err := s.followName(l); err != nil {
+		return err
+	}
 	// A Ceph MDS keeps even a lossy client's session, and needs a cookie to tell
 	// a new conn from the last one.
 	if s.clientCookie == 0 && (s.Lossless() || l.peer.IsCeph()) {

@@ -88,6 +88,7 @@ type Session struct {
 	// peerRedials says that the peer will dial us if it has something to send.
 	peerRedials bool
 	claim       claim
+	naming      naming
 
 	peer   Peer
 	opened bool // there has been an open link, so peer is known
@@ -259,6 +260,7 @@ func (s *Session) open(now Time, l *Link) {
 	l.session, s.link, s.state = s, l, Open
 	l.open(now)
 	s.peer, s.opened, s.lastErr = l.peer, true, nil
+	s.naming.vouched = false
 	s.restartFlow()
 	s.goingAwayDue = s.goingAway
 	kind := Accepted
@@ -315,7 +317,7 @@ func (s *Session) rest(now Time, wasOpen bool) {
 		s.End(nil)
 	case s.opened && !s.canDial():
 		s.state, s.redialAt = Standby, Never
-	case wasOpen && s.policy.Standby && s.peerRedials && s.idle():
+	case wasOpen && s.policy.Standby && s.peerRedials && !s.named() && s.idle():
 		// Look for the peer once before expiry, so that only one that has
 		// gone is reported.
 		s.state, s.redialAt = Standby, now+s.config.Expiry/2
