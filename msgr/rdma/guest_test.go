@@ -25,16 +25,19 @@ func eachKind(t *testing.T, test func(*testing.T, rdma.Stack)) {
 	})
 }
 
+// conformance returns the suite for a stack on one of the guest's devices.
+func conformance(device softroce.Device, stack rdma.Stack) stacktest.Suite {
+	stack.BulkThreshold = 64 << 10 // The small suite's runs are short.
+	suite := stacktest.Suite{Client: stack, Host: device.Addr, Small: true}
+	suite.Skip = map[string]string{"HostName": "localhost is on no RDMA device"}
+	if stack.Setup == rdma.SetupCM {
+		// The device's link drops whatever is not for its own address.
+		suite.Unanswered = func(*testing.T) string { return netip.AddrPortFrom(device.Addr.Next(), 1).String() }
+	}
+	return suite
+}
+
 func TestGuestConformance(t *testing.T) {
 	device, _ := softroce.Devices(t)
-	eachKind(t, func(t *testing.T, stack rdma.Stack) {
-		stack.BulkThreshold = 64 << 10 // The small suite's runs are short.
-		suite := stacktest.Suite{Client: stack, Host: device.Addr, Small: true}
-		suite.Skip = map[string]string{"HostName": "localhost is on no RDMA device"}
-		if stack.Setup == rdma.SetupCM {
-			// The device's link drops whatever is not for its own address.
-			suite.Unanswered = func(*testing.T) string { return netip.AddrPortFrom(device.Addr.Next(), 1).String() }
-		}
-		suite.Run(t)
-	})
+	eachKind(t, func(t *testing.T, stack rdma.Stack) { conformance(device, stack).Run(t) })
 }

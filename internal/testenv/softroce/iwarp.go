@@ -3,9 +3,8 @@ package softroce
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
-
-	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 
 // IWARPAddr6 is the IPv6 address of the device that [IWARP] returns.
@@ -17,7 +16,7 @@ func IWARP(tb testing.TB) Device {
 	tb.Helper()
 	requireGuest(tb)
 	d := Device{Name: "siw0", Link: "path2", Addr: netip.MustParseAddr("198.18.0.1")}
-	if testenv.InChild() {
+	if _, err := os.Stat("/sys/class/infiniband/" + d.Name); err == nil {
 		return d
 	}
 	shell(tb, fmt.Sprintf(`ip link add %[1]s mtu 9000 type dummy
