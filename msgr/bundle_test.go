@@ -134,10 +134,10 @@ func TestABundleIsCutToFitTheWindow(t *testing.T) {
 }
 
 func TestAThrottleStopsWithinABundleAndTheRestIsGivenUp(t *testing.T) {
-	const n, taken = 50, 5
+	const n, taken = 50, 33 + 5 // The standing room, the budget, and one too many.
 	kept := make(chan *msgr.Message, n)
 	server := start(t, msgr.Config{
-		Policy: msgr.StatefulServer, Receive: msgr.Throttle{Messages: taken},
+		Policy: msgr.StatefulServer, Receive: msgr.Throttle{Messages: 5},
 		Dispatcher: msgr.Fast(msgr.DispatcherFunc(func(_ context.Context, m *msgr.Message) error {
 			if m.TID < taken {
 				m.Retain()
@@ -146,6 +146,7 @@ func TestAThrottleStopsWithinABundleAndTheRestIsGivenUp(t *testing.T) {
 			return nil
 		})),
 	})
+	server.SpeakAsReleased()
 	messages := numbered(n, 10)
 	client, c := burst(t, msgr.Config{Policy: msgr.LosslessClient}, server.addr, messages)
 	require.Eventually(t, func() bool { return c.Stats().AwaitingAck == n-taken }, testenv.Patience, time.Millisecond)

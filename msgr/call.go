@@ -69,6 +69,7 @@ func (c *Conn) takeCall(tid TID) *call {
 }
 
 // answer ends the call that a message answers, and reports whether there is one.
+// If so, it has taken over the message.
 func (d *driver) answer(m *proto.Incoming) bool {
 	k := d.conn.takeCall(TID(m.Header.TID))
 	if k == nil {
@@ -84,15 +85,18 @@ func (d *driver) answer(m *proto.Incoming) bool {
 	default:
 		k.reply = d.worker.inbounds.next()
 		k.reply.fill(d, m)
-		k.reply.own(applicationRef)
+		k.reply.holdReply()
+	}
+	if k.reply == nil || !k.reply.counted {
+		d.discard(m)
 	}
 	d.worker.loop.Fire(&k.signal)
 	return true
 }
 
-// noteAnswered counts the answer to one of the peer's calls, which came at the level.
-func (c *Conn) noteAnswered(level wire.Level) {
-	if last := c.theirs.End(level.Depth()); last {
+// noteAnswered counts the answer to one of the peer's calls, which had the depth.
+func (c *Conn) noteAnswered(depth wire.Depth) {
+	if last := c.theirs.End(depth); last {
 		c.noteProgress()
 	}
 }

@@ -90,8 +90,12 @@ type Config struct {
 	// Zeros mean 64 MiB and 16,384 messages.
 	ConnSend, ConnReceive Throttle
 	// Send and Receive bound the same for all conns together. Zeros mean
-	// 256 MiB and 262,144 messages.
+	// 256 MiB and 262,144 messages; the most is half of the pool. All four bound ordinary
+	// messages. Nested calls, answers and urgent messages have room of their own beside that.
 	Send, Receive Throttle
+	// ReceiveByType gives the peers of a type a Receive of their own, which no others can
+	// fill. Zeros mean the same as Receive.
+	ReceiveByType map[EntityType]Throttle
 
 	// Liveness is the time within which a silent peer is noticed. Zero means 15 s.
 	Liveness time.Duration
@@ -151,10 +155,7 @@ func (c Config) withDefaults(pool *chunkpool.Pool) (Config, error) {
 	c.Features |= c.RequiredFeatures
 	c.Advertise = unmap(c.Advertise)
 
-	// The pool's users, in eighths: one for its urgent reserve; one each for
-	// the send throttle, the dispatchers' reserve, the receive throttle and
-	// the message that overshoots it; and three for rounding up to size
-	// classes, and for the application's own buffers.
+	// With all their levels, the two throttles then take under 7/8 of the pool.
 	share := min(256*mib, poolBytes/8)
 	perConn, overall := Throttle{share / 4, 16 * kib}, Throttle{share, 256 * kib}
 
@@ -180,6 +181,12 @@ func (c Config) withDefaults(pool *chunkpool.Pool) (Config, error) {
 	c.MaxMessageSize = min(c.MaxMessageSize, pool.Largest())
 	for _, overall := range [...]*Throttle{&c.Send, &c.Receive} {
 		overall.Bytes = min(overall.Bytes, poolBytes/2)
+	}
+	c.ReceiveByType = maps.Clone(c.ReceiveByType)
+	for peer, throttle := range c.ReceiveByType {
+		err = errors.Join(err, throttle.fill(fmt.Sprintf("ReceiveByType[%v]", peer), c.Receive))
+		throttle.Bytes = min(throttle.Bytes, poolBytes/2)
+		c.ReceiveByType[peer] = throttle
 	}
 	return c, err
 }

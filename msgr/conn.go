@@ -66,14 +66,12 @@ type Conn struct {
 	name     atomic.Pointer[connName]
 
 	// mu guards the rest. Methods whose names end in Locked are called with it held.
-	mu     sync.Mutex
-	life   lifecycle
-	outbox outbox.Outbox
-	ours   calls.Ours[*call]
-	pings  calls.Pings
-	// released is what the application has finished with in this epoch, and the loop
-	// has yet to hear of.
-	released room.Load
+	mu       sync.Mutex
+	life     lifecycle
+	outbox   outbox.Outbox
+	ours     calls.Ours[*call]
+	pings    calls.Pings
+	releases releases
 	// copying counts the senders that have been admitted, and have let go of the lock
 	// to copy their payload.
 	copying int
@@ -96,8 +94,6 @@ type status struct {
 	peerGoingAway bool
 	// peerIsLinux says that the peer is the kernel's Ceph client.
 	peerIsLinux bool
-	// awaitsRelease says that the loop wants to hear of the very next release.
-	awaitsRelease bool
 
 	counters Counters
 	unacked  int       // messages written, and not acknowledged

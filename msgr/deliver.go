@@ -2,9 +2,9 @@ package msgr
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -19,22 +19,19 @@ func (d *driver) deliver(m *proto.Incoming) {
 	if w.tracing {
 		w.trace(d.traceOf(TraceReceived, h, size))
 	}
-	d.socket.unreserve()
 
+	// A Ceph peer marks its replies only by their TID.
+	unmarked := h.TID > wire.FirstCallTID && !d.session.Peer().Has(wire.ExtCalls)
 	switch {
-	case h.Kind.IsAnswer():
-		if !d.answer(m) {
-			d.counters.LateReplies++
-		}
-		m.Body.Release()
-		m.Body = chunkpool.Buf{}
+	case (h.Kind.IsAnswer() || unmarked) && d.answer(m):
+		d.checkThrottles()
 		return
-	case h.TID > calls.FirstTID && !d.session.Peer().Has(wire.ExtCalls) && d.answer(m):
-		d.session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
+	case h.Kind.IsAnswer():
+		d.counters.LateReplies++
+		d.discard(m)
 		return
 	}
 
-	c.dispatch.prepareContext(h.Level)
 	target, fast := w.route(MessageType(h.Type))
 	atOnce := fast && c.dispatch.queue.Clear()
 	if atOnce && !w.debugging && !d.goingAway {
@@ -45,13 +42,9 @@ func (d *driver) deliver(m *proto.Incoming) {
 	in.fill(d, m)
 	in.target, in.item.Priority = target, uint8(in.Priority)
 	in.hold()
-	// Bulk asks for room before it is read, so after it there is no need to stop,
-	// and acknowledgements can still come in.
-	if size < c.messenger.config.BulkSize || d.session.Full() {
-		defer d.checkThrottles()
-	}
+	d.checkThrottles()
 	switch {
-	case d.goingAway && in.kind == wire.KindRequest && !c.admitsLateCall(in.level.Depth()):
+	case d.goingAway && in.kind == wire.KindRequest && !c.admitsLateCall(in.depth):
 		d.refuseCall(in)
 	case atOnce:
 		defer in.drop(dispatcherRef)
@@ -65,12 +58,19 @@ func (d *driver) deliver(m *proto.Incoming) {
 	}
 }
 
+// discard gives back the room and the memory of a message that nothing holds.
+func (d *driver) discard(m *proto.Incoming) {
+	d.releaseAtOnce(m.Header.Level, room.One(m.Size()))
+	m.Body.Release()
+	m.Body = chunkpool.Buf{}
+}
+
 // deliverLent runs a fast dispatcher on a message where it lies.
 func (d *driver) deliverLent(m *proto.Incoming, target Dispatcher) {
 	in := d.worker.lend()
 	in.fill(d, m)
 	in.target = target
-	defer d.takeBack(in, wire.Load{Bytes: uint64(in.size()), Messages: 1})
+	defer d.takeBack(in, room.One(in.size()))
 	d.worker.dispatchFast(in)
 }
 
@@ -86,7 +86,7 @@ func (w *worker) lend() *inbound {
 
 // takeBack follows the messages that were lent in one inbound. All but the last are done
 // with. It is deferred, since a dispatcher may end its goroutine.
-func (d *driver) takeBack(in *inbound, lent wire.Load) {
+func (d *driver) takeBack(in *inbound, lent room.Load) {
 	if in.lent {
 		in.answerWith(errNoReply)
 		in.lent = false
@@ -94,16 +94,14 @@ func (d *driver) takeBack(in *inbound, lent wire.Load) {
 			in.body.Release()
 			in.body = chunkpool.Buf{}
 		}
-		d.session.Release(lent)
+		d.releaseAtOnce(in.level, lent)
 		return
 	}
 	// It was retained.
 	d.worker.lent = nil
-	d.session.Release(wire.Load{Bytes: lent.Bytes - uint64(in.size()), Messages: lent.Messages - 1})
+	d.releaseAtOnce(in.level, lent.Minus(room.One(in.size())))
 	in.drop(dispatcherRef)
-	if in.size() < d.conn.messenger.config.BulkSize || d.session.Full() {
-		d.checkThrottles()
-	}
+	d.checkThrottles()
 }
 
 // dispatchDeferred runs the fast dispatchers that were waiting for an event's handler.

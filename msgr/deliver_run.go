@@ -2,6 +2,7 @@ package msgr
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -20,13 +21,13 @@ func (d *driver) mayDeliverRun(run wire.Records) bool {
 func (d *driver) deliverRun(now proto.Time, run wire.Records, leave int) (delivered int) {
 	w, link := d.worker, d.socket.link
 	in := w.lend()
-	in.conn, in.epoch, in.level, in.target = d.conn, d.epoch, link.RunLevel(), w.dispatcher
-	d.conn.dispatch.prepareContext(in.level)
+	in.place(d, link.RunLevel())
+	in.target = w.dispatcher
 	at := 0
 	defer func() {
-		taken := wire.Load{Messages: uint64(delivered), Bytes: uint64(at - delivered*wire.RecordHeaderSize)}
-		d.counters.MessagesReceived += taken.Messages
-		d.counters.BytesReceived += taken.Bytes
+		taken := room.Load{Messages: delivered, Bytes: at - delivered*wire.RecordHeaderSize}
+		d.counters.MessagesReceived += uint64(taken.Messages)
+		d.counters.BytesReceived += uint64(taken.Bytes)
 		link.Took(now, taken)
 		d.takeBack(in, taken)
 	}()

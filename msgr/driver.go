@@ -10,7 +10,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // A driver joins a conn's session to its socket and to the application. All its methods
@@ -24,17 +23,24 @@ type driver struct {
 	service, wake *eventloop.Task
 	// settling is set while the loop is sure to settle the conn soon.
 	settling atomic.Bool
-	// awaitsPool is set while the pool has our request for memory.
-	awaitsPool atomic.Bool
 
 	session *proto.Session
 	socket  *socket // nil while the session has no link
 	epoch   epoch
 	// goingAway says that the loop has seen the conn leave stageOpen.
 	goingAway bool
-	// throttled says that the socket is paused until something is released, and
-	// overBudget that it is the messenger's throttle that holds it.
-	throttled, overBudget bool
+
+	// intake is the room for what arrives. Once the conn has ended, its lock guards it.
+	intake room.Intake
+	// holding has the levels at which the application may hold messages.
+	holding room.LevelSet
+	// throttled says that the socket is paused until there is room. That is only for a
+	// peer that sends without a promise, and a call of ours may be a reason to read on.
+	throttled, pausedWhileCalling bool
+	pauses                        uint64
+	// sendersWait says that some did at the last look.
+	sendersWait bool
+	waits       *waits
 
 	timer   *eventloop.Timer
 	timerAt proto.Time
@@ -54,7 +60,8 @@ type driver struct {
 func (d *driver) init(c *Conn) {
 	w, m := c.worker, c.messenger
 	d.conn, d.worker, d.excused = c, w, w.pauses.soFar()
-	d.session = proto.NewSession(m.protocol, w.workspace, time.Since(m.epoch))
+	d.session = proto.NewSession(m.protocol, w.workspace, time.Since(m.epoch), &d.intake, c.ours.Any)
+	d.intake.Init(room.Load(m.config.ConnReceive), func() { d.wake.Post() })
 	d.service, d.wake = w.loop.NewTask(d.settle), w.loop.NewTask(d.woken)
 	d.timer, d.timerAt = w.loop.NewTimer(d.expire), proto.Never
 }
@@ -71,18 +78,32 @@ func (d *driver) settle() {
 	d.takeEvents() // First, so that nothing left for one session joins the next.
 	if !d.ended() {
 		d.collect(now)
+		d.session.Review(now)
 		d.write(now)
 		if d.session.State() == proto.Standby {
 			d.leaveStandby(now)
 		}
 		d.takeEvents()
+	}
+	if !d.ended() {
+		d.setTimer(now)
 		d.publish()
-		if deadline := d.session.Deadline(); deadline < d.timerAt {
-			d.timerAt = deadline // A later one can wait until this goes off.
-			d.timer.Reset(deadline - now)
-		}
 	}
 	d.conn.dispatch.handOver(d.worker.loop)
+}
+
+func (d *driver) setTimer(now proto.Time) {
+	deadline := d.session.Deadline()
+	if d.sendersWait || d.intake.Wanting() != 0 || d.waits != nil {
+		d.watchWaits(now)
+		if d.waits != nil {
+			deadline = min(deadline, d.waits.checkAt)
+		}
+	}
+	if deadline < d.timerAt {
+		d.timerAt = deadline // A later one can wait until this goes off.
+		d.timer.Reset(deadline - now)
+	}
 }
 
 // woken goes on with what was waiting for another goroutine.
@@ -115,9 +136,8 @@ func (d *driver) expire() {
 func (d *driver) collect(now proto.Time) {
 	c, s := d.conn, d.session
 	c.mu.Lock()
-	batch, released := c.outbox.Take(), c.released
-	c.released = room.Load{}
-	ping, hurry := c.pings.Due(now), c.outbox.Pressed()
+	batch, released, ping := c.outbox.Take(), d.takeReleasesLocked(), c.pings.Due(now)
+	d.sendersWait = c.outbox.Pressed()
 	if c.life.stage != stageOpen {
 		d.followLifecycleLocked()
 	}
@@ -127,13 +147,10 @@ func (d *driver) collect(now proto.Time) {
 	if !batch.Envelopes.Empty() {
 		d.queue(now, &batch)
 	}
-	if released.Messages > 0 {
-		s.Release(wire.Load{Bytes: uint64(released.Bytes), Messages: uint64(released.Messages)})
-	}
-	if d.throttled && (released.Messages > 0 || c.ours.Any() && d.overBudget) {
+	if d.throttled && (released || c.ours.Any() && !d.pausedWhileCalling) {
 		d.wake.Defer()
 	}
-	if hurry {
+	if d.sendersWait {
 		s.Hurry()
 	}
 	if ping {
@@ -249,14 +266,13 @@ func (d *driver) publish() {
 		}
 	}
 	d.counters.Replayed, d.counters.Duplicates = s.Replayed, s.Duplicates
-	held, awaitsRelease := s.Held(), d.throttled || s.AwaitsRelease()
+	d.counters.Pauses = d.pauses + s.HeldBack
 
 	c.mu.Lock()
 	c.outbox.Finish(&finished)
 	status := &c.status
-	status.counters, status.unacked, status.awaitsRelease = d.counters, s.Unacked(), awaitsRelease
-	status.state, status.held = ConnState(s.State()), room.Load{Bytes: int(held.Bytes), Messages: int(held.Messages)}
-	missed := awaitsRelease && c.released.Messages > 0 && !d.ended()
+	status.counters, status.unacked, status.state = d.counters, s.Unacked(), ConnState(s.State())
+	missed := d.publishIntakeLocked()
 	c.mu.Unlock()
 	if missed {
 		d.service.Defer()

@@ -40,6 +40,8 @@ func (d *driver) take(event proto.Event) {
 		c.mu.Lock()
 		c.pings.Answered(event.Sent, time.Since(c.messenger.epoch))
 		c.mu.Unlock()
+	case proto.Overloaded:
+		d.refused(event.Unacked)
 	case proto.PeerGoingAway:
 		c.mu.Lock()
 		c.status.peerGoingAway = true
@@ -88,12 +90,27 @@ func (d *driver) faulted(cause error) {
 	c.status.lastErr, c.status.peerGoingAway = cause, false
 }
 
+// refused fails the calls that the peer had no room for.
+func (d *driver) refused(requests []*proto.Envelope) {
+	c := d.conn
+	for _, e := range requests {
+		e.Tail.Reset()
+		c.mu.Lock()
+		c.outbox.Refund(e.Account, e.Load())
+		c.mu.Unlock()
+		if k := c.takeCall(TID(e.Header.TID)); k != nil {
+			k.err = ErrOverloaded
+			d.worker.loop.Fire(&k.signal)
+		}
+	}
+}
+
 func (d *driver) remoteReset(event proto.Event) {
 	c, err := d.conn, resetError(event.Err)
 	d.counters.RemoteResets++
 	d.epoch++
 	c.mu.Lock()
-	c.status.epoch, c.status.lastErr, c.released = d.epoch, err, room.Load{}
+	c.status.epoch, c.status.lastErr, c.releases.refund = d.epoch, err, room.Load{}
 	unacked := d.giveUpLocked(event.Unacked, err)
 	if c.life.stage != stageOpen && len(unacked) > 0 {
 		c.undeliveredLocked(err)
@@ -117,6 +134,8 @@ func (d *driver) end(event proto.Event) {
 		c.undeliveredLocked(err)
 	}
 	c.pings.Fail(err)
+	d.takeReleasesLocked()
+	d.intake.TrimChanged()
 	c.advanceLocked(stageEnded, err)
 	d.followLifecycleLocked()
 	c.mu.Unlock()

@@ -35,11 +35,15 @@ type inbound struct {
 	tid   TID
 	epoch epoch
 	kind  wire.Kind
+	// level is the room that it takes, and depth how deeply it is nested.
 	level wire.Level
+	depth wire.Depth
 
 	lent bool
-	// counted says that the throttles hold it.
+	// counted says that it keeps its room until it is released.
 	counted bool
+	// isReply says that Call has returned it.
+	isReply bool
 	// refs adds up an owned message's references, each of the weight below.
 	refs     atomic.Int32
 	answered atomic.Bool
@@ -90,11 +94,20 @@ func (in *inbound) size() int { return int(in.item.Size) }
 
 // fill takes over a message that the link has offered.
 func (in *inbound) fill(d *driver, m *proto.Incoming) {
-	in.conn, in.epoch, in.level = d.conn, d.epoch, m.Header.Level
+	in.place(d, m.Header.Level)
 	in.Front, in.Middle, in.Data = m.Segments[0], m.Segments[1], m.Segments[2]
 	in.describe(&m.Header, m.Size())
 	if m.Body.Len() > 0 {
 		in.body, m.Body = m.Body, chunkpool.Buf{}
+	}
+}
+
+// place says by which conn the message has come, and at what level.
+func (in *inbound) place(d *driver, level wire.Level) {
+	in.conn, in.epoch, in.level, in.depth = d.conn, d.epoch, level, 0
+	if level.Depth() > 0 && d.session.Peer().Has(wire.ExtLevels) {
+		in.depth = level.Depth()
+		d.conn.dispatch.prepareContext(level)
 	}
 }
 
@@ -104,7 +117,7 @@ func (in *inbound) describe(h *wire.Header, size int) {
 	in.Bufs, in.in, in.kind, in.tid, in.item.Size = nil, in, h.Kind, TID(h.TID), uint32(size)
 	if h.Kind == wire.KindRequest {
 		in.answered.Store(false)
-		in.conn.theirs.Start(in.level.Depth())
+		in.conn.theirs.Start(in.depth)
 	}
 }
 
@@ -130,11 +143,34 @@ func (in *inbound) own(ref int32) {
 	}
 }
 
-// hold makes the message the dispatcher's own, and counts it against the throttles.
+// hold makes the message the dispatcher's own, until which it keeps its room.
 func (in *inbound) hold() {
 	in.own(dispatcherRef)
+	in.count()
+	w := in.conn.worker
+	w.held.add(in, w.now())
+}
+
+func (in *inbound) count() {
 	in.counted = true
-	in.conn.messenger.receiveBudget.used.Add(room.One(in.size()))
+	in.conn.driver.holding.Add(in.level)
+	in.conn.messenger.held.Add(room.One(in.size()))
+}
+
+// holdReply makes the message a caller's own. It gives up its room at once, unless the
+// replies that have not been released fill half of the pool.
+func (in *inbound) holdReply() {
+	in.own(applicationRef)
+	in.isReply = true
+	if in.body.Len() == 0 {
+		return
+	}
+	w, m := in.conn.worker, in.conn.messenger
+	w.held.add(in, w.now())
+	if m.replies.Load().Bytes > m.replyLimit {
+		in.count()
+	}
+	m.replies.Add(room.Load{Bytes: in.size()})
 }
 
 // drop gives up a reference, and reports whether there was one to give up.
@@ -152,12 +188,14 @@ func (in *inbound) drop(ref int32) bool {
 
 func (in *inbound) release() {
 	in.answerWith(errNoReply)
-	if c := in.conn; in.counted {
-		c.messenger.receiveBudget.give(room.One(in.size()))
-		c.noteReleased(in.epoch, in.size())
+	if in.isReply && in.body.Len() > 0 {
+		in.conn.messenger.replies.Subtract(room.Load{Bytes: in.size()})
 	}
 	in.Front, in.Middle, in.Data = nil, nil, nil
 	in.body.Release()
+	if in.counted {
+		in.conn.noteReleased(in)
+	}
 }
 
 // claimAnswer reports whether the caller is the one to answer a call.
@@ -188,5 +226,5 @@ func (in *inbound) fail(kind wire.Kind, text string) {
 	answer := Message{Type: in.Type, Priority: in.Priority, Front: []byte(text[:min(len(text), limit)])}
 	// If this fails the session is over, and that fails the call.
 	_ = c.submit(context.Background(), &answer, &sendOptions{kind: kind, level: wire.LevelAnswer, tid: in.tid, answers: in})
-	c.noteAnswered(in.level)
+	c.noteAnswered(in.depth)
 }

@@ -13,6 +13,7 @@ func (w *worker) allocate(n int) chunkpool.Buf {
 	if buf, err := w.cache.Get(n); err == nil {
 		return buf
 	}
+	w.messenger.spills.Add(1)
 	if n < chunkpool.PageSize {
 		return chunkpool.Lend(make([]byte, n), nil)
 	}

@@ -118,6 +118,6 @@ func (m *Message) Reply(ctx context.Context, reply *Message) error {
 		in.answered.Store(false)
 		return err
 	}
-	in.conn.noteAnswered(in.level)
+	in.conn.noteAnswered(in.depth)
 	return nil
 }

@@ -32,8 +32,13 @@ type Messenger struct {
 	// clientNonce names us to peers for as long as we do not listen.
 	clientNonce wire.Nonce
 
-	sendRoom      *room.Ledger
-	receiveBudget receiveBudget
+	sendRoom *room.Ledger
+	// held is what the conns have received and the application has not released, and
+	// replies the pool's part of the replies that it has not released.
+	held, replies room.Meter
+	replyLimit    int
+	spills        atomic.Uint64
+	stallLog      stallLog
 	// spareCalls holds *call.
 	spareCalls sync.Pool
 	// admittedDepth is the shallowest of the peers' calls that Shutdown still lets in.

@@ -38,7 +38,8 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 		return nil, err
 	}
 	m.protocol = protocolConfig(&m.config)
-	m.sendRoom, m.receiveBudget.limit = room.NewLedger(room.Load(m.config.Send)), m.config.Receive
+	m.sendRoom = room.NewLedger(room.Load(m.config.Send))
+	m.replyLimit = m.pool.Stats().MaxBytes / 2
 	m.spareCalls.New = func() any { return &call{} }
 	m.startLog()
 	if !NeedsDescriptors(stack) {

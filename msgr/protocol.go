@@ -1,12 +1,14 @@
 package msgr
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"sync/atomic"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -28,6 +30,7 @@ func protocolConfig(c *Config) *proto.Config {
 		},
 		CompressMin: c.CompressMin, MaxMessage: c.MaxMessageSize, BulkSize: c.BulkSize,
 		Window:   wire.Load{Bytes: uint64(c.ConnReceive.Bytes), Messages: uint64(c.ConnReceive.Messages)},
+		Ledger:   c.receiveLedgers(),
 		Liveness: c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
 		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, MaxAuthAge: c.MaxAuthAge,
 		Random: random,
@@ -57,6 +60,15 @@ func protocolConfig(c *Config) *proto.Config {
 		p.Compressors = append(p.Compressors, proto.Compressor{Method: wire.CompressionMethod(compressor.Method()), Codec: compressor})
 	}
 	return p
+}
+
+// receiveLedgers makes the room for receiving, and returns how to find a peer's.
+func (c *Config) receiveLedgers() func(wire.EntityType) *room.Ledger {
+	shared, byType := room.NewLedger(room.Load(c.Receive)), map[EntityType]*room.Ledger{}
+	for peer, throttle := range c.ReceiveByType {
+		byType[peer] = room.NewLedger(room.Load(throttle))
+	}
+	return func(peer wire.EntityType) *room.Ledger { return cmp.Or(byType[EntityType(peer)], shared) }
 }
 
 const noBundles = -1

@@ -1,13 +1,10 @@
 package msgr
 
 import (
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // This file is the way in: from a stream's bytes to whole messages.
@@ -95,7 +92,9 @@ func (s *socket) takeInput() (stillHere bool) {
 				return false
 			}
 		case proto.NeedMemory:
-			s.provide(now)
+			s.link.Provide(now, s.worker.allocate(s.link.Need()))
+		case proto.NeedRoom:
+			s.conn.driver.throttle()
 		case proto.Changed:
 			s.conn.driver.takeEvents()
 		default:
@@ -177,34 +176,6 @@ func (s *socket) read(now proto.Time) bool {
 		s.link.Fail(now, err)
 	}
 	return err == nil
-}
-
-// provide finds memory for a payload, or pauses until there is some.
-func (s *socket) provide(now proto.Time) {
-	d, m, n := &s.conn.driver, s.worker.messenger, s.link.Need()
-	s.unreserve()
-	if !d.mayReceive(n) {
-		d.pauseForBudget()
-		return
-	}
-	buf, err := s.worker.cache.Get(n)
-	switch {
-	case errors.Is(err, chunkpool.ErrExhausted):
-		d.pauseForPool(n)
-	case err != nil:
-		s.link.Fail(now, fmt.Errorf("%w for the pool: %w", ErrTooLarge, err))
-	default:
-		s.reserved = room.One(n)
-		m.receiveBudget.used.Add(s.reserved)
-		s.link.Provide(now, buf)
-	}
-}
-
-func (s *socket) unreserve() {
-	if s.reserved.Messages > 0 {
-		s.worker.messenger.receiveBudget.give(s.reserved)
-		s.reserved = room.Load{}
-	}
 }
 
 func (s *socket) pause() {

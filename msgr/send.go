@@ -129,7 +129,7 @@ func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, si
 	// then copied, which stalls the processor.
 	e := c.outbox.Envelope()
 	h := &e.Header
-	h.Seq, h.TID, h.Kind, h.Level, e.Account = 0, uint64(o.tid), o.kind, o.level, account
+	h.Seq, h.TID, h.Kind, e.Level, e.Account = 0, uint64(o.tid), o.kind, o.level, account
 	h.Type, h.Priority, h.Version, h.CompatVersion = uint16(m.Type), uint16(o.priority), m.Version, m.CompatVersion
 	e.Lens[0], e.Lens[1], e.Lens[2] = uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size-len(m.Front)-len(m.Middle))
 	if plain > inlineSize {

@@ -145,7 +145,7 @@ func (in *inbound) dispatch() {
 		return
 	}
 	messageType := in.Type
-	if err := in.target.Dispatch(d.contexts[in.level.Depth()], &in.Message); err != nil {
+	if err := in.target.Dispatch(d.contexts[in.depth], &in.Message); err != nil {
 		in.handlerFailed(messageType, err)
 	}
 }

@@ -2,11 +2,11 @@ package msgr
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // writeRounds bounds one flush, so that a conn with much to send shares its loop.
@@ -26,11 +26,10 @@ type socket struct {
 	// posted is the buffer that the stream is filling, and filled how far.
 	posted chunkpool.Buf
 	filled int
-	// reserved is the share of the receive budget that the link's payload has.
-	reserved room.Load
 
 	paused   bool // reading waits for resume
 	blocked  bool // writing waits for Writable
+	writeErr error
 	shutDown bool
 	closed   bool
 	slowHalf bool // see answerHalf
@@ -121,6 +120,7 @@ func (s *socket) settle() {
 // the stream would take.
 func (s *socket) flush(now proto.Time) (more bool) {
 	if s.blocked || !s.link.Started() {
+		s.failIfUnread(now)
 		return false
 	}
 	out := s.link.Out()
@@ -132,7 +132,8 @@ func (s *socket) flush(now proto.Time) (more bool) {
 		if err := s.stream.Write(out); err != nil {
 			// After a real error, reading finds it too, once it has taken what
 			// the peer sent first: that may say why it hung up.
-			s.blocked = true
+			s.blocked, s.writeErr = true, err
+			s.failIfUnread(now)
 			return false
 		}
 		if !more {
@@ -144,6 +145,14 @@ func (s *socket) flush(now proto.Time) (more bool) {
 		_ = s.stream.CloseWrite() // As above.
 	}
 	return more
+}
+
+// failIfUnread acts on a write's error while the socket is throttled, since no read will
+// then find that the peer has gone.
+func (s *socket) failIfUnread(now proto.Time) {
+	if s.paused && s.conn != nil && s.conn.driver.throttled && s.writeErr != nil && !errors.Is(s.writeErr, ErrWouldBlock) {
+		s.link.Fail(now, s.writeErr)
+	}
 }
 
 // close frees a socket whose link has failed.
@@ -162,7 +171,6 @@ func (s *socket) close() {
 	}
 	s.link.Out().Reset()
 	s.in.Reset()
-	s.unreserve()
 	if s.exchange != nil {
 		s.exchange.cancel(s.link.Err())
 	}

@@ -60,7 +60,8 @@ type Counters struct {
 	Duplicates   uint64 `json:"duplicates"`    // messages received again, and dropped
 	Unacked      uint64 `json:"unacked"`       // messages given up at a reset
 
-	Pauses         uint64 `json:"pauses"`          // times that a throttle stopped reading
+	Pauses         uint64 `json:"pauses"`          // times that a throttle held the peer back
+	Stalls         uint64 `json:"stalls"`          // waits for room in which none came free for 5 s
 	Unhandled      uint64 `json:"unhandled"`       // messages that nothing handles
 	DispatchErrors uint64 `json:"dispatch_errors"` // other errors from dispatchers
 	LateReplies    uint64 `json:"late_replies"`    // answers to calls that had given up
@@ -78,6 +79,7 @@ func (c *Counters) add(more Counters) {
 	c.Duplicates += more.Duplicates
 	c.Unacked += more.Unacked
 	c.Pauses += more.Pauses
+	c.Stalls += more.Stalls
 	c.Unhandled += more.Unhandled
 	c.DispatchErrors += more.DispatchErrors
 	c.LateReplies += more.LateReplies
@@ -111,7 +113,7 @@ func (c *Conn) Stats() ConnStats {
 	stats := ConnStats{
 		ID: c.id, Target: c.target, State: status.state, Peer: status.peer, Socket: status.info,
 		SendQueue: Throttle(c.outbox.Held()), AwaitingAck: status.unacked, Calls: c.ours.Len(), Counters: status.counters,
-		ReceiveQueue: Throttle(status.held.Minus(c.released).Max(room.Load{})),
+		ReceiveQueue: Throttle(status.held.Minus(c.releases.total()).Max(room.Load{})),
 	}
 	stats.Unhandled, stats.DispatchErrors = c.dispatch.unhandled.Load(), c.dispatch.failed.Load()
 	if status.lastErr != nil {
@@ -131,6 +133,8 @@ type Stats struct {
 	// Probes counts those that hung up before they sent a byte, as a readiness
 	// probe does. They are not among the rejected.
 	Probes uint64 `json:"probes"`
+	// Spills counts the payloads that were put in the Go heap, since the pool was full.
+	Spills uint64 `json:"spills"`
 	// SendQueue and ReceiveQueue are what the messenger's throttles hold.
 	SendQueue    Throttle `json:"send_queue"`
 	ReceiveQueue Throttle `json:"receive_queue"`
@@ -141,7 +145,7 @@ type Stats struct {
 
 // Stats returns a snapshot of the messenger. It does not wait for the loops.
 func (m *Messenger) Stats() Stats {
-	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), ReceiveQueue: Throttle(m.receiveBudget.used.Load())}
+	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), ReceiveQueue: Throttle(m.held.Load()), Spills: m.spills.Load()}
 	for _, loop := range m.loops.Loops() {
 		stats.Loops = append(stats.Loops, loop.Stats())
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()

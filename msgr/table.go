@@ -201,7 +201,6 @@ func (m *Messenger) unfile(c *Conn, cause error) {
 
 // forget drops a conn that has retired, and keeps its counters.
 func (m *Messenger) forget(c *Conn) {
-	m.receiveBudget.forget(c)
 	counters := c.Stats().Counters
 	m.mu.Lock()
 	defer m.mu.Unlock()

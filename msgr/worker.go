@@ -26,6 +26,7 @@ type worker struct {
 	tracing, debugging bool
 
 	inbounds inbounds
+	held     heldList
 	// lent carries each message that a fast dispatcher handles where it lies.
 	lent *inbound
 

@@ -9,10 +9,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// FirstTID starts our calls' TIDs far above the ones that a Ceph peer counts from 1,
-// since with Ceph only the TID marks a reply.
-const FirstTID = 1 << 62
-
 // Ours are the calls that we have made, and that have not ended. W stands for a
 // caller. The conn's lock guards all but Any. The zero value is empty.
 type Ours[W any] struct {
@@ -35,11 +31,11 @@ func (o *Ours[W]) Start(waiter W, depth wire.Depth) (tid uint64) {
 	}
 	o.started++
 	o.byDepth[depth]++
-	o.byTID[FirstTID+o.started] = call[W]{waiter, depth}
+	o.byTID[wire.FirstCallTID+o.started] = call[W]{waiter, depth}
 	if len(o.byTID) == 1 {
 		o.any.Store(true)
 	}
-	return FirstTID + o.started
+	return wire.FirstCallTID + o.started
 }
 
 // End removes a call, unless it has ended already. So of an answer, a reset and a

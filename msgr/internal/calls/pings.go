@@ -10,7 +10,7 @@ import (
 // A Pong is the end of a ping: the time that its keepalive took, or an error.
 type Pong struct {
 	RoundTrip time.Duration
-	Err  error
+	Err       error
 }
 
 // A Ping waits for the answer to any keepalive that leaves after it was asked for.

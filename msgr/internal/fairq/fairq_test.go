@@ -23,8 +23,7 @@ func TestEachPriorityKeepsItsOrder(t *testing.T) {
 		if priority := uint8(r.IntN(6) * 51); step < 20_000 && r.IntN(2) == 0 {
 			q.Push(&fairq.Node[item]{Item: item{priority, pushed[priority]}}, priority, r.IntN(1<<r.IntN(31)))
 			pushed[priority]++
-		} else if n := q.Peek(); n != nil {
-			require.Same(t, n, q.Pop())
+		} else if n := q.Pop(); n != nil {
 			require.Equal(t, popped[n.Item.priority], n.Item.number)
 			popped[n.Item.priority]++
 		}
@@ -51,13 +50,11 @@ func TestSharesDoubleEverySixteenStepsAndNoneStarves(t *testing.T) {
 }
 
 func TestWhatIsPushedToTheFrontComesFirst(t *testing.T) {
-	var q fairq.Fair[int]
-	q.Push(&fairq.Node[int]{Item: 2}, 127, 0)
-	q.PushFront(&fairq.Node[int]{Item: 1}, 127)
-	require.Equal(t, []int{1, 2}, []int{q.Pop().Item, q.Pop().Item})
-	q.PushFront(&fairq.Node[int]{Item: 3}, 127)
-	q.Push(&fairq.Node[int]{Item: 4}, 127, 0)
-	require.Equal(t, []int{3, 4}, []int{q.Pop().Item, q.Pop().Item})
+	var q fairq.FIFO[int]
+	q.PushFront(&fairq.Node[int]{Item: 2})
+	q.Push(&fairq.Node[int]{Item: 3})
+	q.PushFront(&fairq.Node[int]{Item: 1})
+	require.Equal(t, []int{1, 2, 3}, []int{q.Pop().Item, q.Pop().Item, q.Pop().Item})
 	require.True(t, q.Empty())
 }
 

@@ -8,7 +8,7 @@ type Node[T any] struct {
 	Item T
 
 	next   *Node[T]
-	finish virtualTime
+	finish Stamp
 }
 
 // Next returns the node after n in its FIFO, or nil.
@@ -31,6 +31,14 @@ func (q *FIFO[T]) Push(n *Node[T]) {
 		q.tail.next = n
 	}
 	q.tail = n
+}
+
+// PushFront adds n at the start.
+func (q *FIFO[T]) PushFront(n *Node[T]) {
+	if q.head == nil {
+		q.tail = n
+	}
+	n.next, q.head = q.head, n
 }
 
 // Pop removes and returns the first node, or nil.

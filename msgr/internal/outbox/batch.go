@@ -27,12 +27,12 @@ func (b *Batch) push(e *proto.Envelope) {
 // at its own level. The caller adds its record.
 func (o *Outbox) Bundle(level wire.Level, priority uint8, kind wire.Kind, size int) *proto.Envelope {
 	o.batch.Load = o.batch.Load.Plus(room.One(size))
-	if e := o.batch.last; e != nil && e.Account == level && e.Takes(priority, kind) {
+	if e := o.batch.last; e != nil && e.Level == level && e.Takes(priority, kind) {
 		return e
 	}
 	e := o.spares.take()
 	e.StartBundle(priority, kind)
-	e.Account, e.Header.Level = level, level
+	e.Account, e.Level = level, level
 	o.batch.push(e)
 	return e
 }

@@ -77,3 +77,6 @@ func (o *Outbox) WakeAll() {
 func (o *Outbox) Pressed() bool {
 	return o.waiters > 0 || o.accounts[wire.LevelReserve].Held().Messages > 0
 }
+
+// Waiting reports whether a sender waits for room at the level.
+func (o *Outbox) Waiting(level wire.Level) bool { return o.lines[level].first != nil }

@@ -3,6 +3,7 @@ package proto
 import (
 	"slices"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -44,24 +45,21 @@ func (e *Envelope) firstSize() int {
 	return e.Size()
 }
 
-// splitAfter leaves a bundle the messages that fit a window which holds so much,
-// and returns a bundle of the rest.
-func (e *Envelope) splitAfter(window, held wire.Load) *Envelope {
-	records, kept := e.records(), 0
-	for ; len(records) > 0 && fits(window, held, records.First().Size()); records = records.Rest() {
-		add(&held, records.First().Size())
-		kept++
+// cutFirst takes from a bundle the first messages, which fit the room, as a new bundle.
+func (e *Envelope) cutFirst(left room.Load) *Envelope {
+	rest, taken := e.records(), 0
+	for ; room.One(rest.First().Size()).Within(left); rest = rest.Rest() {
+		left = left.Minus(room.One(rest.First().Size()))
+		taken++
 	}
-	if len(records) == 0 {
-		return nil
-	}
-	rest := NewEnvelope()
-	rest.StartBundle(uint8(e.Header.Priority), e.Header.Kind)
-	rest.Head, rest.Account, rest.Header.Level = append(rest.Head, records...), e.Account, e.Header.Level
-	e.Head = e.Head[:len(e.Head)-len(records)]
-	rest.setCount(e.bundled - kept)
-	e.setCount(kept)
-	return rest
+	first := NewEnvelope()
+	first.StartBundle(uint8(e.Header.Priority), e.Header.Kind)
+	first.Head = append(first.Head, e.records()[:len(e.records())-len(rest)]...)
+	first.Level, first.Account = e.Level, e.Account
+	first.setCount(taken)
+	e.Head = append(e.Head[:wire.BundleHeaderSize], rest...)
+	e.setCount(e.bundled - taken)
+	return first
 }
 
 func (e *Envelope) setCount(n int) {
@@ -79,7 +77,7 @@ func (e *Envelope) Messages() []*Envelope {
 		one := NewEnvelope()
 		front, middle, data := records.First().Lens()
 		records.First().Get(&one.Header)
-		one.Header.Level = e.Header.Level
+		one.Level = e.Level
 		one.Lens = [...]uint32{uint32(front), uint32(middle), uint32(data)}
 		one.Head, one.Account = slices.Clip(records[wire.RecordHeaderSize:][:front+middle+data]), e.Account
 		all = append(all, one)
@@ -96,9 +94,6 @@ func (s *Session) writeBundle(l *Link, e *Envelope) {
 		s.writeSingly(l, e) // It was packed for another process at the address.
 		return
 	}
-	if !l.peer.Has(wire.ExtLevels) {
-		e.Header.Level = 0
-	}
 	wire.PutBundleHeader(e.Head, e.Header.Seq-wire.Seq(e.bundled)+1, s.acknowledging(), e.Header.Level)
 	l.enc.bundle(e.Head)
 }
@@ -109,6 +104,7 @@ func (s *Session) writeBundle(l *Link, e *Envelope) {
 func (s *Session) writeSingly(l *Link, e *Envelope) (written uint64) {
 	for _, one := range e.Messages() {
 		if one.Header.Seq > s.acked {
+			one.Header.Level = e.Header.Level
 			s.writeMessage(l, one)
 			written++
 		}

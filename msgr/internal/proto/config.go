@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -68,6 +69,8 @@ type Config struct {
 	// BulkSize is the size from which a message is read into its own buffer.
 	BulkSize int
 	Window   wire.Load
+	// Ledger returns the room that the peers of a type share.
+	Ledger func(peer wire.EntityType) *room.Ledger
 
 	Liveness, HandshakeTimeout, Expiry time.Duration
 	MinBackoff, MaxBackoff             time.Duration

@@ -147,3 +147,15 @@ func (d *decoder) expand() (decoded, error) {
 	d.body, d.stage = chunkpool.Buf{}, stagePreamble
 	return decodedFrame, nil
 }
+
+func (d *decoder) waitsForMemory() bool {
+	return d.stage == stageMemory || d.stage == stageRoomToExpand
+}
+
+// neededFor returns the size of the payload that the decoder needs memory for.
+func (d *decoder) neededFor() int {
+	if d.stage == stageRoomToExpand {
+		return d.expanded[0] + d.expanded[1] + d.expanded[2]
+	}
+	return int(d.preamble.Lens[1]) + int(d.preamble.Lens[2]) + int(d.preamble.Lens[3])
+}

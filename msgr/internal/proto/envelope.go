@@ -19,8 +19,13 @@ type Envelope struct {
 	Lens [payloadSegments]uint32
 	Head []byte
 	Tail chunkpool.List
-	// Account is where the driver has charged it.
-	Account wire.Level
+	// Level is the room that it is to take at the peer, and Account where the driver has
+	// charged it here.
+	Level, Account wire.Level
+
+	// These are set while it waits in a lane.
+	place        place
+	waitingSince Time
 
 	// A bundle's Head is its whole segment, of which overhead bytes are not
 	// payload, and its Header.Seq is that of its last message.
@@ -85,6 +90,9 @@ type Workspace struct {
 	// opened holds a small frame that has been decrypted or a header that has
 	// been expanded; plain and packed a message that is being compressed.
 	opened, plain, packed []byte
+	// notes holds a Room or Begin frame, and fragment a fragment, while they are encoded.
+	notes    []byte
+	fragment Envelope
 }
 
 // keptScratch is the most that a workspace keeps for compression.

@@ -1,96 +1,79 @@
 package proto
 
 import (
+	"iter"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
+// An acknowledgement waits for a message to ride on, but no longer than this, and not
+// once this much is owed.
 const (
-	// An acknowledgement waits for a message to ride on, but no longer than
-	// this, and not once this much is owed.
 	ackDelay    = 10 * time.Millisecond
 	ackMessages = 256
 	ackBytes    = 1 << 20
-
-	// Credit goes back, unasked, in steps of this part of the window.
-	creditSteps = 4
 )
 
 // flow is the movement of messages in a session.
 //
-//	Queue → fresh → queued → stalled → the link → unacked → finished
+//	Queue → queue → the link → unacked → finished
 type flow struct {
-	// fresh is newer than all of queued, and has one priority. Most messages
-	// go straight from here, and are spared the fair queue.
-	fresh    fairq.FIFO[*Envelope]
-	queued   fairq.Fair[*Envelope]
-	stalled  fairq.Fair[*Envelope] // wait for credit, while answers pass them
-	unacked  fairq.FIFO[*Envelope]
-	replay   *fairq.Node[*Envelope] // the first of unacked that this link has not had
+	queue   sendQueue
+	unacked fairq.FIFO[*Envelope]
+	// replay is the first of unacked that this link has not had. A link with ExtLevels
+	// queues them again instead.
+	replay   *fairq.Node[*Envelope]
 	finished fairq.FIFO[*Envelope]
-	// stalledTurn alternates the two queues, so that neither starves.
-	stalledTurn bool
+
+	// intake is the room for what arrives. It outlasts resets, as the messages do.
+	intake *room.Intake
 
 	numbers
 
-	ackAt                Time
-	ackDue, creditDue    bool
-	wantAck, wantCredit  bool     // to be asked of the peer
-	askedAck             wire.Seq // the last message that we have asked it to acknowledge
-	askedCredit          bool
-	peerWantsCredit      bool
-	pingDue, pongDue     bool
-	pongStamp            wire.Stamp
-	credit               [wire.CreditSize]byte
-	Replayed, Duplicates uint64
+	ackAt             Time
+	ackDue, creditDue bool
+	wantAck           bool     // to be asked of the peer
+	askedAck          wire.Seq // the last message that we have asked it to acknowledge
+	pingDue, pongDue  bool
+	pongStamp         wire.Stamp
+	creditFrame       [wire.CreditSize]byte
+
+	// HeldBack counts the times that the peer was told to wait for room.
+	Replayed, Duplicates, HeldBack uint64
 }
 
 // numbers count from the start of a session, across its links.
 type numbers struct {
-	outSeq, acked  wire.Seq
+	// The last message sent and the last that the peer has acknowledged: acked <= outSeq.
+	outSeq, acked wire.Seq
+	// The last message received and the last that we have acknowledged: ackSent <= inSeq.
 	inSeq, ackSent wire.Seq
 	unackedBytes   int // received since ackSent
-
-	// What has used credit, each way, and how much of it has been released.
-	spent, refunded              wire.Load
-	received, released, reported wire.Load
-}
-
-func newFlow() flow { return flow{ackAt: Never} }
-
-func add(l *wire.Load, size int) {
-	l.Bytes += uint64(size)
-	l.Messages++
-}
-
-func minus(a, b wire.Load) wire.Load {
-	return wire.Load{Bytes: a.Bytes - b.Bytes, Messages: a.Messages - b.Messages}
-}
-
-// fits reports whether a window that holds so much has room for a message. One
-// that is larger than the window passes alone.
-func fits(window, held wire.Load, size int) bool {
-	return held.Messages == 0 || held.Messages < window.Messages && held.Bytes+uint64(size) <= window.Bytes
-}
-
-// allFit reports whether a window that holds so much has room for a whole bundle.
-func allFit(window, held, bundle wire.Load) bool {
-	return held.Messages+bundle.Messages <= window.Messages && held.Bytes+bundle.Bytes <= window.Bytes
+	credit         credit
 }
 
 // idle reports whether there is nothing left to deliver.
-func (f *flow) idle() bool {
-	return f.fresh.Empty() && f.queued.Empty() && f.stalled.Empty() && f.unacked.Empty()
-}
+func (f *flow) idle() bool { return f.queue.empty() && f.unacked.Empty() }
 
 // restartFlow begins a new link: all that is unacknowledged goes again, and what was
 // said on the old link may not have arrived.
-func (f *flow) restartFlow() {
-	f.replay = f.unacked.Peek()
-	f.creditDue, f.askedCredit, f.askedAck, f.pongDue = true, false, 0, false
-	f.acknowledging()
+func (s *Session) restartFlow(l *Link) {
+	levels := l.peer.Has(wire.ExtLevels)
+	l.grants.awaited, l.grants.returnAt = levels, Never
+	l.pacer.start(l)
+	s.intake.Open(s.config.Ledger(l.peer.Type))
+	for i := range s.queue.lanes {
+		s.queue.lanes[i].transfer = outgoing{}
+	}
+	s.replay = nil
+	if !levels {
+		s.replay = s.unacked.Peek()
+	}
+	s.creditDue, s.credit.asked, s.askedAck, s.pongDue = true, false, 0, false
+	s.acknowledging()
 }
 
 func (f *flow) renumber() {
@@ -98,8 +81,8 @@ func (f *flow) renumber() {
 	f.ackAt = Never
 }
 
-// surrender empties the queues, and returns their messages one by one.
-func (f *flow) surrender() (all []*Envelope) {
+// takeUnacked empties unacked, and returns the messages that the peer lacks one by one.
+func (f *flow) takeUnacked() (all []*Envelope) {
 	for n := f.unacked.Pop(); n != nil; n = f.unacked.Pop() {
 		for _, e := range n.Item.Messages() {
 			if seq := e.Header.Seq; seq != 0 && seq <= f.acked {
@@ -109,28 +92,28 @@ func (f *flow) surrender() (all []*Envelope) {
 			}
 		}
 	}
-	f.sortFresh()
-	for _, q := range []*fairq.Fair[*Envelope]{&f.stalled, &f.queued} {
-		for n := q.Pop(); n != nil; n = q.Pop() {
-			all = append(all, n.Item.Messages()...)
-		}
-	}
 	f.replay = nil
+	return all
+}
+
+// surrender empties the queues, and returns their messages one by one.
+func (f *flow) surrender() []*Envelope {
+	all := f.takeUnacked()
+	for _, e := range f.queue.drain() {
+		all = append(all, e.Messages()...)
+	}
 	return all
 }
 
 // Finished takes the envelopes that the session no longer needs.
 func (f *flow) Finished() fairq.FIFO[*Envelope] { return f.finished.Take() }
 
-// Release says that the application has finished with messages that it was given
-// since the last RemoteReset. Answers to calls are not counted.
-func (f *flow) Release(l wire.Load) {
-	f.released.Bytes += l.Bytes
-	f.released.Messages += l.Messages
-}
+// Refund says that the application has finished with messages that it was given since the
+// last RemoteReset, other than answers. Their room is released in the intake as well.
+func (f *flow) Refund(l room.Load) { f.credit.released = f.credit.released.Plus(l) }
 
-// Held returns what the application has been given, and has not released.
-func (f *flow) Held() wire.Load { return minus(f.received, f.released) }
+// AwaitsRefund reports whether the peer is waiting for the next Refund.
+func (f *flow) AwaitsRefund() bool { return f.credit.peerWaits }
 
 // Unacked returns how many messages are sent and not acknowledged.
 func (s *Session) Unacked() int {
@@ -140,13 +123,18 @@ func (s *Session) Unacked() int {
 	return int(s.outSeq - s.acked)
 }
 
-// AwaitsRelease reports whether the peer is waiting for the next Release.
-func (f *flow) AwaitsRelease() bool { return f.peerWantsCredit }
-
-// Full reports whether the driver should stop reading until the next Release.
-// That is the only way to slow a peer that knows nothing of credits.
-func (s *Session) Full() bool {
-	return !s.peer.Has(wire.ExtCredits) && !fits(s.config.Window, s.Held(), 1)
+// Waiting yields the messages that could not be written at once, and since when.
+func (s *Session) Waiting(now Time) iter.Seq2[*Envelope, Time] {
+	return func(yield func(*Envelope, Time) bool) {
+		s.queue.sort(now)
+		for queued := range s.queue.all() {
+			for _, e := range queued.Messages() {
+				if !yield(e, queued.waitingSince) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Hurry asks the peer to acknowledge at once, because a sender is waiting for room.

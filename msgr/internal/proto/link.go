@@ -45,8 +45,12 @@ const (
 	// NeedSession asks for an accepted link to be given to [Session.Accept],
 	// or to [Link.NoSession].
 	NeedSession
-	// NeedMemory asks for a buffer of [Link.Need] bytes, through [Link.Provide].
+	// NeedMemory asks for a buffer of [Link.Need] bytes, through [Link.Provide], at once.
+	// The intake has room for it.
 	NeedMemory
+	// NeedRoom says that the socket must not be read until the intake has changed. It
+	// never comes with ExtLevels.
+	NeedRoom
 	// GotMessage offers [Link.Message].
 	GotMessage
 	// GotBundle says that Receive has messages to offer, without more bytes.
@@ -108,6 +112,20 @@ type Link struct {
 	dec     decoder
 	shake   *handshake // nil once open, but for renewals
 	renewal renewal
+
+	// These are for ExtLevels.
+	grants grants
+	offers offers
+	pacer  pacer
+	// transfers counts our messages that are partly sent, and arriving has the peer's.
+	transfers    int
+	lastTransfer wire.TransferID
+	arriving     []incoming
+
+	// Without it, admittedAt is the level of the peer's last message, or of the one being
+	// read if that has been admitted.
+	admittedAt wire.Level
+	admitted   bool
 
 	pulse
 }
@@ -195,7 +213,10 @@ func (l *Link) stepOpen(now Time) Step {
 	case result == decodedNothing:
 		return NeedInput
 	case result == decodedNeed:
-		return NeedMemory
+		var step Step
+		if step, err = l.session.needMemory(l); err == nil {
+			return step
+		}
 	case l.dec.preamble.Tag.IsAuth() && l.peer.Has(wire.ExtRenewal):
 		var step Step
 		if step, err = l.receiveRenewal(now); err == nil {
@@ -220,12 +241,16 @@ func (l *Link) Need() int { return l.dec.need }
 
 // Provide takes over the buffer that the link asked for.
 func (l *Link) Provide(now Time, b chunkpool.Buf) {
-	l.dec.provide(b)
+	if in := l.unprovided(); in != nil {
+		in.body = b.Slice(b.Len()-in.size-l.slack(), b.Len())
+	} else {
+		l.dec.provide(b)
+	}
 	l.startPayload(now)
 }
 
 // HoldsMemory reports whether a provided buffer has yet to become a message.
-func (l *Link) HoldsMemory() bool { return l.dec.body.Len() > 0 }
+func (l *Link) HoldsMemory() bool { return l.dec.body.Len() > 0 || len(l.arriving) > 0 }
 
 // Bulk returns the buffer that the next bytes belong in, if there is one. It is
 // borrowed. Report what is put there with [Link.Filled].
@@ -296,6 +321,13 @@ func (l *Link) Fail(now Time, err error) {
 
 // abandon ends the link without telling its session.
 func (l *Link) abandon(err error) {
+	if l.phase == phaseOpen {
+		for i := range l.arriving {
+			l.session.abandonArrival(&l.arriving[i])
+		}
+		l.arriving = nil
+		l.session.intake.Revoke()
+	}
 	l.phase, l.err = phaseFailed, err
 	l.dec.release()
 	l.enc.tail.rest.Reset()

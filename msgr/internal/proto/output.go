@@ -27,14 +27,14 @@ func (o *output) room(n int) []byte {
 	return o.space[o.used-n : o.used]
 }
 
-// moreRoom turns to the heap if even the pool's reserve is spent: the output is
+// moreRoom turns to the heap if the pool has nothing: the output is
 // bounded, and a link that could not acknowledge might never see memory freed.
 func (o *output) moreRoom(n int) []byte {
 	o.end()
 	var own chunkpool.Buf
 	var err error
 	if n > stagingSize/2 {
-		own, err = o.work.cache.GetUrgent(n)
+		own, err = o.work.cache.Get(n) // The reserve is kept for reading, and for small frames.
 	} else if o.space, err = o.work.writer.Reserve(n); err == nil {
 		o.used = n
 		return o.space[:n]

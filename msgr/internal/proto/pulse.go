@@ -29,6 +29,7 @@ type pulse struct {
 	// What has arrived of the current payload since it was last checked.
 	payloadSince Time
 	payloadBytes int
+	payloadAfter wire.Seq // the last message before that
 }
 
 func (l *Link) startPulse(now Time) {
@@ -84,8 +85,12 @@ func (l *Link) nextBeat() Time {
 	if !l.peer.Has(wire.ExtCredits) {
 		from = min(from, max(l.lastHeard, l.lastProbe))
 	}
-	due := from + l.beat
-	return due - due%(l.beat/beatSlots)
+	beat := l.beat
+	if l.paused { // Only a write can find out that the peer has gone.
+		beat = min(beat, max(l.config.Liveness/3, minBeat))
+	}
+	due := from + beat
+	return due - due%(beat/beatSlots)
 }
 
 // Deadline returns when Expire is next needed. A link that has a session is
@@ -142,7 +147,10 @@ func (l *Link) checkPayload(now Time) {
 	if l.paused || !l.HoldsMemory() || now < l.payloadSince+l.patience() {
 		return
 	}
-	if float64(l.payloadBytes) < minPayloadRate*l.patience().Seconds() {
+	// Its fragments may be giving way to more urgent messages.
+	overtaken := l.session.inSeq != l.payloadAfter
+	l.payloadAfter = l.session.inSeq
+	if (!overtaken || len(l.arriving) == 0) && float64(l.payloadBytes) < minPayloadRate*l.patience().Seconds() {
 		l.Fail(now, fmt.Errorf("%w: it stalled in a payload of %d bytes, sending %d in %v",
 			ErrUnresponsive, l.dec.bodySize, l.payloadBytes, (now-l.payloadSince).Round(time.Millisecond)))
 	}

@@ -17,6 +17,12 @@ func (s *Session) receive(now Time, l *Link) (Step, error) {
 	if tag == wire.TagCredit && l.peer.Has(wire.ExtCredits) {
 		return carryOn, s.receiveCredit(l.dec.control)
 	}
+	if tag == wire.TagRoom && l.peer.Has(wire.ExtLevels) {
+		return Changed, s.receiveRoom(now, l, l.dec.control)
+	}
+	if tag == wire.TagBegin && l.peer.Has(wire.ExtLevels) {
+		return NeedMemory, s.receiveBegin(l, l.dec.control)
+	}
 	frame, err := wire.ParseControl(tag, l.dec.control)
 	if err != nil {
 		return Failed, err
@@ -52,43 +58,29 @@ func (s *Session) receiveMessage(now Time, l *Link) (Step, error) {
 			return Failed, err
 		}
 	}
+	if h.Kind == wire.KindFragment && l.peer.Has(wire.ExtLevels) {
+		whole, err := s.receiveFragment(l)
+		if !whole {
+			return carryOn, err
+		}
+		s.advance(now, h.Seq, m.Size())
+		return GotMessage, nil
+	}
 	if h.Seq <= s.inSeq {
 		s.Duplicates++
 		l.dec.release()
+		l.cancelAdmission(s.intake)
 		return carryOn, nil
 	}
 	if h.Seq != s.inSeq+1 && !l.peer.Linux {
 		return Failed, wire.Malformed("message %d follows message %d", h.Seq, s.inSeq)
 	}
-	if !l.peer.Has(wire.ExtCalls) {
-		h.Kind = wire.KindPlain
-	} else if !h.Kind.Known() {
-		return Failed, wire.Malformed("a message has the unknown kind %d", h.Kind)
-	}
-	if err := l.checkLevel(&h.Level); err != nil {
+	if err := s.admit(l, h, size); err != nil {
 		return Failed, err
-	}
-	if !h.Kind.IsAnswer() {
-		if l.peer.Has(wire.ExtCredits) && !fits(s.config.Window, s.Held(), size) {
-			return Failed, wire.Malformed("the peer sent a message that it had no credit for")
-		}
-		add(&s.received, size)
 	}
 	s.advance(now, h.Seq, size)
 	return GotMessage, nil
 }
-
-// checkLevel checks the level that a message claims. A peer that has none sends all as ordinary.
-func (l *Link) checkLevel(level *wire.Level) error {
-	if !l.peer.Has(wire.ExtLevels) {
-		*level = wire.LevelOrdinary
-	} else if *level >= wire.Levels {
-		return errUnknownLevel
-	}
-	return nil
-}
-
-var errUnknownLevel = wire.Malformed("a message has an unknown level")
 
 // advance notes that the messages up to seq have come, with size more bytes.
 func (s *Session) advance(now Time, seq wire.Seq, size int) {
@@ -121,12 +113,9 @@ func (s *Session) receiveCredit(segment []byte) error {
 	if err := f.Parse(segment); err != nil {
 		return err
 	}
-	if r := f.Released; r.Messages < s.refunded.Messages || r.Messages > s.spent.Messages || r.Bytes < s.refunded.Bytes || r.Bytes > s.spent.Bytes {
-		return wire.Malformed("the peer has released %d messages of %d bytes, and was sent %d of %d", r.Messages, r.Bytes, s.spent.Messages, s.spent.Bytes)
+	if err := s.credit.hear(&f); err != nil {
+		return err
 	}
-	s.askedCredit = s.askedCredit && f.Released == s.refunded
-	s.refunded = f.Released
-	s.peerWantsCredit = s.peerWantsCredit || f.WantCredit
 	s.ackDue = s.ackDue || f.WantAck && s.ackSent < s.inSeq
 	return s.acknowledged(f.Ack)
 }

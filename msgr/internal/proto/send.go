@@ -4,49 +4,40 @@ import (
 	"fmt"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
+// This file decides what an open link writes next.
+
 // outLimit bounds what is encoded ahead of the socket, give or take a frame.
-// It is also all that an urgent message can find in front of it.
 const outLimit = 256 << 10
 
 // Queue takes over some messages of one priority. The session must not be closed.
 func (s *Session) Queue(now Time, messages *fairq.FIFO[*Envelope]) {
-	if first := s.fresh.Peek(); first != nil && first.Item.Header.Priority != messages.Peek().Item.Header.Priority {
-		s.sortFresh()
-	}
-	if s.fresh.Append(messages); s.state == Standby {
+	s.queue.add(now, messages)
+	if s.state == Standby {
 		s.Wake(now)
 	}
 }
 
-func (f *flow) sortFresh() {
-	for n := f.fresh.Pop(); n != nil; n = f.fresh.Pop() {
-		push(&f.queued, n.Item)
-	}
-}
-
-func push(q *fairq.Fair[*Envelope], e *Envelope) {
-	q.Push(&e.Node, uint8(min(e.Header.Priority, 255)), e.Size()+(e.Count()-1)*fairq.ItemCost)
-}
-
 func (s *Session) fill(now Time, l *Link) (more bool) {
-	e := &l.enc
+	e, limit := &l.enc, l.pacer.outLimit
 	before := e.size()
-	if s.closing == saidGoodbye || before >= outLimit {
-		return before >= outLimit
+	if s.closing == saidGoodbye || before >= limit {
+		return before >= limit
 	}
 	if e.midFrame() {
 		e.continueTail()
 	}
-	if s.confirmed {
-		if err := s.writeMessages(l); err != nil {
+	if s.confirmed && !l.grants.awaited {
+		if err := s.writeMessages(now, l); err != nil {
 			l.Fail(now, err)
 			return false
 		}
 	}
-	if more = e.size() >= outLimit; !e.midFrame() {
+	more = e.size() >= limit
+	if !e.midFrame() {
 		s.writeControl(now, l)
 	}
 	if e.size() > before {
@@ -57,99 +48,196 @@ func (s *Session) fill(now Time, l *Link) (more bool) {
 
 // writeMessages writes until the output is full, as it is in the middle of a
 // frame, or no more may go.
-func (s *Session) writeMessages(l *Link) error {
-	for l.enc.size() < outLimit {
+func (s *Session) writeMessages(now Time, l *Link) (err error) {
+	q := &s.queue
+	for l.enc.size() < l.pacer.outLimit && err == nil {
 		if n := s.replay; n != nil {
 			s.replay = n.Next()
 			s.Replayed += s.writeSingly(l, n.Item)
 			continue
 		}
-		n := s.nextMessage()
-		if n == nil {
+		if len(q.lanes) == 0 {
+			n := q.fresh.Peek()
+			if n == nil {
+				l.grants.wanted = 0
+				break
+			}
+			if e := n.Item; s.mayGoWhole(l, e) {
+				err = s.send(now, l, q.fresh.Pop().Item, e.Level)
+				continue
+			}
+		}
+		q.sort(now)
+		ln, level := s.nextLane(l)
+		if ln == nil {
 			break
 		}
-		if err := s.number(n.Item); err != nil {
-			return err
+		err = s.serve(now, l, ln, level)
+	}
+	return err
+}
+
+// mayGoWhole reports whether serve would simply send e, if it were first.
+func (s *Session) mayGoWhole(l *Link, e *Envelope) bool {
+	load := e.Load()
+	return load.Within(s.roomFor(l, e, e.Level)) && load.Bytes <= l.pacer.wholeLimit && l.pacer.open()
+}
+
+// roomFor returns how much the peer would take at a level, beginning with e.
+func (s *Session) roomFor(l *Link, e *Envelope, level wire.Level) room.Load {
+	if l.peer.Has(wire.ExtLevels) {
+		return l.grants.levels[level].left
+	}
+	return s.credit.roomFor(&l.peer, e)
+}
+
+func (s *Session) hasRoom(l *Link, e *Envelope, level wire.Level) bool {
+	return room.One(e.firstSize()).Within(s.roomFor(l, e, level))
+}
+
+// nextLane returns the lane whose turn it is, among those that can move, and the level
+// whose room it is to use. It notes the room that the others wait for.
+func (s *Session) nextLane(l *Link) (next *lane, level wire.Level) {
+	l.grants.wanted = 0
+	for i := range s.queue.lanes {
+		ln, at := s.candidate(l, &s.queue.lanes[i])
+		if ln == nil {
+			continue
 		}
-		if n.Item.bundled > 0 {
-			s.writeBundle(l, n.Item)
-		} else {
-			s.writeMessage(l, n.Item)
+		e := ln.head()
+		switch {
+		case s.tooLarge(e):
+			return ln, at
+		case !ln.transfer.begun && !s.hasRoom(l, e, at):
+			s.credit.wanted = true
+			l.grants.want(at, e.firstSize(), ln.finish)
+		case !l.mayWrite(ln):
+		case next == nil || ln.finish.Before(next.finish):
+			next, level = ln, at
 		}
+	}
+	return next, level
+}
+
+// candidate returns the lane that must move for ln to move, and the level to move it at,
+// or nil if ln must wait for another. As a rule it is ln, at its own level.
+//
+// Within a priority, one-way messages stay in order with calls, and answers follow them.
+// But if the peer has no room for them, waiting could be a deadlock. Then an answer passes
+// them, and a nested call lends them its level.
+func (s *Session) candidate(l *Link, ln *lane) (*lane, wire.Level) {
+	e := ln.head()
+	if ln.transfer.begun {
+		return ln, e.Level
+	}
+	if ln.key.oneWay {
+		for range s.queue.callsAhead(ln) {
+			return nil, 0
+		}
+		return ln, e.Level
+	}
+	ahead := s.queue.oneWayAhead(ln)
+	switch {
+	case ahead == nil:
+		return ln, e.Level
+	case !s.mayNeverMove(l, ahead, e):
+		return nil, 0
+	case e.Header.Kind.IsAnswer():
+		return ln, e.Level
+	}
+	return ahead, e.Level
+}
+
+// mayNeverMove reports whether a lane of one-way messages waits for room that may come
+// free only when e has gone.
+func (s *Session) mayNeverMove(l *Link, oneWay *lane, e *Envelope) bool {
+	if oneWay.transfer.begun {
+		return false
+	}
+	first := true
+	for calls := range s.queue.callsAhead(oneWay) {
+		first = false
+		if s.heldBack(l, calls) && (e.Header.Kind.IsAnswer() || e.Level.Depth() > calls.key.level.Depth()) {
+			return true
+		}
+	}
+	return first && s.heldBack(l, oneWay)
+}
+
+// heldBack reports whether a lane waits for the peer's application.
+func (s *Session) heldBack(l *Link, ln *lane) bool {
+	e := ln.head()
+	return !ln.transfer.begun && !s.hasRoom(l, e, e.Level) && (!l.peer.Has(wire.ExtLevels) || l.grants.levels[e.Level].full)
+}
+
+// mayWrite reports whether the link takes the next frame of a lane that has room.
+func (l *Link) mayWrite(ln *lane) bool {
+	e := ln.head()
+	if e.firstSize() < l.config.BulkSize && ln.key.priority >= urgent {
+		return true
+	}
+	return l.pacer.open() && (ln.transfer.begun || l.transfers < maxTransfers || !l.needsFragments(e))
+}
+
+// serve writes a lane's next frame.
+func (s *Session) serve(now Time, l *Link, ln *lane, level wire.Level) error {
+	e := ln.head()
+	switch left := s.roomFor(l, e, level); {
+	case s.tooLarge(e):
+	case ln.transfer.begun || l.needsFragments(e):
+		s.writeFragment(now, l, ln, level)
+		return nil
+	case !e.Load().Within(left):
+		first := e.cutFirst(left)
+		ln.load = ln.load.Minus(first.Load())
+		return s.send(now, l, first, level)
+	}
+	return s.send(now, l, s.queue.pop(ln), level)
+}
+
+func (s *Session) tooLarge(e *Envelope) bool {
+	limit := s.peer.Offer.MaxMessage
+	return e.bundled == 0 && limit != 0 && uint64(e.Size()) > limit
+}
+
+// send writes an envelope whole.
+func (s *Session) send(now Time, l *Link, e *Envelope, level wire.Level) error {
+	if s.tooLarge(e) {
+		s.unacked.Push(&e.Node)
+		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), s.peer.Offer.MaxMessage)
+	}
+	load := e.Load()
+	e.Header.Level = 0
+	if l.peer.Has(wire.ExtLevels) {
+		e.Header.Level = level
+		l.grants.spend(level, load)
+		l.pacer.note(now, load.Bytes, e.Header.Priority)
+	} else {
+		s.credit.spend(e, load)
+	}
+	s.number(e)
+	if e.bundled > 0 {
+		s.writeBundle(l, e)
+	} else {
+		s.writeMessage(l, e)
 	}
 	return nil
 }
 
-// nextMessage takes the queued message to write next, or nil. What needs credit
-// stays in order behind what already waits for it, but answers pass: the
-// dispatcher that would release the credit may be waiting for one of them.
-func (s *Session) nextMessage() *fairq.Node[*Envelope] {
-	n := s.fresh.Peek()
-	if s.queued.Empty() && s.stalled.Empty() && (n == nil || s.mayGo(n.Item)) {
-		return s.fresh.Pop()
-	}
-	s.sortFresh()
-	n = s.queued.Peek()
-	if s.stalled.Empty() && s.mayGo(n.Item) {
-		return s.queued.Pop()
-	}
-	for ; n != nil && s.needsCredit(n.Item); n = s.queued.Peek() {
-		push(&s.stalled, s.queued.Pop().Item)
-	}
-	s.stalledTurn = !s.stalledTurn
-	if !s.mayGo(s.stalled.Peek().Item) {
-		s.wantCredit = true
-	} else if n == nil || s.stalledTurn {
-		return s.stalled.Pop()
-	}
-	return s.queued.Pop()
-}
-
-func (s *Session) needsCredit(e *Envelope) bool {
-	return s.peer.Has(wire.ExtCredits) && !e.Header.Kind.IsAnswer()
-}
-
-// mayGo reports whether there is credit for e's first message.
-func (s *Session) mayGo(e *Envelope) bool {
-	return !s.needsCredit(e) || fits(s.peer.Offer.Window, minus(s.spent, s.refunded), e.firstSize())
-}
-
-// number readies a message to be written for the first time.
-func (s *Session) number(e *Envelope) error {
-	if limit := s.peer.Offer.MaxMessage; limit != 0 && e.bundled == 0 && uint64(e.Size()) > limit {
-		s.unacked.Push(&e.Node)
-		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), limit)
-	}
-	if s.needsCredit(e) {
-		s.spend(e)
-	}
+// number gives e its place in the session, as its last byte is written.
+func (s *Session) number(e *Envelope) {
 	s.outSeq += wire.Seq(e.Count())
-	if e.Header.Seq = s.outSeq; s.policy.Lossy {
+	e.Header.Seq = s.outSeq
+	if s.policy.Lossy {
 		s.finished.Push(&e.Node)
 	} else {
 		s.unacked.Push(&e.Node)
 	}
-	return nil
-}
-
-// spend takes credit for e. What there is none for is cut from a bundle, to wait.
-func (s *Session) spend(e *Envelope) {
-	window, held := s.peer.Offer.Window, minus(s.spent, s.refunded)
-	if e.bundled > 1 && !allFit(window, held, wire.Load{Bytes: uint64(e.Size()), Messages: uint64(e.bundled)}) {
-		if rest := e.splitAfter(window, held); rest != nil {
-			s.stalled.PushFront(&rest.Node, uint8(rest.Header.Priority))
-		}
-	}
-	s.spent.Messages += uint64(e.Count())
-	s.spent.Bytes += uint64(e.Size())
 }
 
 func (s *Session) writeMessage(l *Link, e *Envelope) {
 	if !l.peer.Has(wire.ExtCalls) {
 		e.Header.Kind = wire.KindPlain
-	}
-	if !l.peer.Has(wire.ExtLevels) {
-		e.Header.Level = 0
 	}
 	e.Header.Ack = s.acknowledging()
 	l.enc.message(e)
@@ -164,10 +252,16 @@ func (f *flow) acknowledging() wire.Seq {
 // writeControl writes the frames that are due. Each is a flag until now, so a
 // peer that does not read cannot make them pile up.
 func (s *Session) writeControl(now Time, l *Link) {
+	if l.peer.Has(wire.ExtLevels) && l.roomNotesDue() {
+		s.writeRoom(now, l)
+	}
 	if l.peer.Has(wire.ExtCredits) {
 		s.writeCredit(l)
-	} else if s.pingDue = s.pingDue || l.beatDue; s.ackDue {
-		l.send(&wire.Ack{Seq: s.acknowledging()})
+	} else {
+		s.pingDue = s.pingDue || l.beatDue
+		if s.ackDue {
+			l.send(&wire.Ack{Seq: s.acknowledging()})
+		}
 	}
 	if s.pongDue {
 		l.send(&wire.KeepaliveAck{Stamp: s.pongStamp})
@@ -175,11 +269,10 @@ func (s *Session) writeControl(now Time, l *Link) {
 	if s.pingDue {
 		l.send(&wire.Keepalive{Stamp: wire.StampOf(now)})
 	}
-	s.pingDue, s.pongDue, l.beatDue = false, false, false
 	if s.goingAwayDue && l.peer.Has(wire.ExtLevels) {
 		l.send(&wire.GoingAway{})
 	}
-	s.goingAwayDue = false
+	s.pingDue, s.pongDue, s.goingAwayDue, l.beatDue = false, false, false, false
 	if s.closing == draining && s.idle() {
 		s.closing = saidGoodbye
 		if l.peer.Has(wire.ExtSessions) {
@@ -188,24 +281,21 @@ func (s *Session) writeControl(now Time, l *Link) {
 	}
 }
 
+// writeCredit writes the frame that acknowledges, beats, and returns credit.
 func (s *Session) writeCredit(l *Link) {
 	wantAck := (s.wantAck || s.closing == draining) && !s.unacked.Empty() && s.replay == nil && s.askedAck < s.outSeq
-	wantCredit := s.wantCredit && !s.askedCredit
-	s.wantAck, s.wantCredit = false, false
-
-	owed, window := minus(s.released, s.reported), s.config.Window
-	report := owed.Messages > 0 &&
-		(s.peerWantsCredit || owed.Messages >= window.Messages/creditSteps || owed.Bytes >= window.Bytes/creditSteps)
-	if !report && !wantAck && !wantCredit && !s.ackDue && !s.creditDue && !l.beatDue {
+	s.wantAck = false
+	credits := !l.peer.Has(wire.ExtLevels)
+	if !wantAck && !s.ackDue && !s.creditDue && !l.beatDue && (!credits || !s.credit.due(s.config.Window)) {
 		return
 	}
-	frame := wire.Credit{Ack: s.acknowledging(), Released: s.released, WantAck: wantAck, WantCredit: wantCredit}
-	frame.Put(&s.credit)
-	l.enc.control(wire.TagCredit, s.credit[:])
-
-	s.peerWantsCredit = s.peerWantsCredit && owed.Messages == 0
-	s.reported, s.creditDue = s.released, false
-	s.askedCredit = s.askedCredit || wantCredit
+	frame := wire.Credit{Ack: s.acknowledging(), WantAck: wantAck}
+	if credits {
+		s.credit.report(&frame)
+	}
+	frame.Put(&s.creditFrame)
+	l.enc.control(wire.TagCredit, s.creditFrame[:])
+	s.creditDue = false
 	if wantAck {
 		s.askedAck = s.outSeq
 	}

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -47,11 +48,12 @@ const (
 	Ended
 	Pong
 	DialFailed    // a lossless session's dial came to nothing, and was not turned away
+	Overloaded    // the calls in Unacked were nested too deeply to wait for the peer's room
 	PeerGoingAway // the peer will run no new calls that come by this link
 )
 
 func (k EventKind) String() string {
-	return [...]string{"connected", "accepted", "interrupted", "refused", "remote-reset", "ended", "pong", "dial-failed", "peer-going-away"}[k]
+	return [...]string{"connected", "accepted", "interrupted", "refused", "remote-reset", "ended", "pong", "dial-failed", "overloaded", "peer-going-away"}[k]
 }
 
 // An Event is something that the driver or the application should know.
@@ -70,12 +72,13 @@ type Event struct {
 
 // A Session is a conn's state. It has at most one link at a time.
 type Session struct {
-	config *Config
-	work   *Workspace
-	policy Policy
-	state  State
-	link   *Link
-	events []Event
+	config  *Config
+	work    *Workspace
+	calling func() bool
+	policy  Policy
+	state   State
+	link    *Link
+	events  []Event
 
 	// own and target name the two ends for as long as the session lives,
 	// whatever addresses later sockets have.
@@ -127,9 +130,14 @@ type Route struct {
 	Delay time.Duration
 }
 
-// NewSession returns a session that waits for [Session.Dial] or [Session.Accept].
-func NewSession(config *Config, work *Workspace, now Time) *Session {
-	return &Session{config: config, work: work, redialAt: Never, expiresAt: now + config.Expiry, flow: newFlow()}
+// NewSession returns a session that waits for [Session.Dial] or [Session.Accept]. It counts
+// what arrives in the intake, where the driver releases it. Calling reports whether the
+// driver waits for the answer to a call.
+func NewSession(config *Config, work *Workspace, now Time, intake *room.Intake, calling func() bool) *Session {
+	return &Session{
+		config: config, work: work, calling: calling, redialAt: Never, expiresAt: now + config.Expiry,
+		flow: flow{ackAt: Never, intake: intake},
+	}
 }
 
 // Dial starts a new session from our end.
@@ -190,7 +198,7 @@ func (s *Session) emit(event Event) { s.events = append(s.events, event) }
 func (s *Session) Deadline() Time {
 	switch s.state {
 	case Open:
-		return min(s.link.Deadline(), s.ackAt)
+		return min(s.link.Deadline(), s.ackAt, s.link.grants.returnAt)
 	case Dialling:
 		return min(s.link.Deadline(), s.expiresAt)
 	case Standby, Backoff:
@@ -213,6 +221,9 @@ func (s *Session) Expire(now Time) {
 	case s.link != nil:
 		if now >= s.ackAt {
 			s.ackDue, s.ackAt = true, Never
+		}
+		if g := &s.link.grants; s.state == Open && now >= g.returnAt {
+			g.returnDue, g.returnAt = true, Never
 		}
 		s.link.Expire(now)
 	case now >= s.redialAt:
@@ -261,7 +272,7 @@ func (s *Session) open(now Time, l *Link) {
 	l.open(now)
 	s.peer, s.opened, s.lastErr = l.peer, true, nil
 	s.naming.vouched = false
-	s.restartFlow()
+	s.restartFlow(l)
 	s.goingAwayDue = s.goingAway
 	kind := Accepted
 	if l.dialled {

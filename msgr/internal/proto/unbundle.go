@@ -1,6 +1,9 @@
 package proto
 
-import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+)
 
 // An unbundler is a received bundle, on its way to the driver.
 type unbundler struct {
@@ -17,10 +20,7 @@ func (s *Session) receiveBundle(l *Link) error {
 	if err := b.Parse(l.dec.control); err != nil {
 		return err
 	}
-	if err := l.checkLevel(&b.Level); err != nil {
-		return err
-	}
-	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && l.peer.Has(wire.ExtCalls) && allFit(s.config.Window, s.Held(), b.Load)
+	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && s.clearBundle(l, b)
 	if b.Ack > s.acked {
 		return s.acknowledged(b.Ack)
 	}
@@ -58,13 +58,13 @@ func (l *Link) Run() wire.Records {
 func (l *Link) RunLevel() wire.Level { return l.dec.bundle.Level }
 
 // Took says that the driver has taken the first messages of [Link.Run].
-func (l *Link) Took(now Time, taken wire.Load) {
+func (l *Link) Took(now Time, taken room.Load) {
 	b, s := &l.dec.bundle, l.session
 	b.First += wire.Seq(taken.Messages)
 	b.Records = b.Records[taken.Bytes+taken.Messages*wire.RecordHeaderSize:]
-	s.received.Messages += taken.Messages
-	s.received.Bytes += taken.Bytes
-	s.advance(now, b.First-1, int(taken.Bytes))
+	s.intake.Take(b.Level, taken)
+	s.credit.received = s.credit.received.Plus(taken)
+	s.advance(now, b.First-1, taken.Bytes)
 }
 
 // shrink drops the large buffers that are not in use. Within a frame they all may be.

@@ -7,6 +7,7 @@ type Account struct {
 	// and is the first to be paid back.
 	held, outside Load
 	hasSlot       bool
+	gives         uint32
 	claim         *claim // nil unless the account waits, or has yet to see that it was served
 }
 
@@ -21,6 +22,9 @@ func (a *Account) Held() Load { return a.held }
 
 // Outside returns how much of that is beyond the budget's limit and headroom.
 func (a *Account) Outside() Load { return a.outside }
+
+// Gives rises with each Give.
+func (a *Account) Gives() uint64 { return uint64(a.gives) }
 
 // Waiting reports whether the account has a claim.
 func (a *Account) Waiting() bool { return a.claim != nil }
@@ -54,6 +58,11 @@ func (a *Account) Exempt(l Load) { a.held, a.outside = a.held.Plus(l), a.outside
 // budget. Claim again, too, when the account has given room back. An account that is
 // idle holds no message, and may have the slot.
 func (a *Account) Claim(want Load, idle bool, wake func()) bool {
+	if idle && a.hasSlot { // Its one message has turned out to be larger.
+		a.Withdraw()
+		a.Exempt(want)
+		return true
+	}
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -65,7 +74,7 @@ func (a *Account) Claim(want Load, idle bool, wake func()) bool {
 		} else {
 			b.removeLocked(c)
 		}
-		c.want, c.total, c.idle, c.wake = want, a.held.Plus(want), idle && !a.hasSlot, func() {}
+		c.want, c.total, c.idle, c.wake = want, a.held.Plus(want), idle, func() {}
 		b.enterLocked(c)
 		b.serveLocked()
 	}
@@ -96,6 +105,7 @@ func (a *Account) Withdraw() {
 // Give returns room.
 func (a *Account) Give(l Load) {
 	a.held = a.held.Minus(l)
+	a.gives++
 	vacated := false
 	if !a.outside.IsZero() {
 		paid := l.Min(a.outside)

@@ -9,6 +9,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -31,14 +32,16 @@ type Node struct {
 // AddNode adds a node. Its Config may be changed before it is used.
 func (w *World) AddNode(name string, policy proto.Policy) *Node {
 	n := &Node{Name: name, world: w, index: len(w.Nodes)}
+	ledger := room.NewLedger(room.Load{Bytes: room.MaxBytes, Messages: room.MaxMessages})
 	n.Config = proto.Config{
 		Type: 4, ID: int64(n.index), Instance: w.rand.Uint64(),
-		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtBundles,
+		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtBundles | wire.ExtLevels,
 		Policy:     func(wire.EntityType) proto.Policy { return policy },
 		Methods:    []proto.Method{{ID: 1, Modes: []wire.Mode{wire.ModeCRC}}},
 		MaxMessage: 1 << 20, BulkSize: 1024, Window: wire.Load{Bytes: 1 << 20, Messages: 1000},
 		Liveness: 15 * time.Second, HandshakeTimeout: 10 * time.Second, Expiry: 15 * time.Minute,
 		MinBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second,
+		Ledger: func(wire.EntityType) *room.Ledger { return ledger },
 		Random: w.rand.Uint64,
 		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {
 			n.globalSeq = max(n.globalSeq, floor) + 1
@@ -93,7 +96,9 @@ func (n *Node) find(key proto.Key) *Conn {
 }
 
 func (n *Node) add(key proto.Key, peer *Node) *Conn {
-	c := &Conn{Node: n, Peer: peer, key: key, Session: proto.NewSession(&n.Config, n.world.work, n.world.Now)}
+	c := &Conn{Node: n, Peer: peer, key: key}
+	c.intake.Init(room.Load{Bytes: int(n.Config.Window.Bytes), Messages: int(n.Config.Window.Messages)}, func() {})
+	c.Session = proto.NewSession(&n.Config, n.world.work, n.world.Now, &c.intake, func() bool { return false })
 	n.Conns = append(n.Conns, c)
 	return c
 }
@@ -124,8 +129,9 @@ type Conn struct {
 	// Held are the sizes of the messages that the application has not released.
 	Held []int
 
-	key proto.Key
-	end *End
+	intake room.Intake
+	key    proto.Key
+	end    *End
 }
 
 // Send queues a message. Data goes by reference, in two pieces.
@@ -143,6 +149,9 @@ func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
 
 // Queue queues a message or a bundle.
 func (c *Conn) Queue(e *proto.Envelope) {
+	if e.Header.Kind.IsAnswer() {
+		e.Level = wire.LevelAnswer
+	}
 	var one fairq.FIFO[*proto.Envelope]
 	one.Push(&e.Node)
 	c.Session.Queue(c.Node.world.Now, &one)
@@ -152,9 +161,13 @@ func (c *Conn) Queue(e *proto.Envelope) {
 // Release releases the oldest n held messages.
 func (c *Conn) Release(n int) {
 	for _, size := range c.Held[:n] {
-		c.Session.Release(wire.Load{Bytes: uint64(size), Messages: 1})
+		c.intake.Release(wire.LevelOrdinary, room.One(size))
+		c.Session.Refund(room.One(size))
 	}
 	c.Held = c.Held[n:]
+	if e := c.end; e != nil && e.needsRoom {
+		e.needsRoom, e.mayHaveRoom = false, true
+	}
 	c.Settle()
 }
 
@@ -167,6 +180,8 @@ func (c *Conn) End(cause error) {
 func (c *Conn) deliver(m *proto.Incoming) {
 	if !m.Header.Kind.IsAnswer() {
 		c.Held = append(c.Held, m.Size())
+	} else {
+		c.intake.Release(wire.LevelAnswer, room.One(m.Size()))
 	}
 	c.Node.world.Observer.Received(c, m)
 	m.Body.Release()
@@ -175,8 +190,8 @@ func (c *Conn) deliver(m *proto.Incoming) {
 
 // deliverRun takes the first n messages of a run as they lie.
 func (c *Conn) deliverRun(link *proto.Link, n int) {
-	var taken wire.Load
-	for run := link.Run(); len(run) > 0 && taken.Messages < uint64(n); run = run.Rest() {
+	var taken room.Load
+	for run := link.Run(); len(run) > 0 && taken.Messages < n; run = run.Rest() {
 		var m proto.Incoming
 		run.First().Get(&m.Header)
 		front, middle, data := run.First().Lens()
@@ -186,7 +201,7 @@ func (c *Conn) deliverRun(link *proto.Link, n int) {
 		}
 		c.deliver(&m)
 		taken.Messages++
-		taken.Bytes += uint64(m.Size())
+		taken.Bytes += m.Size()
 	}
 	link.Took(c.Node.world.Now, taken)
 }
@@ -205,6 +220,7 @@ func (c *Conn) Settle() {
 			c.end = &End{Node: c.Node, To: c.Peer, Socket: w.sockets, link: link, conn: c}
 			w.Ends = append(w.Ends, c.end)
 		}
+		c.Session.Review(w.Now)
 		if c.end != nil {
 			c.end.flush()
 		}
@@ -227,6 +243,9 @@ func (c *Conn) takeEvents() {
 			n.Conns = slices.DeleteFunc(n.Conns, func(other *Conn) bool { return other == c })
 		}
 		if event.Kind == proto.RemoteReset {
+			for _, size := range c.Held {
+				c.intake.Release(wire.LevelOrdinary, room.One(size))
+			}
 			c.Held = nil
 		}
 		n.world.Observer.Event(c, event)

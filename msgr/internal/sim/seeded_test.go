@@ -105,7 +105,7 @@ func (r *run) oneIn(n int) bool { return r.rand.IntN(n) == 0 }
 
 func (r *run) populate() {
 	secure, compressed, likeCeph, lossy := r.oneIn(5), r.oneIn(6), r.oneIn(6), r.oneIn(10)
-	served := r.oneIn(4)
+	served, levels := r.oneIn(4), !r.oneIn(4)
 	r.corrupts, r.crashes = r.oneIn(3), r.oneIn(2)
 	// Damage to a first handshake can look like a refusal, and without our
 	// extensions a cut in a race can look like a restart.
@@ -118,6 +118,9 @@ func (r *run) populate() {
 		c := &n.Config
 		if !policy.Server {
 			r.clients = append(r.clients, n)
+		}
+		if !levels && r.oneIn(2) {
+			c.Extensions &^= wire.ExtLevels
 		}
 		if likeCeph {
 			c.Extensions = 0

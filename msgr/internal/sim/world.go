@@ -103,6 +103,8 @@ type End struct {
 	ending          error
 	severed, closed bool
 	shutDown        bool
+	// needsRoom says that the link waits for a release, and mayHaveRoom that one has come.
+	needsRoom, mayHaveRoom bool
 }
 
 // window is what a socket holds, beyond which its writer waits.
@@ -116,11 +118,11 @@ func (e *End) Pending() bool {
 	return !e.closed && (e.Dialling() || !e.paused() && (e.hasInput() || e.ending != nil))
 }
 
-func (e *End) hasInput() bool { return len(e.Inbound) > 0 || e.link.Unread() > 0 }
+func (e *End) hasInput() bool { return len(e.Inbound) > 0 || e.link.Unread() > 0 || e.mayHaveRoom }
 
 // paused says that the application holds too much, from a peer with no credits.
 func (e *End) paused() bool {
-	return e.conn != nil && e.conn.Session.State() == proto.Open && e.conn.Session.Full()
+	return e.needsRoom || e.conn != nil && e.conn.Session.State() == proto.Open && e.conn.Session.Full()
 }
 
 // Step makes the next thing happen at this end: its dial ends, up to n bytes
@@ -183,8 +185,10 @@ func (e *End) receive(b []byte) (used int) {
 			return used
 		}
 		n, step := e.link.Receive(w.Now, b[used:])
-		switch used += n; step {
-		case proto.NeedInput, proto.Failed:
+		used += n
+		e.needsRoom, e.mayHaveRoom = step == proto.NeedRoom, false
+		switch step {
+		case proto.NeedInput, proto.NeedRoom, proto.Failed:
 			return used
 		case proto.NeedAuth:
 			e.link.AnswerAuth(w.Now, e.authenticate())

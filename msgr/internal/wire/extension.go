@@ -21,7 +21,8 @@ const (
 	ExtNoChecksum
 	// ExtBundles adds the Bundle frame.
 	ExtBundles
-	// ExtLevels gives each message a Level, and adds GoingAway and KindGoingAway.
+	// ExtLevels gives each message a Level. It adds Room, which takes the place of Credit's
+	// window, Begin and fragments, and GoingAway with KindGoingAway.
 	ExtLevels
 )
 

@@ -42,6 +42,8 @@ const (
 	TagGoodbye
 	TagBundle
 	TagGoingAway
+	TagRoom
+	TagBegin
 )
 
 var tagNames = [256]string{
@@ -53,6 +55,7 @@ var tagNames = [256]string{
 	TagMessage: "MESSAGE", TagKeepalive: "KEEPALIVE2", TagKeepaliveAck: "KEEPALIVE2_ACK", TagAck: "ACK",
 	TagCompressionRequest: "COMPRESSION_REQUEST", TagCompressionDone: "COMPRESSION_DONE",
 	TagCredit: "CREDIT", TagGoodbye: "GOODBYE", TagBundle: "BUNDLE", TagGoingAway: "GOING_AWAY",
+	TagRoom: "ROOM", TagBegin: "BEGIN",
 }
 
 func (t Tag) String() string {

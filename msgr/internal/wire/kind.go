@@ -12,7 +12,13 @@ const (
 	KindError     // the front holds the text
 	KindUnhandled // an error: nothing handles the request's type
 	KindGoingAway // an error: the request came too late, and did not run
+	// KindFragment is no message, but a part of one. See [Begin].
+	KindFragment
 )
+
+// FirstCallTID starts our calls' TIDs far above the ones that a Ceph peer counts from 1,
+// since with Ceph only the TID marks a reply.
+const FirstCallTID = 1 << 62
 
 // A trait is something that is true of a kind of message.
 type trait uint8
@@ -32,7 +38,7 @@ var kinds = [256]trait{
 	KindGoingAway: known | answer | failure,
 }
 
-// Known reports whether k is one of the kinds above.
+// Known reports whether a whole message can be of kind k.
 func (k Kind) Known() bool { return kinds[k]&known != 0 }
 
 // IsAnswer reports whether the message ends a call.

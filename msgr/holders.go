@@ -1,0 +1,157 @@
+package msgr
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+)
+
+// A HoldState says why messages take room.
+type HoldState string
+
+const (
+	// HoldArriving messages are partly received.
+	HoldArriving HoldState = "arriving"
+	// HoldQueued messages wait for their dispatcher, or are in it.
+	HoldQueued HoldState = "queued"
+	// HoldRetained messages wait for [Message.Release].
+	HoldRetained HoldState = "retained"
+	// HoldReply is for replies that Call has returned, which wait for Release too. Those of
+	// up to 1 KiB take no room.
+	HoldReply HoldState = "unreleased replies"
+	// HoldUnsent messages wait for the peer to have room, or for a socket.
+	HoldUnsent HoldState = "unsent"
+	// HoldUnacknowledged messages have been written on a lossless conn.
+	HoldUnacknowledged HoldState = "unacknowledged"
+)
+
+func (s HoldState) sending() bool { return s == HoldUnsent || s == HoldUnacknowledged }
+
+// A Holder is a conn's messages of one type, that take room for one reason.
+type Holder struct {
+	Conn  ConnID    `json:"conn"`
+	Peer  string    `json:"peer"`
+	State HoldState `json:"state"`
+	// Type and Oldest are zero for HoldArriving and HoldUnacknowledged.
+	Type   MessageType   `json:"type"`
+	Oldest time.Duration `json:"oldest_ns"`
+	Throttle
+}
+
+// String describes the holder for a log.
+func (h Holder) String() string {
+	text := fmt.Sprintf("conn %d (%s): %d messages of %d bytes, %s", h.Conn, h.Peer, h.Messages, h.Bytes, h.State)
+	if h.State == HoldArriving || h.State == HoldUnacknowledged {
+		return text
+	}
+	return fmt.Sprintf("%s, of type %d, the oldest for %v", text, h.Type, h.Oldest.Round(time.Millisecond))
+}
+
+// Holders says what takes the messenger's room, the largest first. It includes conns that
+// have ended. It waits for each loop, and takes a moment for every message there.
+func (m *Messenger) Holders(ctx context.Context) ([]Holder, error) {
+	if caller() == onLoop {
+		return nil, errWaitOnLoop
+	}
+	conns, found := m.unretired(), make(chan tally, len(m.workers))
+	for _, w := range m.workers {
+		if !w.loop.Post(func() { found <- w.tally(conns) }) {
+			return nil, errMessengerClosed
+		}
+	}
+	var all []Holder
+	for range m.workers {
+		select {
+		case t := <-found:
+			all = slices.AppendSeq(all, maps.Values(t))
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	slices.SortFunc(all, func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Conn, b.Conn))
+	})
+	return all, nil
+}
+
+// A tally sums messages under a Holder that has no amounts.
+type tally map[Holder]Holder
+
+func (t tally) add(c *Conn, state HoldState, messageType MessageType, load room.Load, age time.Duration) {
+	if load.Messages <= 0 {
+		return
+	}
+	key := Holder{Conn: c.id, Peer: c.target, State: state, Type: messageType}
+	h := cmp.Or(t[key], key)
+	h.Throttle, h.Oldest = Throttle(room.Load(h.Throttle).Plus(load)), max(h.Oldest, age)
+	t[key] = h
+}
+
+func (w *worker) tally(conns []*Conn) tally {
+	t, now := tally{}, w.now()
+	for _, held := range w.held.messages {
+		if state, live := held.in.holdState(); live {
+			t.add(held.in.conn, state, held.messageType, room.One(held.in.size()), now-held.since)
+		}
+	}
+	for _, c := range conns {
+		if c.worker != w {
+			continue
+		}
+		s, written := c.driver.session, room.Load(c.Stats().SendQueue)
+		t.add(c, HoldArriving, 0, s.Arriving(), 0)
+		for e, since := range s.Waiting(now) {
+			t.add(c, HoldUnsent, MessageType(e.Header.Type), e.Load(), now-since)
+			written = written.Minus(e.Load())
+		}
+		t.add(c, HoldUnacknowledged, 0, room.Load{Bytes: written.Bytes, Messages: s.Unacked()}, 0)
+	}
+	return t
+}
+
+func (in *inbound) holdState() (_ HoldState, live bool) {
+	switch refs := in.refs.Load(); {
+	case refs <= 0:
+		return "", false
+	case in.isReply:
+		return HoldReply, true
+	case refs&dispatcherRef != 0:
+		return HoldQueued, true
+	}
+	return HoldRetained, true
+}
+
+// A heldList has every message of one loop that takes room. A release does not touch it,
+// and so needs no lock: the released ones are swept out whenever it has doubled.
+type heldList struct {
+	messages []heldMessage
+	sweepAt  int
+}
+
+type heldMessage struct {
+	in          *inbound
+	since       proto.Time
+	messageType MessageType // since the application may change the message's own
+}
+
+func (h *heldList) add(in *inbound, now proto.Time) {
+	if len(h.messages) >= h.sweepAt {
+		h.sweep()
+	}
+	h.messages = append(h.messages, heldMessage{in, now, in.Type})
+}
+
+func (h *heldList) sweep() {
+	const least = 256
+	h.messages = slices.DeleteFunc(h.messages, func(held heldMessage) bool { return held.in.refs.Load() <= 0 })
+	h.sweepAt = max(2*len(h.messages), least)
+	if cap(h.messages) > 4*h.sweepAt {
+		h.messages = slices.Clone(h.messages)
+	}
+}
