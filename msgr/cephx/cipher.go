@@ -7,6 +7,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/subtle"
+	"slices"
 
 	krb5 "github.com/jcmturner/gokrb5/v8/crypto"
 )
@@ -45,7 +46,7 @@ const cbcIV = "cephsageyudagreg"
 
 func encryptCBC(key []byte, _ usage, plain []byte) []byte {
 	padding := aes.BlockSize - len(plain)%aes.BlockSize
-	text := append(plain, bytes.Repeat([]byte{byte(padding)}, padding)...)
+	text := slices.Concat(plain, bytes.Repeat([]byte{byte(padding)}, padding))
 	cipher.NewCBCEncrypter(must(aes.NewCipher(key)), []byte(cbcIV)).CryptBlocks(text, text)
 	return text
 }
