@@ -11,7 +11,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers lint lint-tool tidy cross bench-once one-core model compat sim fuzz ceph softroce dist clean
+.PHONY: all test bench peers lint lint-tool tidy cross bench-once one-core model compat sim fuzz ceph ceph-18 ceph-newest softroce dist clean
 
 all: tidy lint cross test bench-once
 
@@ -78,6 +78,14 @@ fuzz:
 
 ceph:
 	scripts/ceph-suite
+
+ceph-18:
+	scripts/ceph-release trixie scripts/ceph-suite
+
+# The newest that Debian has. That changes, so CI leaves it out.
+ceph-newest:
+	scripts/ceph-release sid scripts/ceph-suite
+	ASYNCMSGR_REQUIRE=ceph scripts/ceph-release sid scripts/softroce-suite interop
 
 softroce:
 	scripts/softroce-suite

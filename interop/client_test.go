@@ -18,13 +18,16 @@ import (
 
 // Ceph's message types.
 const (
-	typePing         msgr.MessageType = 2
-	typeMonMap       msgr.MessageType = 4
-	typeGetMonMap    msgr.MessageType = 5
-	typeOSDOp        msgr.MessageType = 42
-	typeOSDOpReply   msgr.MessageType = 43
-	typeCommand      msgr.MessageType = 50
-	typeCommandReply msgr.MessageType = 51
+	typePing          msgr.MessageType = 2
+	typeMonMap        msgr.MessageType = 4
+	typeGetMonMap     msgr.MessageType = 5
+	typeSubscribe     msgr.MessageType = 15
+	typeClientSession msgr.MessageType = 22
+	typeOSDOp         msgr.MessageType = 42
+	typeOSDOpReply    msgr.MessageType = 43
+	typeCommand       msgr.MessageType = 50
+	typeCommandReply  msgr.MessageType = 51
+	typeTell          msgr.MessageType = 97
 )
 
 var le = binary.LittleEndian

@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -30,7 +32,7 @@ func needCeph(t *testing.T) {
 	if !slices.Contains(strings.Split(os.Getenv("ASYNCMSGR_REQUIRE"), ","), "ceph") {
 		testenv.Missing(t, "ceph", "this test starts Ceph's daemons; scripts/ceph-suite runs it")
 	}
-	needPrograms(t, "ceph", "ceph-mon", "ceph-osd", "rados")
+	needPrograms(t, "ceph", "ceph-mon", "ceph-osd", "ceph-mds", "rados")
 	t.Parallel()
 }
 
@@ -40,6 +42,34 @@ func needPrograms(t *testing.T, names ...string) {
 		if _, err := exec.LookPath(name); err != nil {
 			testenv.Missing(t, "ceph", name+" is not installed")
 		}
+	}
+}
+
+// eventually waits for a condition, which it checks on the test's own goroutine.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "waited %v for %s", patience, what)
+	}
+}
+
+// cephVersion returns the numbers in a version such as "18.2.7".
+func cephVersion(text string) (v []int) {
+	for part := range strings.SplitSeq(regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(text), ".") {
+		n, _ := strconv.Atoi(part)
+		v = append(v, n)
+	}
+	return v
+}
+
+func hasVersion(t *testing.T, least string) bool {
+	return slices.Compare(cephVersion(string(run(t, "ceph-mon", "--version"))), cephVersion(least)) >= 0
+}
+
+func needVersion(t *testing.T, least, what string) {
+	t.Helper()
+	if !hasVersion(t, least) {
+		t.Skipf("skipped: %s came in Ceph %s", what, least)
 	}
 }
 
@@ -60,7 +90,7 @@ func run(t *testing.T, name string, args ...string) []byte {
 	return output
 }
 
-// A cluster is one monitor, and perhaps one OSD, that last as long as a test.
+// A cluster is one monitor, and perhaps an OSD and an MDS, that last as long as a test.
 type cluster struct {
 	t           *testing.T
 	dir         string
@@ -74,17 +104,39 @@ type cluster struct {
 func newCluster(t *testing.T, host, auth string, options ...string) *cluster {
 	dir, err := os.MkdirTemp("", "ceph") //nolint:usetesting // The test's own directory is too long for a Unix socket.
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	t.Cleanup(func() {
+		if t.Failed() {
+			showLogs(t, dir)
+		}
+		_ = os.RemoveAll(dir)
+	})
 	free, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	require.NoError(t, err)
 	require.NoError(t, free.Close())
 	return &cluster{t: t, dir: dir, auth: auth, options: options, monitor: free.Addr().String()}
 }
 
+// showLogs prints the end of each daemon's log.
+func showLogs(t *testing.T, dir string) {
+	const most = 4 << 10
+	logs, _ := filepath.Glob(filepath.Join(dir, "*.*.log")) // The pattern is well formed.
+	for _, log := range logs {
+		text, _ := os.ReadFile(log)
+		t.Logf("%s ends:\n%s", filepath.Base(log), text[max(0, len(text)-most):])
+	}
+}
+
 func startCluster(t *testing.T, auth string, options ...string) *cluster {
 	c := newCluster(t, "127.0.0.1", auth, options...)
 	c.startMonitor()
 	return c
+}
+
+// in returns the same cluster, for a subtest. What that starts ends with it.
+func (c *cluster) in(t *testing.T) *cluster {
+	shared := *c
+	shared.t = t
+	return &shared
 }
 
 func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }

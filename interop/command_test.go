@@ -1,12 +1,14 @@
 package interop
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,18 +19,56 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
+// built holds the project's programs, each compiled when first needed.
+var built struct {
+	sync.Mutex
+	dir string
+}
+
+func TestMain(m *testing.M) {
+	defer func() { _ = os.RemoveAll(built.dir) }()
+	m.Run()
+}
+
 // build returns the path of one of the project's programs.
 func build(t *testing.T, dir string) string {
-	program := filepath.Join(t.TempDir(), filepath.Base(dir))
-	run(t, "go", "build", "-o", program, "../"+dir)
+	built.Lock()
+	defer built.Unlock()
+	if built.dir == "" {
+		var err error
+		built.dir, err = os.MkdirTemp("", "interop") //nolint:usetesting // It outlives the test.
+		require.NoError(t, err)
+	}
+	program := filepath.Join(built.dir, filepath.Base(dir))
+	if _, err := os.Stat(program); err != nil {
+		run(t, "go", "build", "-o", program, "../"+dir)
+	}
 	return program
 }
 
-func writeKeyring(t *testing.T) string {
-	text, err := cephx.Keyring{"client.admin": {Key: cephx.GenerateKey()}}.Encode()
+// keyType returns the type of key that a new cluster of this Ceph takes.
+func keyType(t *testing.T) cephx.KeyType {
+	if bytes.Contains(run(t, "sh", "-c", "ceph-authtool --help 2>&1 || true"), []byte("--key-type")) {
+		return cephx.KeyAES256K
+	}
+	return cephx.KeyAES
+}
+
+func newKey(t *testing.T) cephx.Key {
+	key, err := cephx.NewKey(keyType(t))
 	require.NoError(t, err)
-	path := filepath.Join(t.TempDir(), "keyring")
+	return key
+}
+
+func saveKeyring(t *testing.T, path string, keyring cephx.Keyring) {
+	text, err := keyring.Encode()
+	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, text, 0o600))
+}
+
+func writeKeyring(t *testing.T) string {
+	path := filepath.Join(t.TempDir(), "keyring")
+	saveKeyring(t, path, cephx.Keyring{"client.admin": {Key: newKey(t)}})
 	return path
 }
 
@@ -47,14 +87,13 @@ func servePing(t *testing.T, stack msgr.Stack, host string, config msgr.Config) 
 	return []string{"--conf", "/dev/null", "--log-file", "/dev/null", "-m", "[v2:" + addr.String() + "]", "ping", "mon.a"}
 }
 
-var withNoAuth = []string{"--auth-client-required", "none"}
-
 func TestCephPingReachesOurServer(t *testing.T) {
 	needCeph(t)
 	args := servePing(t, tcp.Stack{}, "127.0.0.1", msgr.Config{})
-	require.JSONEq(t, `{"identity": "", "secure": false}`, string(run(t, "ceph", append(args, withNoAuth...)...)))
+	keyring := writeKeyring(t) // Ceph 20 wants one even with no authentication.
+	args = append(args, "--auth-client-required", "none", "--keyring", keyring)
+	require.JSONEq(t, `{"identity": "", "secure": false}`, string(run(t, "ceph", args...)))
 
-	keyring := writeKeyring(t)
 	rejected := make(chan error, 1)
 	config := msgr.Config{Auth: []msgr.Auth{newCephx(t, "mon.", keyring)}, Trace: func(trace msgr.Trace) {
 		if trace.Kind == msgr.TraceRejected && len(rejected) == 0 {
@@ -86,10 +125,14 @@ func TestOurCommandsOnAClusterWithOurKeyring(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, written, listed)
 
-	run(t, msgrctl, "keygen", "client.admin", "mon.", "--cap", "mon=allow *", "-o", keyring)
+	run(t, msgrctl, "keygen", "--type", keyType(t).String(), "client.admin", "mon.", "--cap", "mon=allow *", "-o", keyring)
 	c.startMonitor()
 	require.Contains(t, string(run(t, build(t, "examples/cephstatus"), "-keyring", keyring, c.monitor)), "id:     "+c.fsid())
-	ping := string(run(t, msgrctl, "ping", c.monitor, "--keyring", keyring, "--count", "3", "--interval", "0"))
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	monitors := fmt.Sprintf("[v2:%v/0,v1:%[1]v/0] [v2:%v/0]", silent.Addr(), c.monitor)
+	ping := string(run(t, msgrctl, "ping", monitors, "--monitor", monitors, "--timeout", "1h", "--keyring", keyring, "--count", "3", "--interval", "0"))
 	for _, want := range []string{"mon.0 at v2:" + c.monitor, "as Ceph speaks it", "cephx", "secure", "3 answered"} {
 		require.Contains(t, ping, want)
 	}

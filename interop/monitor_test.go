@@ -47,6 +47,7 @@ func TestMonitorWithNoAuthentication(t *testing.T) {
 	c := startCluster(t, "none")
 	require.False(t, c.talkToMonitor(tcp.Stack{}, msgr.Config{}).Peer().Secure)
 	c.talkToMonitor(tcp.Stack{}, msgr.Config{Compressors: []msgr.Compressor{compress.Snappy{}}})
+	c.talkToMonitor(tcp.Stack{}, msgr.Config{NoChecksum: true}) // This monitor checks them, and still gets them.
 
 	c.auth = "cephx"
 	err := connect(t, newMessenger(t, tcp.Stack{}, msgr.Config{Auth: c.admin()}), c.monitor).Ready(patient(t))
@@ -79,7 +80,7 @@ func TestMonitorWithCephx(t *testing.T) {
 	}
 
 	for _, name := range []string{"client.admin", "client.nobody"} {
-		auth, err := cephx.New(name, cephx.Keyring{name: {Key: cephx.GenerateKey()}})
+		auth, err := cephx.New(name, cephx.Keyring{name: {Key: newKey(t)}})
 		require.NoError(t, err)
 		err = connect(t, newMessenger(t, tcp.Stack{}, msgr.Config{Auth: []msgr.Auth{auth}}), c.monitor).Ready(patient(t))
 		require.ErrorIs(t, err, msgr.ErrAuth)
@@ -167,4 +168,20 @@ func TestLosslessSessionWithAMonitorThatDropsSockets(t *testing.T) {
 	require.True(t, stats.Peer.Lossless)
 	require.NotZero(t, stats.Reconnects)
 	require.Zero(t, stats.RemoteResets)
+}
+
+// One such rule makes the cluster require feature bit 38 of every client.
+func TestMonitorWithAnMSRRule(t *testing.T) {
+	needCeph(t)
+	needVersion(t, "19.2.0", "CRUSH's MSR rules")
+	c := startCluster(t, "none")
+	c.tool("ceph", "osd", "set-require-min-compat-client", "squid", "--yes-i-really-mean-it")
+	c.tool("ceph", "osd", "erasure-code-profile", "set", "wide", "k=2", "m=2", "crush-num-failure-domains=2", "crush-osds-per-failure-domain=2")
+	c.tool("ceph", "osd", "crush", "rule", "create-erasure", "wide", "wide")
+	c.talkToMonitor(tcp.Stack{}, msgr.Config{})
+
+	m, err := msgr.New(tcp.Stack{}, msgr.Config{Features: msgr.CephFeatures &^ (1 << 38), HandshakeTimeout: patience})
+	require.NoError(t, err)
+	defer m.Close()
+	require.ErrorContains(t, connect(t, m, c.monitor).Ready(patient(t)), "lacks the required features 0x4000000000")
 }
