@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 
 func TestMemlockLimitInARootlessContainer(t *testing.T) {
@@ -26,7 +28,7 @@ func TestMemlockLimitInARootlessContainer(t *testing.T) {
 	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}}
 	output, err := child.CombinedOutput()
 	if child.Process == nil {
-		t.Skipf("this host allows no user namespace: %v", err)
+		testenv.Missing(t, "namespaces", "this host allows no user namespace: "+err.Error())
 	}
 	assert.NoError(t, err, "%s", output)
 }
