@@ -44,7 +44,7 @@ func newDaemon(t *testing.T) *daemon {
 		return m
 	}
 	echo := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
-		return m.Reply(ctx, &msgr.Message{Data: m.Data})
+		return m.Reply(ctx, &msgr.Message{Type: m.Type, Data: m.Data})
 	})
 	d := &daemon{t: t, messenger: start(msgr.Config{Name: msgr.OSD(3), Dispatcher: echo}), path: testenv.SocketPath(t)}
 	addr, err := d.messenger.Listen("127.0.0.1:0")

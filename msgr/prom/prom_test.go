@@ -45,11 +45,15 @@ func TestMetrics(t *testing.T) {
 # TYPE asyncmsgr_messenger_received_bytes_total counter
 asyncmsgr_messenger_received_bytes_total{messenger="client.2"} 0
 asyncmsgr_messenger_received_bytes_total{messenger="osd.1"} 10
+# HELP asyncmsgr_messenger_stalls_total Waits for room in which none came free for 5 s.
+# TYPE asyncmsgr_messenger_stalls_total counter
+asyncmsgr_messenger_stalls_total{messenger="client.2"} 0
+asyncmsgr_messenger_stalls_total{messenger="osd.1"} 0
 # HELP asyncmsgr_multipath_sockets Multipath sockets.
 # TYPE asyncmsgr_multipath_sockets gauge
 asyncmsgr_multipath_sockets{messenger="client.2",network="0"} 2
 asyncmsgr_multipath_sockets{messenger="osd.1",network="0"} 2
-`), "asyncmsgr_messenger_received_bytes_total", "asyncmsgr_multipath_sockets"))
+`), "asyncmsgr_messenger_received_bytes_total", "asyncmsgr_messenger_stalls_total", "asyncmsgr_multipath_sockets"))
 	}, testenv.Patience, 5*time.Millisecond)
 
 	paths, err := testutil.GatherAndCount(registry, "asyncmsgr_path_latency_seconds")
