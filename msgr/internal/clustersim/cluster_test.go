@@ -19,10 +19,9 @@ import (
 
 const (
 	pathsPerPeer = 2
-	poolBytes    = 16 << 20
 
-	// patience is longer than all the work of any plan, and far shorter than a
-	// session's expiry, which would end a hang and so hide it.
+	// patience is longer than all the work of any plan, and far shorter than the
+	// default SessionExpiry, which would end a hang and so hide it.
 	patience = 3 * time.Minute
 )
 
@@ -84,7 +83,7 @@ func newCluster(j *judge) *cluster {
 	c := &cluster{plan: j.plan, judge: j, memory: msgrtest.NewMemory()}
 	j.began = time.Now()
 	for id := range nodeID(c.settings.nodes) {
-		n := &node{id: id, pool: must(chunkpool.New(chunkpool.Config{MaxBytes: poolBytes, Debug: c.debugPool}))}
+		n := &node{id: id, pool: must(chunkpool.New(chunkpool.Config{MaxBytes: c.poolBytes, Debug: c.debugPool}))}
 		var stack msgr.Stack = c.memory
 		if c.multipath {
 			stack = c.multipathStack(n)
@@ -136,7 +135,7 @@ func (c *cluster) config(p *process) msgr.Config {
 	config := msgr.Config{
 		Name: msgr.Name{Type: entityTypes[id], ID: int64(id)}, Source: id.addr(0).Addr(),
 		Dispatcher: c.dispatcher(p), OnEvent: func(e msgr.Event) { c.judge.heard(p, e) },
-		Loops: c.loops, Pool: p.node.pool, BulkSize: c.bulkSize, MaxMessageSize: c.maxSize, CompressMin: 64,
+		Loops: c.loops, Pool: p.node.pool, BulkSize: c.bulkSize, MaxMessageSize: c.maxSize, CompressMin: c.compressMin,
 		ConnSend: c.connSend, Send: c.send, ConnReceive: c.connRecv, Receive: c.receive,
 		Liveness: liveness, HandshakeTimeout: 2 * liveness, MaxBackoff: liveness,
 	}
@@ -144,6 +143,8 @@ func (c *cluster) config(p *process) msgr.Config {
 	case lossy:
 	case clientServer:
 		config.Policy, config.Policies = msgr.LosslessClient, map[msgr.EntityType]msgr.Policy{}
+		// What is queued for a client that has died holds room until its session expires.
+		config.SessionExpiry = 30 * liveness
 		for _, client := range entityTypes[:id] {
 			config.Policies[client] = msgr.StatefulServer
 		}
@@ -177,7 +178,7 @@ func (l processLog) Write(line []byte) (int, error) {
 func (c *cluster) run() {
 	var workers, troubles sync.WaitGroup
 	for i, w := range c.workers {
-		workers.Go(func() { c.work(workerID(i), w) })
+		workers.Go(func() { c.work(sender{worker: i}, w) })
 	}
 	for _, t := range c.troubles {
 		troubles.Go(func() { c.strike(t) })

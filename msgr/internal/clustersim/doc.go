@@ -11,8 +11,7 @@
 //	traffic_test.go   the application: workers and handlers
 //	judge*_test.go    the promises
 //
-// The plans keep clear of one known kind of hang. Messengers that hold received
-// messages while they wait for each other, for a reply or for room to send, can
-// fill their receive throttles and deadlock. So handlers call only the last node,
-// whose handlers call nobody, and they wait for a limited time.
+// The plans keep clear of the two ways in which an application can deadlock itself.
+// Handlers that call in rings retain their messages, and do not hold up their conn's
+// dispatch. And a handler waits only for a limited time to send a one-way message.
 package clustersim

@@ -15,6 +15,7 @@ type feat string
 const (
 	featDelivered    feat = "delivered"
 	featAnswered     feat = "answered"
+	featNested       feat = "nested"
 	featReplayed     feat = "replayed"
 	featPaused       feat = "paused"
 	featPoolFull     feat = "pool-full"
@@ -26,7 +27,7 @@ const (
 )
 
 var allFeats = []feat{
-	featDelivered, featAnswered, featReplayed, featPaused, featPoolFull,
+	featDelivered, featAnswered, featNested, featReplayed, featPaused, featPoolFull,
 	featRemoteReset, featGivenUp, featUndispatched, featOrphanedCall, featGoingAway,
 }
 

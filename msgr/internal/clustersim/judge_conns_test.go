@@ -85,6 +85,10 @@ func (j *judge) heard(p *process, e msgr.Event) {
 	switch e.Kind {
 	case msgr.EventRemoteReset:
 		j.reached[featRemoteReset]++
+	case msgr.EventRefused:
+		// A nested call may need a new socket to a node whose listeners have closed.
+		j.refused = j.refused || j.plan.rings
+		return
 	case msgr.EventReset:
 		c.over, c.undispatched = true, e.Undispatched
 		j.reached[featUndispatched] += e.Undispatched

@@ -17,7 +17,7 @@ const promptly = 10 * liveness
 
 // A fate is what has become of a letter.
 type fate struct {
-	by   workerID
+	by   sender
 	conn *connRecord // nil until it is sent
 	// ended says that the sender's Send or Call has returned, with err.
 	ended bool
@@ -33,7 +33,7 @@ type fate struct {
 
 // A lane is a set of letters that must be dispatched in the order that they were sent.
 type lane struct {
-	by       workerID
+	by       sender
 	from, to *connRecord
 	priority msgr.Priority
 	kind     msgr.MessageType
@@ -60,7 +60,7 @@ func (j *judge) letterLocked(m *msgr.Message) *letter {
 	return l
 }
 
-func (j *judge) sending(l *letter, by workerID, p *process, conn *msgr.Conn) {
+func (j *judge) sending(l *letter, by sender, p *process, conn *msgr.Conn) {
 	defer j.lock()()
 	f := &j.fates[l.id]
 	f.by, f.conn = by, j.connLocked(p, conn)
@@ -79,18 +79,29 @@ func (j *judge) sent(l *letter, err error) {
 
 // checkExcuseLocked judges an error that is not the handler's doing.
 func (j *judge) checkExcuseLocked(l *letter, err error) {
-	f := &j.fates[l.id]
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && l.timeout > 0:
-	case errors.Is(err, msgr.ErrQueueFull) && (l.way == byTrySend || f.by == noWorker):
-	case j.soleShutdownLocked() && (f.arrival != nil || l.nested && j.nodes[f.conn.process.node.id].drains > 0):
+	case errors.Is(err, msgr.ErrQueueFull) && (l.way == byTrySend || l.parent != nil && l.way != byCall):
+	case errors.Is(err, msgr.ErrOverloaded) && (l.nesting() > maxNesting || l.nesting() > 0 && l.root().way != byCall):
+		// A one-way message may arrive as nested already, to make way for a call behind it.
+	case j.soleShutdownLocked() && j.hasBegunLocked(l):
 		j.failLocked("%v had begun, and a Shutdown failed it: %v", l, err)
-	case isAny(err, msgr.ErrReset, msgr.ErrClosed, msgr.ErrGoingAway) && j.mayResetLocked(f.conn.process.node.id, l.to):
-	case l.way == byCall && f.by == noWorker && isAny(err, msgr.ErrClosed, msgr.ErrReset) && j.mayResetLocked(l.origin, f.conn.process.node.id):
+	case isAny(err, msgr.ErrReset, msgr.ErrClosed, msgr.ErrGoingAway) && j.mayResetLocked(l.from, l.to):
+	case l.parent != nil && isAny(err, msgr.ErrClosed, msgr.ErrReset) && j.mayResetLocked(l.parent.from, l.from):
 		// Its handler's context has ended, with the conn that it was serving.
 	default:
 		j.failLocked("%v failed for no reason: %v", l, err)
 	}
+}
+
+// hasBegunLocked reports whether a Shutdown must let a call finish: it has been
+// dispatched, or is nested in a call that the node has taken. Calls that go back to a
+// one-way message are left out, since its handler's context may end with its conn.
+func (j *judge) hasBegunLocked(l *letter) bool {
+	if l.way != byCall || l.root().way != byCall {
+		return false
+	}
+	return j.fates[l.id].arrival != nil || l.parent != nil && j.nodes[l.from].drains > 0 && l.root().from != l.from
 }
 
 // dispatching returns the letter to handle, or nil if m is none.
@@ -115,13 +126,14 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	}
 	f.arrival = arrival
 	j.reached[featDelivered]++
-	if f.by != noWorker {
-		in := lane{f.by, f.conn, arrival, l.priority, l.kind}
-		if j.latest[in] > l.id {
-			j.failLocked("%v was overtaken by letter %d", l, j.latest[in])
-		}
-		j.latest[in] = l.id
+	if l.nesting() == maxNesting {
+		j.reached[featNested]++
 	}
+	in := lane{f.by, f.conn, arrival, l.priority, l.kind}
+	if abandoned := l.way == byCall && f.err != nil; j.latest[in] > l.id && !abandoned {
+		j.failLocked("%v was overtaken by letter %d", l, j.latest[in])
+	}
+	j.latest[in] = max(j.latest[in], l.id)
 	return l
 }
 
@@ -205,7 +217,7 @@ func (j *judge) unfinishedLocked() (letters []*letter) {
 	for _, l := range j.plan.letters {
 		f := &j.fates[l.id]
 		if f.conn != nil && !f.ended || f.arrival != nil && !f.handled ||
-			j.missingLocked(l) && !j.mayResetLocked(f.conn.process.node.id, l.to) {
+			j.missingLocked(l) && !j.mayResetLocked(l.from, l.to) {
 			letters = append(letters, l)
 		}
 	}
@@ -221,10 +233,10 @@ func (j *judge) concludeLettersLocked() {
 	var lost [len(entityTypes)][]*letter
 	for _, l := range j.plan.letters {
 		f := &j.fates[l.id]
-		refused := errors.Is(f.err, msgr.ErrGoingAway)
-		if refused {
+		if errors.Is(f.err, msgr.ErrGoingAway) {
 			j.reached[featGoingAway]++
 		}
+		refused := isAny(f.err, msgr.ErrGoingAway, msgr.ErrQueueFull)
 		if f.arrival != nil && (refused || l.way != byCall && f.err != nil) {
 			j.failLocked("%v was dispatched, though its sender was told: %v", l, f.err)
 		}

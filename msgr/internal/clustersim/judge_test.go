@@ -28,6 +28,8 @@ type judge struct {
 	nodes   [len(entityTypes)]nodeRecord
 	// latest has the id of the last letter that was dispatched in each lane.
 	latest map[lane]uint16
+	// refused says that a dial was refused which a Shutdown may be waiting for.
+	refused bool
 	// calmSince is when the last trouble ended.
 	calmSince time.Duration
 }
@@ -106,7 +108,7 @@ func (j *judge) soleShutdownLocked() bool {
 		}
 		drains += n.drains
 	}
-	return drains == 1
+	return drains == 1 && !j.refused
 }
 
 func (j *judge) troubleEnded() {

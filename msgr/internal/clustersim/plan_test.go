@@ -12,13 +12,17 @@ import (
 
 const (
 	kib = 1 << 10
+	mib = 1 << 20
 
 	// liveness is short, so that heartbeats fall among everything else.
 	liveness = time.Second
 	// troubledTime is how long after the start a trouble may begin.
 	troubledTime = 2 * liveness
-	// retainerPatience bounds each wait of a goroutine that has retained a message.
-	retainerPatience = liveness
+	// handlerPatience bounds a handler's wait to send a one-way message.
+	handlerPatience = liveness
+
+	// maxNesting is how deeply calls can nest, and still be sure of room.
+	maxNesting = 3
 )
 
 // A nodeID numbers a node, from 0.
@@ -41,19 +45,30 @@ type plan struct {
 	troubles []trouble
 	// letters has every message that may be sent, by its id.
 	letters []*letter
+	// largest is the size of the largest message.
+	largest int
 
 	rand *rand.Rand
+	// Each plan draws its letters from a few sizes and times of its own. That reaches
+	// rare states sooner than one mix for all would.
+	sizes []int
+	works []time.Duration
 }
 
 // settings are the same for every node.
 type settings struct {
-	nodes             int
-	topology          topology
-	loops             int
-	secure, compress  bool
-	multipath         bool
-	pathPolicy        multipath.Policy
-	debugPool         bool
+	nodes            int
+	topology         topology
+	loops            int
+	secure, compress bool
+	multipath        bool
+	pathPolicy       multipath.Policy
+	debugPool        bool
+	poolBytes        int
+	// rings lets handlers call any node, and nest their calls. Otherwise they call
+	// only the last node, and may hold up their conn's dispatch while they do.
+	rings             bool
+	compressMin       int
 	bulkSize, maxSize int
 	connSend, send    msgr.Throttle
 	connRecv, receive msgr.Throttle
@@ -118,15 +133,30 @@ type letter struct {
 
 	retained bool          // its handler hands it to another goroutine
 	work     time.Duration // how long it is held
-	forward  *letter       // a call that its handler makes
+	onward   []*letter     // what its handler sends, with the handler's context
 	ending   ending
 	answer   body    // if it is a call
 	echo     *letter // a reply, if it is not
 
-	// These are for a letter that is another's forward: where that one came from,
-	// and whether it is a call.
-	origin nodeID
-	nested bool
+	// parent is the letter whose handler sends this one, if any.
+	parent *letter
+	from   nodeID
+}
+
+// nesting counts the handlers that are waiting for l.
+func (l *letter) nesting() int {
+	if l.parent == nil {
+		return 0
+	}
+	return 1 + l.parent.nesting()
+}
+
+// root returns the worker's letter that led to l.
+func (l *letter) root() *letter {
+	if l.parent == nil {
+		return l
+	}
+	return l.parent.root()
 }
 
 func (l *letter) String() string {
@@ -156,6 +186,10 @@ var corpus = func() []byte {
 func newPlan(seed uint64) *plan {
 	p := &plan{rand: rand.New(rand.NewPCG(seed, 0))}
 	p.drawSettings()
+	for range 4 {
+		p.sizes = append(p.sizes, pick(p, 1, 64, 64, 1100, 1100, 1100, 2*p.bulkSize, 2*p.bulkSize))
+		p.works = append(p.works, pick(p, 1, 1, 1, liveness/100, liveness/10, liveness, 2*liveness))
+	}
 	for range 1 + p.rand.IntN(5) {
 		p.workers = append(p.workers, p.drawWorker())
 	}
@@ -179,7 +213,7 @@ func (p *plan) upTo(d time.Duration) time.Duration { return time.Duration(p.rand
 func (p *plan) drawSettings() {
 	p.settings = settings{
 		nodes: 2 + p.rand.IntN(2), topology: pick(p, lossy, clientServer, peers, peers), loops: 1 + p.rand.IntN(3),
-		secure: p.oneIn(3), compress: p.oneIn(2), debugPool: p.oneIn(16),
+		secure: p.oneIn(3), compress: p.oneIn(2), compressMin: pick(p, 64, kib, kib), debugPool: p.oneIn(16), poolBytes: pick(p, 4*mib, 16*mib), rings: p.oneIn(2),
 		multipath: p.oneIn(4), pathPolicy: pick(p, multipath.RoundRobin, multipath.MinInflight, multipath.MinLatency),
 		bulkSize: pick(p, 2*kib, 4*kib, 16*kib), maxSize: 400 * kib,
 		connSend: p.drawThrottle(), send: p.drawThrottle(), connRecv: p.drawThrottle(), receive: p.drawThrottle(),
@@ -202,40 +236,63 @@ func (p *plan) drawWorker() worker {
 	if p.topology != peers {
 		w.node = nodeID(p.rand.IntN(p.nodes - 1))
 	}
-	for range 1 + p.rand.IntN(pick(p, 2, 10, 25)) {
-		to := nodeID(p.rand.IntN(p.nodes))
-		for !p.dials(w.node, to) {
-			to = nodeID(p.rand.IntN(p.nodes))
-		}
-		l := p.drawLetter(to, pick(p, bySend, bySend, bySend, byTrySend, byCall, byCall))
+	for range 1 + p.rand.IntN(pick(p, 2, 5, 8, 25)) {
+		l := p.drawLetter(w.node, p.drawPeer(w.node), pick(p, bySend, bySend, bySend, byTrySend, byCall, byCall))
 		if p.oneIn(4) {
 			l.pause = p.upTo(liveness / 2)
 		}
 		if p.oneIn(10) {
 			l.timeout = 1 + p.upTo(liveness/4)
 		}
+		p.drawOnward(l)
 		if l.way != byCall && p.oneIn(4) {
-			l.echo = p.drawLetter(w.node, byReply)
-		}
-		if mayWait := l.kind == typeQueued || l.retained; mayWait && int(to) < p.nodes-1 && p.oneIn(3) {
-			l.forward = p.drawLetter(nodeID(p.nodes-1), byCall)
-			l.forward.origin, l.forward.nested = w.node, l.way == byCall
-		}
-		for _, next := range []*letter{l.echo, l.forward} {
-			if next != nil {
-				next.timeout = retainerPatience
-			}
+			l.echo = p.drawLetter(l.to, w.node, byReply)
+			l.echo.parent, l.echo.timeout = l, handlerPatience
 		}
 		w.letters = append(w.letters, l)
 	}
 	return w
 }
 
+func (p *plan) drawPeer(from nodeID) nodeID {
+	for {
+		if to := nodeID(p.rand.IntN(p.nodes)); p.dials(from, to) {
+			return to
+		}
+	}
+}
+
+// drawOnward decides what the handler of l sends to other nodes.
+func (p *plan) drawOnward(l *letter) {
+	add := func(to nodeID, way way) *letter {
+		next := p.drawLetter(l.to, to, way)
+		next.parent, l.onward = l, append(l.onward, next)
+		return next
+	}
+	last := nodeID(p.nodes - 1)
+	switch {
+	case l.to == last && !(p.rings && p.topology == peers):
+	case !p.rings:
+		if (l.kind == typeQueued || l.retained) && p.oneIn(3) {
+			add(last, byCall)
+		}
+	case l.nesting() <= maxNesting && p.oneIn(2):
+		l.retained = true
+		for range pick(p, 1, 1, 1, 2) {
+			to := p.drawPeer(l.to)
+			if p.oneIn(4) {
+				add(to, bySend).timeout = handlerPatience
+			}
+			p.drawOnward(add(to, byCall))
+		}
+	}
+}
+
 func (s *settings) dials(from, to nodeID) bool { return from < to || from > to && s.topology == peers }
 
-func (p *plan) drawLetter(to nodeID, way way) *letter {
+func (p *plan) drawLetter(from, to nodeID, way way) *letter {
 	l := &letter{
-		id: uint16(len(p.letters)), to: to, way: way, kind: pick(p, typeQueued, typeQueued, typeFast),
+		id: uint16(len(p.letters)), from: from, to: to, way: way, kind: pick(p, typeQueued, typeQueued, typeFast),
 		priority: pick(p, msgr.PriorityDefault, msgr.PriorityDefault, msgr.PriorityDefault, msgr.PriorityLow, msgr.PriorityHigh),
 		body:     p.drawBody(), memory: pick(p, inSlice, inSlice, inPool, lent), retained: p.oneIn(4),
 	}
@@ -246,18 +303,19 @@ func (p *plan) drawLetter(to nodeID, way way) *letter {
 		}
 	}
 	if l.kind == typeQueued || l.retained {
-		l.work = p.upTo(pick(p, 1, 1, 1, liveness/100, liveness/10, liveness))
+		l.work = p.upTo(pick(p, p.works...))
 	}
 	p.letters = append(p.letters, l)
 	return l
 }
 
 func (p *plan) drawBody() (b body) {
-	most := pick(p, 1, 64, 64, 1100, 1100, 1100, 2*p.bulkSize, 2*p.bulkSize)
-	if p.oneIn(30) {
-		most = pick(p, 64*kib, 64*kib, 64*kib, p.maxSize)
+	most := pick(p, p.sizes...)
+	if p.oneIn(60) {
+		most = pick(p, 64*kib, 128*kib, 128*kib, p.maxSize)
 	}
 	size := p.rand.IntN(min(most, p.maxSize+1))
+	p.largest = max(p.largest, size)
 	text := corpus[pick(p, 0, 0, corpusHalf)+p.rand.IntN(corpusHalf-size):][:size]
 	for i := range b[:2] {
 		if p.oneIn(2) {

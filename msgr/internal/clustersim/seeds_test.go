@@ -40,7 +40,7 @@ func TestSeeds(t *testing.T) {
 		// On one processor goroutines run in much the same order each time.
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	}
-	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // Little lives long, so this is cheap.
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // Little lives long, so this is cheap.
 	t.Setenv("GODEBUG", "tracebacklabels=1")           // A panic or a time-out then shows the seed.
 	reached, failed := map[feat]int{}, 0
 	for seed := *firstSeed; seed < *firstSeed+count && failed < *failures; seed++ {

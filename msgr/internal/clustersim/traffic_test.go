@@ -1,6 +1,7 @@
 package clustersim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"strings"
@@ -10,16 +11,16 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-// A workerID numbers a plan's workers.
-type workerID int
-
-// noWorker sends what handlers send, which has no order.
-const noWorker workerID = -1
+// A sender is a goroutine whose messages have an order: a worker, or one letter's handler.
+type sender struct {
+	worker   int
+	handling *letter
+}
 
 // failureText is a failing handler's error. Some plans allow no message that long.
 var failureText = strings.Repeat("the disk is on fire. ", 45)
 
-func (c *cluster) work(id workerID, w worker) {
+func (c *cluster) work(id sender, w worker) {
 	private := map[nodeID]*msgr.Conn{}
 	for _, l := range w.letters {
 		time.Sleep(l.pause)
@@ -49,14 +50,14 @@ func (c *cluster) connect(p *process, to nodeID, private bool) *msgr.Conn {
 }
 
 // post sends a letter, and if it is a call, waits for its end.
-func (c *cluster) post(ctx context.Context, p *process, by workerID, conn *msgr.Conn, l *letter) {
+func (c *cluster) post(ctx context.Context, p *process, by sender, conn *msgr.Conn, l *letter) {
 	if l.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, l.timeout)
 		defer cancel()
 	}
 	m := c.message(p, l)
-	defer releaseBufs(m)
+	defer takeBack(m)
 	c.judge.sending(l, by, p, conn)
 	switch l.way {
 	case byCall:
@@ -72,26 +73,41 @@ func (c *cluster) post(ctx context.Context, p *process, by workerID, conn *msgr.
 	}
 }
 
+// message makes a letter's message, in memory that is spoilt as soon as it is the
+// application's again. So a messenger that reads it too late sends the wrong bytes.
 func (c *cluster) message(p *process, l *letter) *msgr.Message {
-	m := &msgr.Message{Type: l.kind, Version: l.id, Priority: l.priority, Front: l.body[0], Middle: l.body[1], Data: l.body[2]}
-	if len(m.Data) == 0 {
+	m := l.body.message()
+	m.Type, m.Version, m.Priority = l.kind, l.id, l.priority
+	data := m.Data
+	if len(data) == 0 {
 		return m
 	}
 	switch l.memory {
 	case inSlice:
 	case inPool:
-		if buf, err := p.Pool().Get(len(m.Data)); err == nil {
-			copy(buf.Bytes(), m.Data)
+		if buf, err := p.Pool().Get(len(data)); err == nil {
+			copy(buf.Bytes(), data)
 			m.Data, m.Bufs = nil, []chunkpool.Buf{buf}
 		}
 	case lent:
 		c.judge.loans.Add(1)
-		m.Data, m.Bufs = nil, []chunkpool.Buf{chunkpool.Lend(m.Data, func() { c.judge.loans.Add(-1) })}
+		m.Data, m.Bufs = nil, []chunkpool.Buf{chunkpool.Lend(data, func() {
+			clear(data)
+			c.judge.loans.Add(-1)
+		})}
 	}
 	return m
 }
 
-func releaseBufs(m *msgr.Message) {
+func (b body) message() *msgr.Message {
+	return &msgr.Message{Front: bytes.Clone(b[0]), Middle: bytes.Clone(b[1]), Data: bytes.Clone(b[2])}
+}
+
+// takeBack does what an application may with a message, once sending it has returned.
+func takeBack(m *msgr.Message) {
+	clear(m.Front)
+	clear(m.Middle)
+	clear(m.Data)
 	for _, buf := range m.Bufs {
 		buf.Release()
 	}
@@ -123,24 +139,28 @@ func (c *cluster) dispatcher(p *process) msgr.Dispatcher {
 func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Message) error {
 	defer c.judge.handled(l, m)
 	time.Sleep(l.work)
-	if next := l.forward; next != nil {
+	c.judge.weigh(p)
+	for _, next := range l.onward {
 		if conn := c.connect(p, next.to, false); conn != nil {
-			c.post(ctx, p, noWorker, conn, next)
+			c.post(ctx, p, sender{handling: l}, conn, next)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, retainerPatience)
-	defer cancel()
 	switch {
 	case l.echo != nil:
+		ctx, cancel := context.WithTimeout(ctx, l.echo.timeout)
+		defer cancel()
 		echo := c.message(p, l.echo)
-		defer releaseBufs(echo)
-		c.judge.sending(l.echo, noWorker, p, m.Conn())
+		defer takeBack(echo)
+		c.judge.sending(l.echo, sender{handling: l}, p, m.Conn())
 		c.judge.sent(l.echo, m.Reply(ctx, echo))
 	case l.way != byCall || l.ending == forgets:
 	case l.ending == fails:
 		return errors.New(failureText)
 	default:
-		err := m.Reply(ctx, &msgr.Message{Version: l.id, CompatVersion: answerMark, Front: l.answer[0], Middle: l.answer[1], Data: l.answer[2]})
+		answer := l.answer.message()
+		answer.Version, answer.CompatVersion = l.id, answerMark
+		defer takeBack(answer)
+		err := m.Reply(ctx, answer)
 		c.judge.replied(l, err)
 		return err
 	}
