@@ -63,6 +63,7 @@ func (f *flow) idle() bool { return f.queue.empty() && f.unacked.Empty() }
 func (s *Session) restartFlow(l *Link) {
 	levels := l.peer.Has(wire.ExtLevels)
 	l.grants.awaited, l.grants.returnAt = levels, Never
+	l.grants.standing = room.Standing.Min(loadOf(l.peer.Offer.Window))
 	l.pacer.start(l)
 	s.intake.Open(s.config.Ledger(l.peer.Type))
 	for i := range s.queue.lanes {

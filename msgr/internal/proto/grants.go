@@ -29,6 +29,9 @@ const returnInterval = time.Second
 // grants is the room that a link's peer has promised us.
 type grants struct {
 	levels [wire.Levels]grant
+	// standing is what the peer gives each level for nothing. More than that is leased
+	// from its budget, so we return it if we do not use it.
+	standing room.Load
 	// awaited is set until the peer's first Room frame.
 	awaited bool
 	// wanted has the levels at which a message waits, and asked those of which the peer knows.
@@ -152,7 +155,7 @@ func (g *grants) appendReturns(b []byte, now Time) []byte {
 	g.returnDue = false
 	for level := range wire.Level(wire.Levels) {
 		at := &g.levels[level]
-		spare := at.left.Minus(room.Standing.Max(at.used.Plus(at.used))).Max(room.Load{})
+		spare := at.left.Minus(g.standing.Max(at.used.Plus(at.used))).Max(room.Load{})
 		if !spare.IsZero() && !g.wanted.Has(level) {
 			at.left = at.left.Minus(spare)
 			b = note(wire.OpReturn, level, spare).Append(b)
@@ -164,7 +167,7 @@ func (g *grants) appendReturns(b []byte, now Time) []byte {
 }
 
 func (g *grants) planReturn(at *grant, now Time) {
-	if g.returnAt == Never && !at.left.Within(room.Standing) {
+	if g.returnAt == Never && !at.left.Within(g.standing) {
 		g.returnAt = now + returnInterval
 	}
 }
