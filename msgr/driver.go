@@ -270,6 +270,9 @@ func (d *driver) publish() {
 
 	c.mu.Lock()
 	c.outbox.Finish(&finished)
+	if s.State() != proto.Open && s.Opened() {
+		c.outbox.LeaveSlots()
+	}
 	status := &c.status
 	status.counters, status.unacked, status.state = d.counters, s.Unacked(), ConnState(s.State())
 	missed := d.publishIntakeLocked()

@@ -143,7 +143,7 @@ func (c *cluster) config(p *process) msgr.Config {
 	case lossy:
 	case clientServer:
 		config.Policy, config.Policies = msgr.LosslessClient, map[msgr.EntityType]msgr.Policy{}
-		// What is queued for a client that has died holds room until its session expires.
+		// A handler that answers a client which has died may wait until the session expires.
 		config.SessionExpiry = 30 * liveness
 		for _, client := range entityTypes[:id] {
 			config.Policies[client] = msgr.StatefulServer

@@ -74,6 +74,14 @@ func (o *Outbox) claim(level wire.Level, size Size, wake func()) bool {
 	return account.Claim(want, idle, wake)
 }
 
+// LeaveSlots is for a conn that has lost its socket. Its peer may be gone until the session
+// expires, and other conns' large messages must not wait for that.
+func (o *Outbox) LeaveSlots() {
+	for level := range o.accounts {
+		o.accounts[level].LeaveSlot()
+	}
+}
+
 // AdmitFailure takes room in [Failures]. If there is none, the peer makes calls and
 // reads no answers.
 func (o *Outbox) AdmitFailure(size int) bool {

@@ -102,6 +102,14 @@ func (a *Account) Withdraw() {
 	b.serveLocked()
 }
 
+// LeaveSlot frees the slot, if the account has it. What was in it becomes exempt.
+func (a *Account) LeaveSlot() {
+	if a.hasSlot {
+		a.hasSlot = false
+		a.budget.give(Load{}, true)
+	}
+}
+
 // Give returns room.
 func (a *Account) Give(l Load) {
 	a.held = a.held.Minus(l)
