@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/counters"
 )
 
 func dialRaw(t *testing.T, addr string) *net.TCPConn {
@@ -29,14 +28,6 @@ func TestAReadinessProbeIsCountedInSilence(t *testing.T) {
 		eventually(t, "both are counted", func() bool { return server.Stats().Probes == 2 })
 		assert.Zero(t, server.Stats().Rejected)
 		assert.Empty(t, server.warnings.String())
-		assert.Condition(t, func() bool {
-			for _, counter := range counters.Read(server.Messenger)[0].Counters {
-				if counter.Name == "probe_sockets" {
-					return counter.Value == 2
-				}
-			}
-			return false
-		})
 	})
 }
 

@@ -1,6 +1,7 @@
 package prom_test
 
 import (
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -38,6 +39,9 @@ func TestMetrics(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, conn.Send(t.Context(), &msgr.Message{Data: []byte("hello")}))
 	}
+	probe, err := net.Dial("tcp", addr.String())
+	require.NoError(t, err)
+	require.NoError(t, probe.Close())
 
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		assert.NoError(t, testutil.GatherAndCompare(registry, strings.NewReader(`
@@ -49,11 +53,16 @@ asyncmsgr_messenger_received_bytes_total{messenger="osd.1"} 10
 # TYPE asyncmsgr_messenger_stalls_total counter
 asyncmsgr_messenger_stalls_total{messenger="client.2"} 0
 asyncmsgr_messenger_stalls_total{messenger="osd.1"} 0
+# HELP asyncmsgr_messenger_probe_sockets_total Accepted sockets that hung up before they sent a byte, as a readiness probe does.
+# TYPE asyncmsgr_messenger_probe_sockets_total counter
+asyncmsgr_messenger_probe_sockets_total{messenger="client.2"} 0
+asyncmsgr_messenger_probe_sockets_total{messenger="osd.1"} 1
 # HELP asyncmsgr_multipath_sockets Multipath sockets.
 # TYPE asyncmsgr_multipath_sockets gauge
 asyncmsgr_multipath_sockets{messenger="client.2",network="0"} 2
 asyncmsgr_multipath_sockets{messenger="osd.1",network="0"} 2
-`), "asyncmsgr_messenger_received_bytes_total", "asyncmsgr_messenger_stalls_total", "asyncmsgr_multipath_sockets"))
+`), "asyncmsgr_messenger_received_bytes_total", "asyncmsgr_messenger_stalls_total",
+			"asyncmsgr_messenger_probe_sockets_total", "asyncmsgr_multipath_sockets"))
 	}, testenv.Patience, 5*time.Millisecond)
 
 	paths, err := testutil.GatherAndCount(registry, "asyncmsgr_path_latency_seconds")

@@ -299,7 +299,10 @@ func (l *Link) Err() error { return l.err }
 
 // Graceful reports whether a failed link's socket should be closed in good
 // order, after a last try to write [Link.Out], which may say why.
-func (l *Link) Graceful() bool { return l.shake != nil || errors.Is(l.err, ErrPeerClosed) }
+func (l *Link) Graceful() bool {
+	neverOpened := l.shake != nil && l.renewal.step == renewalIdle
+	return neverOpened || errors.Is(l.err, ErrAuth) || errors.Is(l.err, ErrPeerClosed)
+}
 
 // Fail ends the link, and tells its session. It does nothing the second time.
 func (l *Link) Fail(now Time, err error) {

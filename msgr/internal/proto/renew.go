@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -80,9 +81,18 @@ func (l *Link) expireRenewal(now Time) {
 	}
 }
 
+func (c *Config) renewalTime() time.Duration { return max(c.MaxAuthAge/2, c.HandshakeTimeout) }
+
+// excuseRenewal gives a renewal in progress back the time of a pause of our own.
+func (l *Link) excuseRenewal(now Time, pause time.Duration) {
+	if r := &l.renewal; r.step != renewalIdle {
+		r.deadline = min(r.deadline+pause, now+l.config.renewalTime())
+	}
+}
+
 func (l *Link) beginRenewal(now Time) {
 	r := &l.renewal
-	r.step, r.deadline = renewalExchanging, now+max(l.config.MaxAuthAge/2, l.config.HandshakeTimeout)
+	r.step, r.deadline = renewalExchanging, now+l.config.renewalTime()
 	if l.dialled {
 		r.step = renewalAsked
 	}

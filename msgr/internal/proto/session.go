@@ -237,10 +237,11 @@ func (s *Session) Excuse(now Time, pause time.Duration) {
 	s.expiresAt = min(s.expiresAt+pause, now+s.config.Expiry)
 	switch l := s.link; {
 	case l == nil:
-	case l.shake != nil:
+	case l.phase != phaseOpen:
 		l.shake.deadline = min(l.shake.deadline+pause, now+s.config.HandshakeTimeout)
 	default:
 		l.lastHeard, l.payloadSince = min(l.lastHeard+pause, now), min(l.payloadSince+pause, now)
+		l.excuseRenewal(now, pause)
 	}
 }
 
