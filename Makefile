@@ -11,7 +11,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers lint lint-tool tidy cross bench-once one-core model compat sim fuzz ceph ceph-18 ceph-newest softroce dist clean
+.PHONY: all test bench peers overload lint lint-tool tidy cross bench-once one-core model compat sim fuzz ceph ceph-18 ceph-newest softroce dist clean
 
 all: tidy lint cross test bench-once
 
@@ -32,6 +32,10 @@ peers:
 	@go -C bench/peers build -o ../../bin/peers .
 	@bin/peers $(ARGS)
 
+overload:
+	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .
+	go test -run '^$$' -bench . -benchtime 1x ./bench/internal/overload
+
 lint: $(LINT)
 	for module in $(MODULES); do (cd $$module && go vet ./... && $(LINT) run ./...) || exit; done
 
@@ -51,7 +55,7 @@ cross:
 	GOOS=windows go build ./eventloop
 
 bench-once:
-	go test -run '^$$' -bench . -benchtime 1x ./...
+	go test -short -run '^$$' -bench . -benchtime 1x ./...
 
 # On one core a thread is stopped at any instruction, and for long, which shows races that two cores hide.
 ONE_CORE = go test -race -count=1 -exec "taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')"
