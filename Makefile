@@ -11,7 +11,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers overload lint lint-tool tidy cross bench-once one-core model compat sim fuzz ceph ceph-18 ceph-newest softroce dist clean
+.PHONY: all test bench peers overload lint lint-tool tidy cross bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce dist clean
 
 all: tidy lint cross test bench-once
 
@@ -69,6 +69,17 @@ model:
 # It takes the release from git's history, and so needs a full clone.
 compat:
 	go test -count=1 ./internal/release -release
+
+# qemu-user runs arm64's instructions, but keeps the host's stronger order of memory. There is no cgo
+# and no race detector. It ignores MADV_REMOVE, which the first test left out needs. The others are
+# left out for time: they count allocations, move much data or start hundreds of messengers. So does
+# most of package rdma, which runs only its conformance suite on shm.
+arm64: LEFT_OUT = ArenaNeverOverlaps|Allocates|SecureModeOnEach|Simultaneous|AnyCallback|TrafficInFlight|BusyPrimary|Flood|HoweverMany
+arm64: export GOARCH = arm64
+arm64: export ASYNCMSGR_EMULATOR = qemu-aarch64
+arm64:
+	go test -exec qemu-aarch64 -skip '$(LEFT_OUT)' ./eventloop ./chunkpool ./msgr ./msgr/rdma/internal/shm
+	go test -exec qemu-aarch64 -run '^TestConformance$$' ./msgr/rdma
 
 sim:
 	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)
