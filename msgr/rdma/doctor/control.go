@@ -67,7 +67,7 @@ func (o opening) stack() msgr.Stack {
 
 // introduce examines this host. A fact that the system withholds stays empty.
 func introduce(ctx context.Context, device string) introduction {
-	report := Examine(ctx, device)
+	report := examine(ctx, device, stepTimeout/2)
 	var system unix.Utsname
 	_ = unix.Uname(&system)
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/affinity"
@@ -113,7 +114,9 @@ func (r Report) Healthy() bool { return !slices.ContainsFunc(r.Findings, Finding
 
 // Examine looks at the named device, or with an empty name at all of them and at
 // shared memory. A transfer is given ten seconds, or less if ctx ends.
-func Examine(ctx context.Context, device string) Report {
+func Examine(ctx context.Context, device string) Report { return examine(ctx, device, transferTimeout) }
+
+func examine(ctx context.Context, device string, patience time.Duration) Report {
 	r := Report{Devices: []Device{}, Transfers: []Transfer{}}
 	if limit, limited := ibverbs.MemlockLimit(); limited {
 		r.Memlock = &limit
@@ -135,7 +138,7 @@ func Examine(ctx context.Context, device string) Report {
 		r.Transfers = append(r.Transfers, Transfer{Provider: rdma.SHM, Setup: rdma.SetupTCP, Addr: loopback})
 	}
 	for i, t := range r.Transfers {
-		if err := t.try(ctx); err != nil {
+		if err := t.try(ctx, patience); err != nil {
 			r.Transfers[i].Error = err.Error()
 		}
 	}

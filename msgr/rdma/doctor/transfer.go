@@ -35,17 +35,17 @@ func transfersOn(d Device, p Port) (transfers []Transfer) {
 
 // try has two messengers exchange a message of each size that takes its own way
 // through the stack: inline, in chunks, and by READ.
-func (t Transfer) try(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+func (t Transfer) try(ctx context.Context, patience time.Duration) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	stack := rdma.Stack{Provider: t.Provider, Setup: t.Setup, Device: t.Device, Port: t.Port}
 
-	server, err := msgr.New(stack, msgr.Config{Loops: 1, Dispatcher: msgr.DispatcherFunc(respond)})
+	server, err := msgr.New(stack, msgr.Config{Loops: 1, HandshakeTimeout: patience, Dispatcher: msgr.DispatcherFunc(respond)})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
-	client, err := msgr.New(stack, msgr.Config{Loops: 1})
+	client, err := msgr.New(stack, msgr.Config{Loops: 1, HandshakeTimeout: patience})
 	if err != nil {
 		return err
 	}
