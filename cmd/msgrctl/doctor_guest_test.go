@@ -34,3 +34,28 @@ func TestGuestDoctor(t *testing.T) {
 	assert.NoError(t, err, "%s", output)
 	assert.Contains(t, string(output), "advice: The memlock limit is 8 MiB")
 }
+
+func TestGuestDoctorOnIWARP(t *testing.T) {
+	device := softroce.IWARP(t)
+	text := consult(t, cli.OK, device.Name)
+	for _, line := range []string{`driver siw`, `port 1: iWARP, active`, `siw0 port 1 +cm set-up +198\.18\.0\.1 +ok`} {
+		assert.Regexp(t, line, text)
+	}
+}
+
+func TestGuestDoctorInAContainer(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	inside := func(command ...string) string {
+		output, err := exec.Command(command[0], append(command[1:], "msgrctl", "doctor", device.Name)...).CombinedOutput()
+		assert.Error(t, err, "%s", output)
+		return string(output)
+	}
+
+	text := inside("unshare", "--net")
+	assert.Contains(t, text, "problem: rxe0 port 1 has addresses only in another network namespace.")
+	assert.NotContains(t, text, "firewall")
+
+	text = inside("prlimit", "--memlock=65536", "unshare", "--user", "--map-root-user")
+	assert.Contains(t, text, "problem: The memlock limit is 64 KiB")
+	assert.Contains(t, text, "rootless container")
+}

@@ -1,0 +1,36 @@
+package rdma_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+)
+
+func TestGuestASteadyStreamRegistersNothing(t *testing.T) {
+	const (
+		size     = 4 << 20
+		messages = 6
+	)
+	device, _ := softroce.Devices(t)
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		tr := startTraffic(t, device, stack, msgr.Config{}, size)
+		conn := tr.connect()
+		made := func() uint64 { return stats(tr.client).RegistrationsMade + stats(tr.server).RegistrationsMade }
+		for range 3 { // Each region of the pools is registered at its first use.
+			tr.send(conn, 1)
+		}
+		warm, read := made(), stats(tr.server).BulkBytes
+		for range messages {
+			tr.send(conn, 1)
+		}
+		assert.Positive(t, warm)
+		assert.Equal(t, warm, made())
+		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes-read, uint64(messages*size))
+		assert.GreaterOrEqual(t, stats(tr.client).WindowBinds, uint64(messages))
+		assert.Zero(t, stats(tr.client).CopiedBytes+stats(tr.server).CopiedBytes)
+	})
+}
