@@ -21,7 +21,6 @@ const (
 	typePing          msgr.MessageType = 2
 	typeMonMap        msgr.MessageType = 4
 	typeGetMonMap     msgr.MessageType = 5
-	typeSubscribe     msgr.MessageType = 15
 	typeClientSession msgr.MessageType = 22
 	typeOSDOp         msgr.MessageType = 42
 	typeOSDOpReply    msgr.MessageType = 43
