@@ -88,7 +88,9 @@ func (w *worker) lend() *inbound {
 // with. It is deferred, since a dispatcher may end its goroutine.
 func (d *driver) takeBack(in *inbound, lent room.Load) {
 	if in.lent {
-		in.answerWith(errNoReply)
+		if in.kind == wire.KindRequest {
+			in.answerWith(errNoReply)
+		}
 		in.lent = false
 		if in.body.Len() > 0 {
 			in.body.Release()

@@ -105,9 +105,16 @@ func (in *inbound) fill(d *driver, m *proto.Incoming) {
 // place says by which conn the message has come, and at what level.
 func (in *inbound) place(d *driver, level wire.Level) {
 	in.conn, in.epoch, in.level, in.depth = d.conn, d.epoch, level, 0
-	if level.Depth() > 0 && d.session.Peer().Has(wire.ExtLevels) {
-		in.depth = level.Depth()
-		d.conn.dispatch.prepareContext(level)
+	if level != wire.LevelOrdinary {
+		in.nest()
+	}
+}
+
+// nest takes the depth from the level, if that is the sender's word and not our own choice.
+func (in *inbound) nest() {
+	if c := in.conn; in.level.Depth() > 0 && c.driver.session.Peer().Has(wire.ExtLevels) {
+		in.depth = in.level.Depth()
+		c.dispatch.prepareContext(in.level)
 	}
 }
 

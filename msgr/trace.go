@@ -54,9 +54,12 @@ func (w *worker) trace(traces ...Trace) {
 }
 
 func (d *driver) traceAll(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
-	if !d.worker.tracing || messages.Empty() {
-		return
+	if d.worker.tracing && !messages.Empty() {
+		d.traceEach(kind, messages)
 	}
+}
+
+func (d *driver) traceEach(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
 	var traces []Trace
 	for n := messages.Peek(); n != nil; n = n.Next() {
 		traces = append(traces, d.traceOf(kind, &n.Item.Header, n.Item.Size()))

@@ -62,7 +62,7 @@ func (s *Session) writeMessages(now Time, l *Link) (err error) {
 				l.grants.wanted = 0
 				break
 			}
-			if e := n.Item; s.mayGoWhole(l, e) {
+			if e, load := n.Item, n.Item.Load(); l.pacer.takesWhole(load.Bytes) && load.Within(s.roomFor(l, e, e.Level)) {
 				err = s.send(now, l, q.fresh.Pop().Item, e.Level)
 				continue
 			}
@@ -75,12 +75,6 @@ func (s *Session) writeMessages(now Time, l *Link) (err error) {
 		err = s.serve(now, l, ln, level)
 	}
 	return err
-}
-
-// mayGoWhole reports whether serve would simply send e, if it were first.
-func (s *Session) mayGoWhole(l *Link, e *Envelope) bool {
-	load := e.Load()
-	return load.Within(s.roomFor(l, e, e.Level)) && load.Bytes <= l.pacer.wholeLimit && l.pacer.open()
 }
 
 // roomFor returns how much the peer would take at a level, beginning with e.

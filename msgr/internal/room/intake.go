@@ -12,8 +12,8 @@ import (
 var Standing = Load{Bytes: 16 << 10, Messages: 32}
 
 const (
-	// Released room is promised again in steps of this part of the window.
-	refillSteps = 4
+	// Released room is promised again a quarter of the window at a time.
+	refillShift = 2
 	// A window that is refilled twice within busyGap doubles, up to busyWindow, so that a
 	// busy conn seldom needs a frame for it.
 	busyGap = 100 * time.Millisecond
@@ -114,7 +114,10 @@ func (in *Intake) Release(level wire.Level, l Load) {
 	w := &in.windows[level]
 	w.held = w.held.Minus(l)
 	w.releases++
-	in.changed.Add(level)
+	size := in.size(w)
+	if free := size.Minus(w.held).Minus(w.promised); !free.Within(step(size)) || w.scarce() {
+		in.changed.Add(level)
+	}
 }
 
 // Ask says that the peer waits to send a message.
@@ -150,6 +153,9 @@ func (in *Intake) Return(level wire.Level, l Load) {
 
 // Trim gives the free part of a level's lease back to the budget.
 func (in *Intake) Trim(level wire.Level) { in.shrink(&in.windows[level], in.standing) }
+
+// step is how much of a window must be free before it is promised again.
+func step(size Load) Load { return Load{size.Bytes >> refillShift, size.Messages >> refillShift} }
 
 func (in *Intake) size(w *window) Load { return in.standing.Plus(w.lease.held) }
 
@@ -208,7 +214,7 @@ func (in *Intake) Review(level wire.Level, now time.Duration) (grant Load, full 
 		return in.meet(level)
 	}
 	size := in.size(w)
-	free, step := size.Minus(w.held).Minus(w.promised), size.Div(refillSteps)
+	free, step := size.Minus(w.held).Minus(w.promised), step(size)
 	bytesDue, messagesDue := free.Bytes > step.Bytes, free.Messages > step.Messages
 	if !bytesDue && !messagesDue {
 		return Load{}, false
@@ -306,5 +312,5 @@ func (in *Intake) ReviewAfter(level wire.Level) Load {
 	if in.wanting.Has(level) || w.scarce() {
 		return Load{}
 	}
-	return in.size(w).Div(refillSteps)
+	return step(in.size(w))
 }

@@ -29,10 +29,12 @@ func (m *Meter) Subtract(l Load) { m.word.Add(-pack(l)) }
 
 // addWithin raises the meter, unless it would then exceed the limit.
 func (m *Meter) addWithin(l, limit Load) bool {
+	// If either count is over its limit, the top bit of its difference is set.
+	const signs = -1<<63 | 1<<(messageBits-1)
 	for {
 		before := m.word.Load()
 		after := before + pack(l)
-		if !unpack(after).Within(limit) {
+		if (pack(limit)-after)&signs != 0 {
 			return false
 		}
 		if m.word.CompareAndSwap(before, after) {
