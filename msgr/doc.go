@@ -31,7 +31,8 @@
 //
 // # Bounds
 //
-// Every queue has a [Throttle]. A slow dispatcher makes its peer's Send wait. A
-// dispatcher's own sends never wait for long: they use a reserve, and then fail
-// with [ErrQueueFull].
+// Every queue has a [Throttle]. A slow dispatcher makes its peer's Send wait. Replies, and
+// the calls that a handler makes with its own context, have room that other messages cannot
+// take, so a chain of calls can always finish. A dispatcher's other sends never wait for
+// long: they use a reserve, and then fail with [ErrQueueFull].
 package msgr

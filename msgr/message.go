@@ -21,8 +21,8 @@ type (
 const (
 	PriorityLow     Priority = 64
 	PriorityDefault Priority = 127
-	// PriorityHigh and above is for control messages. They can use the send
-	// queue's reserve, so bulk that fills the queue does not hold them up.
+	// PriorityHigh and above is for control messages. They have room of their own at
+	// both ends, so bulk that fills the queues does not hold them up.
 	PriorityHigh    Priority = 196
 	PriorityHighest Priority = 255
 )
