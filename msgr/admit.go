@@ -51,6 +51,9 @@ func (c *Conn) admitLocked(ctx context.Context, size outbox.Size, o *sendOptions
 	if limit := c.messenger.config.MaxMessageSize; size.Total > limit {
 		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size.Total, limit)
 	}
+	if limit := c.messenger.protocol.MaxMessage; size.Copied > limit {
+		return 0, fmt.Errorf("msgr: %w for the pool: it has %d bytes to copy, and the limit is %d", ErrTooLarge, size.Copied, limit)
+	}
 	if err := c.refusalLocked(o); err != nil {
 		return 0, err
 	}

@@ -146,8 +146,7 @@ const (
 )
 
 // withDefaults checks c and fills in its zeros.
-func (c Config) withDefaults(pool *chunkpool.Pool) (Config, error) {
-	poolBytes := pool.Stats().MaxBytes
+func (c Config) withDefaults(poolBytes int) (Config, error) {
 	if c.Name.Type == 0 {
 		c.Name = Client(cmp.Or(c.Name.ID, -1))
 	}
@@ -177,8 +176,6 @@ func (c Config) withDefaults(pool *chunkpool.Pool) (Config, error) {
 		setting("Loops", &c.Loops, min(max(runtime.GOMAXPROCS(0)/2, 1), 4), kib),
 		c.checkChoices(),
 	)
-	// What could never fit the pool is refused, by the sender where it can be.
-	c.MaxMessageSize = min(c.MaxMessageSize, pool.Largest())
 	for _, overall := range [...]*Throttle{&c.Send, &c.Receive} {
 		overall.Bytes = min(overall.Bytes, poolBytes/2)
 	}

@@ -34,10 +34,12 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 			return nil, err
 		}
 	}
-	if m.config, err = config.withDefaults(m.pool); err != nil {
+	if m.config, err = config.withDefaults(m.pool.Stats().MaxBytes); err != nil {
 		return nil, err
 	}
 	m.protocol = protocolConfig(&m.config)
+	// Peers are told of this limit, so that their Send refuses what could never fit here.
+	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())
 	m.sendRoom = room.NewLedger(room.Load(m.config.Send))
 	m.replyLimit = m.pool.Stats().MaxBytes / 2
 	m.spareCalls.New = func() any { return &call{} }

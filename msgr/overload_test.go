@@ -251,6 +251,14 @@ func TestMessagesThatAlmostFillThePoolsCrossBothWays(t *testing.T) {
 	}
 }
 
+func TestLentMemoryNeedNotFitTheSendersPool(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		startOn(t, stack, addrB, msgr.Config{Dispatcher: acknowledge})
+		c := startOn(t, stack, "", msgr.Config{Pool: newPool(t, chunkpool.Config{MaxBytes: 4 << 20})}).connect(addrB)
+		assert.NoError(t, callWith(t.Context(), c, &msgr.Message{Bufs: []chunkpool.Buf{chunkpool.Lend(make([]byte, 5<<20), nil)}}))
+	})
+}
+
 func TestAnUrgentCallOvertakesAMessageThatIsOnItsWay(t *testing.T) {
 	for _, secure := range []bool{false, true} {
 		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {

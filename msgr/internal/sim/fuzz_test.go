@@ -24,14 +24,19 @@ func (indifferent) Finished(*sim.Conn, *proto.Envelope) {}
 // FuzzLink puts a frame, with true checksums on its start, or else raw bytes, in
 // the way of a real exchange at any point. Nothing may panic, spin or leak.
 func FuzzLink(f *testing.F) {
-	header := make([]byte, wire.HeaderSize)
+	header, fragment := make([]byte, wire.HeaderSize), make([]byte, wire.HeaderSize)
 	(&wire.Header{Seq: 1, Kind: wire.KindRequest}).Put(header)
 	bundle := make([]byte, wire.BundleHeaderSize+3*wire.RecordHeaderSize)
 	wire.PutBundleHeader(bundle, 1, 0, wire.LevelOrdinary)
+	notes := wire.Note{Op: wire.OpAsk, Bytes: 100_000}.Append(wire.Note{Op: wire.OpGrant, Bytes: 1, Messages: 1}.Append(nil))
+	begin := (&wire.Begin{ID: 1, Lens: [...]uint32{10, 0, 2000}}).Append(nil)
+	(&wire.Header{Kind: wire.KindFragment, TID: 1}).Put(fragment)
 	for after := range uint8(24) {
 		f.Add(after, byte(wire.TagMessage), uint32(2000), header, make([]byte, 2013))
 		f.Add(after, byte(wire.TagCredit), uint32(0), make([]byte, wire.CreditSize), []byte{})
 		f.Add(after, byte(wire.TagBundle), uint32(0), bundle, []byte{})
+		f.Add(after, byte(wire.TagRoom), uint32(0), notes, []byte{})
+		f.Add(after, byte(wire.TagBegin), uint32(0), begin, append(frameStart(wire.TagMessage, 1500, fragment), make([]byte, 1513)...))
 		f.Add(after, byte(wire.TagReset), uint32(0), []byte{1}, []byte{})
 		f.Add(after, byte(0), uint32(0), []byte{}, []byte("ceph v2\n\x10\x00"))
 	}
