@@ -60,7 +60,10 @@ func (s *socket) takeInput() (stillHere bool) {
 	now := s.worker.now()
 	delivered, half := 0, 0
 	for reads := readRounds; !s.paused && !s.closed; {
-		step, n := s.feed(now, half)
+		step, n := proto.NeedInput, 0
+		if s.in.Len() > 0 || !s.link.Drained() {
+			step, n = s.feed(now, half)
+		}
 		delivered += n
 		if n > 0 && reads < readRounds {
 			reads = 0 // Answer first. If there is more, the stream says so.
@@ -141,6 +144,10 @@ func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int
 			}
 		}
 		if s.paused || leave > 0 && s.unread() <= leave {
+			break
+		}
+		if s.used == len(piece) && s.link.Drained() {
+			step = proto.NeedInput
 			break
 		}
 	}

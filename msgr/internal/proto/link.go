@@ -190,6 +190,10 @@ func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
 	return n, step
 }
 
+// Drained reports whether the link is open and between frames, so that without more bytes
+// Receive would only ask for some.
+func (l *Link) Drained() bool { return l.phase == phaseOpen && l.Unread() == 0 && l.dec.between() }
+
 func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {
 	l.dec.in = b
 	for step = carryOn; step == carryOn; {
