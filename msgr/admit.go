@@ -112,7 +112,7 @@ func (c *Conn) admitFailureLocked(size int) error {
 
 // waitInLineLocked waits for its turn at a level, and for room in it.
 func (c *Conn) waitInLineLocked(ctx context.Context, level wire.Level, size outbox.Size, o *sendOptions) error {
-	waiter := c.outbox.Join(level, size)
+	waiter := c.outbox.Enter(level, size)
 	defer c.outbox.Leave(waiter)
 	for {
 		if err := c.refusalLocked(o); err != nil {

@@ -146,10 +146,10 @@ func (d *driver) end(event proto.Event) {
 
 // endErrorsLocked turns the session's cause into the errors of the conn and of its calls.
 func (d *driver) endErrorsLocked(cause error) (err, callErr error) {
-	switch {
-	case cause == nil:
+	if cause == nil {
 		return errClosing, errClosing
-	case cause == d.conn.life.err: //nolint:errorlint // The very error that markDown left.
+	}
+	if cause == d.conn.life.err { //nolint:errorlint // The very error that markDown left.
 		return cause, cause
 	}
 	err = resetError(cause)

@@ -63,11 +63,11 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 	}
 
 	c.mu.Lock()
-	if size <= c.status.bundleLimit && c.takesAnyLocked(o) && c.outbox.AdmitAtOnce(o.level, size) {
-		c.bundleLocked(m, o, size)
-	} else if err := c.encloseLocked(ctx, m, o, size); err != nil {
-		c.mu.Unlock()
-		return err
+	if size > c.status.bundleLimit || !c.takesAnyLocked(o) || !c.bundleLocked(m, o, size) {
+		if err := c.encloseLocked(ctx, m, o, size); err != nil {
+			c.mu.Unlock()
+			return err
+		}
 	}
 	c.mu.Unlock()
 
@@ -82,12 +82,18 @@ func (c *Conn) startCallLocked(o *sendOptions) {
 	o.call.tid = o.tid
 }
 
-// bundleLocked packs a small message beside the last, if it can.
-func (c *Conn) bundleLocked(m *Message, o *sendOptions, size int) {
+// bundleLocked packs a small message beside the last, if there is room at once.
+func (c *Conn) bundleLocked(m *Message, o *sendOptions, size int) (queued bool) {
+	e := c.outbox.Join(o.level, uint8(o.priority), o.kind, size)
+	if e == nil {
+		if !c.outbox.AdmitAtOnce(o.level, size) {
+			return false
+		}
+		e = c.outbox.Bundle(o.level, uint8(o.priority), o.kind, size)
+	}
 	if o.call != nil {
 		c.startCallLocked(o)
 	}
-	e := c.outbox.Bundle(o.level, uint8(o.priority), o.kind, size)
 	record := e.Add()
 	record.SetIdentity(uint64(o.tid), o.kind, uint8(o.priority), uint16(m.Type), m.Version, m.CompatVersion)
 	record.SetLens(len(m.Front), len(m.Middle), size-len(m.Front)-len(m.Middle))
@@ -97,6 +103,7 @@ func (c *Conn) bundleLocked(m *Message, o *sendOptions, size int) {
 	for i := range m.Bufs {
 		e.Head = append(e.Head, m.Bufs[i].Bytes()...)
 	}
+	return true
 }
 
 // appendAny is append that makes no call for nothing.

@@ -15,6 +15,10 @@ type Batch struct {
 	Mixed bool
 
 	last *proto.Envelope
+	// roomy says that last is a bundle, and that there is room for all that it can take.
+	// Messages then join it unchecked, and unpaid is what they have yet to be charged.
+	roomy  bool
+	unpaid room.Load
 }
 
 func (b *Batch) push(e *proto.Envelope) {
@@ -23,11 +27,37 @@ func (b *Batch) push(e *proto.Envelope) {
 	b.last = e
 }
 
+// Join returns the last bundle, if a small message can join it without being admitted, or
+// nil. That spares most messages of a burst an atomic operation. The caller adds its record.
+func (o *Outbox) Join(level wire.Level, priority uint8, kind wire.Kind, size int) *proto.Envelope {
+	b := &o.batch
+	if !b.roomy || b.last.Level != level || !b.last.Takes(priority, kind) {
+		return nil
+	}
+	b.unpaid = b.unpaid.Plus(room.One(size))
+	return b.last
+}
+
+// pay charges the messages that have joined unchecked. It comes before any decision.
+func (o *Outbox) pay() {
+	if o.batch.roomy {
+		o.payUnpaid()
+	}
+}
+
+func (o *Outbox) payUnpaid() {
+	b := &o.batch
+	o.accounts[b.last.Level].Charge(b.unpaid)
+	b.Load, b.unpaid, b.roomy = b.Load.Plus(b.unpaid), room.Load{}, false
+}
+
 // Bundle returns the bundle that a small message should join, which has been admitted
 // at its own level. The caller adds its record.
 func (o *Outbox) Bundle(level wire.Level, priority uint8, kind wire.Kind, size int) *proto.Envelope {
 	o.batch.Load = o.batch.Load.Plus(room.One(size))
 	if e := o.batch.last; e != nil && e.Level == level && e.Takes(priority, kind) {
+		account := &o.accounts[level]
+		o.batch.roomy = account.Held().Plus(proto.FullBundle).Within(o.limit) && account.Budget().HasPlenty(proto.FullBundle)
 		return e
 	}
 	e := o.spares.take()
@@ -46,12 +76,14 @@ func (o *Outbox) Envelope() *proto.Envelope {
 
 // Push adds a message that has been admitted.
 func (o *Outbox) Push(e *proto.Envelope) {
+	o.pay()
 	o.batch.Load = o.batch.Load.Plus(room.One(e.Size()))
 	o.batch.push(e)
 }
 
 // Take empties the batch, and returns what it held.
 func (o *Outbox) Take() Batch {
+	o.pay()
 	batch := o.batch
 	o.batch = Batch{}
 	return batch

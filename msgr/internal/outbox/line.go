@@ -29,8 +29,8 @@ func (l *line) wakeFirst() {
 	}
 }
 
-// Join puts a sender at the end of a level's line. It must Leave again.
-func (o *Outbox) Join(level wire.Level, size Size) *Waiter {
+// Enter puts a sender at the end of a level's line. It must Leave again.
+func (o *Outbox) Enter(level wire.Level, size Size) *Waiter {
 	l := &o.lines[level]
 	w := &Waiter{level: level, size: size, turn: make(chan struct{}, 1), prev: l.last}
 	if l.last == nil {

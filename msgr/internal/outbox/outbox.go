@@ -44,6 +44,7 @@ type Size struct{ Total, Copied int }
 
 // AdmitAtOnce takes room for a message, if there is plenty.
 func (o *Outbox) AdmitAtOnce(level wire.Level, size int) bool {
+	o.pay()
 	account := &o.accounts[level]
 	return o.lines[level].first == nil && o.limit.Admits(account.Held(), size) && account.Take(room.One(size))
 }
@@ -59,6 +60,7 @@ func (o *Outbox) Admit(level wire.Level, size Size) bool {
 
 // claim takes room, or has wake called when the budget has some.
 func (o *Outbox) claim(level wire.Level, size Size, wake func()) bool {
+	o.pay()
 	account, want := &o.accounts[level], room.One(size.Total)
 	idle := account.Held().Messages == 0
 	switch {
@@ -104,7 +106,7 @@ func (o *Outbox) Refund(account wire.Level, l room.Load) {
 
 // Held returns all that is queued or unacknowledged.
 func (o *Outbox) Held() room.Load {
-	held := o.failures
+	held := o.failures.Plus(o.batch.unpaid)
 	for level := range o.accounts {
 		held = held.Plus(o.accounts[level].Held())
 	}

@@ -14,6 +14,9 @@ import (
 // bundleTarget is the size at which a bundle takes no more messages.
 const bundleTarget = 8 << 10
 
+// FullBundle is the most that a bundle can hold.
+var FullBundle = room.Load{Bytes: bundleTarget + wire.MaxBundled, Messages: bundleTarget/wire.RecordHeaderSize + 1}
+
 // StartBundle makes e an empty bundle. Its messages must all have the priority and the kind.
 func (e *Envelope) StartBundle(priority uint8, kind wire.Kind) {
 	e.Header.Seq, e.Header.Priority, e.Header.Kind = 0, uint16(priority), kind

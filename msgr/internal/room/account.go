@@ -31,8 +31,19 @@ func (a *Account) Waiting() bool { return a.claim != nil }
 
 // Take takes room if that needs no waiting, nor the slot.
 func (a *Account) Take(want Load) bool {
+	if b := a.budget; b.contended.Load() || !b.used.addWithin(want, b.limit) {
+		return a.takeInTurn(want)
+	}
+	a.held = a.held.Plus(want)
+	return true
+}
+
+// takeInTurn is Take from a budget that is short. It may pass only heavier claims.
+func (a *Account) takeInTurn(want Load) bool {
 	b, total := a.budget, a.held.Plus(want)
-	if (b.contended.Load() || !b.used.addWithin(want, b.limit)) && !b.takeInTurn(want, total) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if lightest, ok := b.byWeight.Min(); ok && weight(lightest.total) <= weight(total) || !b.fit(want, total) {
 		return false
 	}
 	a.held = total
@@ -48,6 +59,12 @@ func (a *Account) TakeSpare(want Load) bool {
 	}
 	a.held = a.held.Plus(want)
 	return true
+}
+
+// Charge takes room that [Budget.HasPlenty] has vouched for.
+func (a *Account) Charge(l Load) {
+	a.budget.used.Add(l)
+	a.held = a.held.Plus(l)
 }
 
 // Exempt adds to the account without charging the budget.

@@ -78,6 +78,11 @@ func (b *Budget) Limit() Load { return b.limit }
 // Used returns what is taken, apart from the slot.
 func (b *Budget) Used() Load { return b.used.Load() }
 
+// HasPlenty reports whether so much more would leave the budget at most half full.
+func (b *Budget) HasPlenty(more Load) bool {
+	return !b.contended.Load() && b.used.Load().Plus(more).Within(b.limit.Div(2))
+}
+
 // Contended reports whether anyone is waiting for room.
 func (b *Budget) Contended() bool { return b.contended.Load() }
 
@@ -88,16 +93,6 @@ func (b *Budget) Returns() uint64 { return b.returns.Load() }
 func (b *Budget) fit(want, total Load) bool {
 	withHeadroom := b.limit.Plus(b.limit.Div(HeadroomShare))
 	return b.used.addWithin(want, b.limit.Max(withHeadroom.Minus(total)))
-}
-
-// takeInTurn is fit for one who is not waiting, and may pass only heavier claims.
-func (b *Budget) takeInTurn(want, total Load) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if lightest, ok := b.byWeight.Min(); ok && weight(lightest.total) <= weight(total) {
-		return false
-	}
-	return b.fit(want, total)
 }
 
 // give returns room, the slot, or both.
