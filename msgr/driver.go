@@ -93,7 +93,7 @@ func (d *driver) settle() {
 }
 
 func (d *driver) setTimer(now proto.Time) {
-	deadline := d.session.Deadline()
+	deadline := d.session.DeadlineBefore(d.timerAt)
 	if d.sendersWait || d.intake.Wanting() != 0 || d.waits != nil {
 		d.watchWaits(now)
 		if d.waits != nil {

@@ -25,6 +25,8 @@ type pulse struct {
 	beatDue                        bool
 	paused                         bool
 	backlog                        backlog
+	// timed says that the driver's timer covers these deadlines, and that none can come sooner.
+	timed bool
 
 	// What has arrived of the current payload since it was last checked.
 	payloadSince Time
@@ -57,7 +59,7 @@ func (l *Link) SetPaused(now Time, paused bool) {
 		l.lastHeard = now
 		l.startPayload(now)
 	}
-	l.paused = paused
+	l.paused, l.timed = paused, false
 }
 
 // Unblocked says that a full socket has taken more bytes. A throttled Ceph peer

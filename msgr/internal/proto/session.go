@@ -208,6 +208,19 @@ func (s *Session) Deadline() Time {
 	}
 }
 
+// DeadlineBefore is Deadline for a driver whose timer is set already, from an earlier call.
+// It returns that time unless the deadline has come sooner. As a rule it is much cheaper,
+// since traffic only ever puts off a link's heartbeat and its limit on silence.
+func (s *Session) DeadlineBefore(set Time) Time {
+	if l := s.link; s.state == Open && set != Never && l.timed {
+		return min(set, s.ackAt, l.grants.returnAt, l.renewal.deadline)
+	}
+	if s.state == Open {
+		s.link.timed = s.peer.Has(wire.ExtLevels) && !s.link.paused
+	}
+	return min(set, s.Deadline())
+}
+
 // Expire does what is due.
 func (s *Session) Expire(now Time) {
 	switch {
