@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -48,6 +49,10 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, n.Close())
+		// A test's own goroutines may still be releasing what they retained.
+		for giveUp := time.Now().Add(testenv.Patience); n.Stats().ReceiveQueue.Messages > 0 && !t.Failed() && time.Now().Before(giveUp); {
+			time.Sleep(time.Millisecond)
+		}
 		stats := n.Stats()
 		assert.Zero(t, stats.SendQueue, "the send throttle after Close")
 		assert.Zero(t, stats.ReceiveQueue, "the receive throttle after Close")
