@@ -271,7 +271,7 @@ func (p *plan) drawOnward(l *letter) {
 	}
 	last := nodeID(p.nodes - 1)
 	switch {
-	case l.to == last && !(p.rings && p.topology == peers):
+	case l.to == last && (!p.rings || p.topology != peers):
 	case !p.rings:
 		if (l.kind == typeQueued || l.retained) && p.oneIn(3) {
 			add(last, byCall)

@@ -41,7 +41,7 @@ func TestSeeds(t *testing.T) {
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(400)) // Little lives long, so this is cheap.
-	t.Setenv("GODEBUG", "tracebacklabels=1")           // A panic or a time-out then shows the seed.
+	t.Setenv("GODEBUG", "tracebacklabels=1")          // A panic or a time-out then shows the seed.
 	reached, failed := map[feat]int{}, 0
 	for seed := *firstSeed; seed < *firstSeed+count && failed < *failures; seed++ {
 		j := runSeed(t, seed)
