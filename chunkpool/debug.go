@@ -117,8 +117,8 @@ func (t *tracker) freed(ch *chunk) *chunk {
 	if ch.reserved || q.pool.wanted.Load() {
 		return ch
 	}
-	held := append(q.free[ch.class], ch)
-	q.free[ch.class] = held
+	q.free[ch.class] = append(q.free[ch.class], ch)
+	held := q.free[ch.class]
 	if len(held) == 1 || len(held) <= quarantineChunks && len(held)*len(ch.mem) <= quarantineBytes {
 		return nil
 	}

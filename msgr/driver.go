@@ -171,6 +171,7 @@ func (d *driver) followLifecycleLocked() {
 	if !d.goingAway {
 		backlog := c.dispatch.queue.Mark()
 		d.goingAway, c.life.backlog = true, &backlog
+		c.ours.Mark()
 		d.session.GoAway()
 		c.life.announce()
 	}

@@ -115,6 +115,7 @@ func (d *driver) remoteReset(event proto.Event) {
 	if c.life.stage != stageOpen && len(unacked) > 0 {
 		c.undeliveredLocked(err)
 	}
+	c.life.announce()
 	c.outbox.WakeAll() // A reply that waits for room has nowhere to go now.
 	c.mu.Unlock()
 	d.report(Event{Kind: EventRemoteReset, Err: err}, unacked)

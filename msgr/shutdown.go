@@ -81,13 +81,14 @@ func union(a, b []*Conn) []*Conn {
 }
 
 // awaitWork waits, until ctx ends, for a conn that is going away to dispatch what it had
-// received, and to answer the peer's calls down to the depth.
+// received, to answer the peer's calls down to the depth, and to end the calls of our own
+// that had begun, which may call us back.
 func (c *Conn) awaitWork(ctx context.Context, depth wire.Depth) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_ = c.awaitLocked(ctx, func() bool { // The steps after it report what is lost.
 		backlog := c.life.backlog
-		answered := c.life.stage >= stageEnded || !c.theirs.ShallowerThan(depth+1)
+		answered := c.life.stage >= stageEnded || !c.theirs.ShallowerThan(depth+1) && !c.ours.AnyMarked()
 		return backlog != nil && c.dispatch.queue.Reached(*backlog) && answered
 	})
 }

@@ -179,3 +179,26 @@ func TestShutdownClosesTheListenersFirst(t *testing.T) {
 		assert.Less(t, time.Since(began), time.Minute)
 	})
 }
+
+func TestShutdownLetsACallOfOurOwnComeBackAndGoOn(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		var n *node
+		n = startOn(t, stack, "", msgr.Config{Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+			c, err := n.Connect(addrA)
+			if err != nil {
+				return err
+			}
+			return errors.Join(callWith(ctx, c, &msgr.Message{}), acknowledge(ctx, m))
+		})})
+		startOn(t, stack, addrA, msgr.Config{Dispatcher: acknowledge})
+		startOn(t, stack, addrB, msgr.Config{Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+			time.Sleep(time.Second)
+			return errors.Join(callWith(ctx, m.Conn(), &msgr.Message{}), acknowledge(ctx, m))
+		})})
+		pending := callInBackground(t.Context(), n.connect(addrB))
+		synctest.Wait()
+		require.NoError(t, n.Shutdown(t.Context()))
+		assert.NoError(t, <-pending)
+		assert.EqualValues(t, 3, n.Stats().MessagesSent, "the call, the onward call, and the reply")
+	})
+}

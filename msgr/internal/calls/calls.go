@@ -15,6 +15,9 @@ type Ours[W any] struct {
 	byTID map[uint64]call[W]
 	// started counts them all, so that no TID is used twice on a conn.
 	started uint64
+	// marked is the last TID before Mark, and early how many of the calls up to it are left.
+	marked  uint64
+	early   int
 	byDepth [wire.Depths]int32
 	any     atomic.Bool
 }
@@ -45,6 +48,9 @@ func (o *Ours[W]) End(tid uint64) (waiter W, ok bool) {
 	if ok {
 		delete(o.byTID, tid)
 		o.byDepth[k.depth]--
+		if tid <= o.marked {
+			o.early--
+		}
 		if len(o.byTID) == 0 {
 			o.any.Store(false)
 		}
@@ -63,6 +69,12 @@ func (o *Ours[W]) EndAll() iter.Seq[W] {
 		}
 	}
 }
+
+// Mark sets the calls that are in progress now apart from later ones.
+func (o *Ours[W]) Mark() { o.marked, o.early = wire.FirstCallTID+o.started, len(o.byTID) }
+
+// AnyMarked reports whether one of those is left.
+func (o *Ours[W]) AnyMarked() bool { return o.early > 0 }
 
 // Len returns how many there are.
 func (o *Ours[W]) Len() int { return len(o.byTID) }

@@ -1,6 +1,7 @@
 package wire
 
-// A Room frame is a run of notes, by which two ends agree on what may be sent next. Each is
+// NoteSize is the size of a note. A Room frame is a run of them, by which two ends agree on
+// what may be sent next. Each is
 //
 //	Op (1 byte), Level (1), Bytes (8), Messages (4)
 //
