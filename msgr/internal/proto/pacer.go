@@ -14,15 +14,17 @@ const (
 
 	// The queues below the session may hold this much time: little if the link has lately
 	// carried something more urgent than its bulk, and otherwise enough to ride out a busy peer.
-	tightDelay  = 4 * time.Millisecond
-	looseDelay  = 50 * time.Millisecond
+	tightDelay  = 2500 * time.Microsecond
+	looseDelay  = 25 * time.Millisecond
 	tightPeriod = 10 * time.Second
 
 	minTightWindow = 64 << 10
 	minLooseWindow = 256 << 10
 	maxWindow      = 256 << 20
-	// maxGain bounds how far one measurement moves the window, either way.
-	maxGain = 4
+	// maxGain bounds how far one measurement moves the window, either way. A tight window
+	// grows by only a part of itself, since a path that has been idle shows too high a rate.
+	maxGain     = 4
+	tightGrowth = 4
 	// windowParts is how many marks, and how many fragments, fill a window.
 	windowParts = 4
 
@@ -90,11 +92,19 @@ func (p *pacer) takesWhole(size int) bool { return size <= p.wholeLimit && p.ope
 func (p *pacer) note(now Time, size int, priority uint16) {
 	p.sent += uint64(size)
 	if priority > p.bulkPriority && p.bulkPriority != 0 {
-		p.tightUntil = now + tightPeriod
+		p.tighten(now)
 	}
 	if size >= minTightWindow/windowParts {
 		p.bulkPriority = priority
 	}
+}
+
+func (p *pacer) tighten(now Time) {
+	if now >= p.tightUntil && p.minRoundTrip != Never {
+		share := float64(2*p.minRoundTrip+tightDelay) / float64(2*p.minRoundTrip+looseDelay)
+		p.setWindow(max(uint64(float64(p.window)*share), minTightWindow))
+	}
+	p.tightUntil = now + tightPeriod
 }
 
 func (p *pacer) markDue() bool { return p.sent-p.marked >= p.window/windowParts }
@@ -131,16 +141,16 @@ func (p *pacer) echoed(now Time, offset uint64) error {
 // adjust moves the window towards what would make a round trip take the target time.
 func (p *pacer) adjust(now Time, roundTrip time.Duration) {
 	p.minRoundTrip = min(p.minRoundTrip, roundTrip)
-	target, least := 2*p.minRoundTrip+looseDelay, uint64(minLooseWindow)
+	target, least, most := 2*p.minRoundTrip+looseDelay, uint64(minLooseWindow), p.window*maxGain
 	if now < p.tightUntil {
-		target, least = 2*p.minRoundTrip+tightDelay, minTightWindow
+		target, least, most = 2*p.minRoundTrip+tightDelay, minTightWindow, p.window+p.window/tightGrowth
 	}
 	window := uint64(min(float64(p.probe.inFlight)*float64(target)/float64(roundTrip), maxWindow))
 	if roundTrip > target {
 		window = min(max(window, p.window/maxGain), p.window)
 	} else {
 		// A sender with little to send has shown nothing against the window that it has.
-		window = max(min(window, p.window*maxGain), p.window)
+		window = max(min(window, most), p.window)
 	}
 	p.setWindow(max(window, least))
 }
