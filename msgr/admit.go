@@ -61,7 +61,7 @@ func (c *Conn) admitLocked(ctx context.Context, size outbox.Size, o *sendOptions
 		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size.Total, limit)
 	}
 	switch {
-	case c.outbox.AdmitAtOnce(o.level, size.Total) || c.outbox.Admit(o.level, size):
+	case c.outbox.Admit(o.level, size):
 		return o.level, nil
 	case o.kind.IsFailure():
 		return outbox.Failures, c.admitFailureLocked(size.Total)

@@ -88,6 +88,8 @@ type status struct {
 	info  SocketInfo
 	// peerLimit is the peer's largest message, or zero if that is not known.
 	peerLimit int
+	// sizeLimit is a size that neither end objects to. It is zero until the conn has opened.
+	sizeLimit int
 	// bundleLimit is the largest message to bundle, or noBundles.
 	bundleLimit int
 	// peerGoingAway says that the peer would refuse a call that is not nested.

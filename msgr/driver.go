@@ -32,6 +32,10 @@ type driver struct {
 
 	// intake is the room for what arrives. Once the conn has ended, its lock guards it.
 	intake room.Intake
+	// releasedInBatch is what fast dispatchers have finished with since the last settle. It can
+	// wait that long only if the peer sends by promise, as batchesReleases says.
+	releasedInBatch room.Load
+	batchesReleases bool
 	// holding has the levels at which the application may hold messages.
 	holding room.LevelSet
 	// throttled says that the socket is paused until there is room. That is only for a

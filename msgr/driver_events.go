@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -61,13 +62,14 @@ func (d *driver) opened(event proto.Event) {
 		d.counters.Reconnects++
 	}
 	info := d.socket.describe()
-	d.socket.exchange = nil
+	d.socket.exchange, d.batchesReleases = nil, p.Has(wire.ExtLevels)
 
 	c.mu.Lock()
 	status := &c.status
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
 	status.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
 	status.peerIsLinux = p.Linux
+	status.sizeLimit = min(c.messenger.protocol.MaxMessage, cmp.Or(status.peerLimit, maxMessageSize))
 	status.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pings.Repeat()
 	c.life.announce()

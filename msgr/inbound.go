@@ -1,7 +1,6 @@
 package msgr
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -228,7 +227,7 @@ func (in *inbound) fail(kind wire.Kind, text string) {
 	c := in.conn
 	c.mu.Lock()
 	// The answer must fit both ends' limits, or the call would never end.
-	limit := min(maxRemoteError, c.messenger.config.MaxMessageSize, cmp.Or(c.status.peerLimit, maxRemoteError))
+	limit := min(maxRemoteError, c.status.sizeLimit)
 	c.mu.Unlock()
 	answer := Message{Type: in.Type, Priority: in.Priority, Front: []byte(text[:min(len(text), limit)])}
 	// If this fails the session is over, and that fails the call.

@@ -56,6 +56,10 @@ func (r *releases) total() (all room.Load) {
 
 // takeReleasesLocked passes the releases to the intake, and reports whether there were any.
 func (d *driver) takeReleasesLocked() bool {
+	if d.releasedInBatch.Messages > 0 {
+		d.intake.Release(wire.LevelOrdinary, d.releasedInBatch)
+		d.releasedInBatch = room.Load{}
+	}
 	r := &d.conn.releases
 	if r.levels == 0 {
 		return false
@@ -94,6 +98,14 @@ func (d *driver) publishIntakeLocked() (missed bool) {
 
 // releaseAtOnce gives back the room of messages that were dealt with on the loop.
 func (d *driver) releaseAtOnce(level wire.Level, load room.Load) {
+	if level == wire.LevelOrdinary && d.batchesReleases {
+		d.releasedInBatch = d.releasedInBatch.Plus(load)
+		return
+	}
+	d.releaseNow(level, load)
+}
+
+func (d *driver) releaseNow(level wire.Level, load room.Load) {
 	d.intake.Release(level, load)
 	if level != wire.LevelAnswer {
 		d.session.Refund(load)

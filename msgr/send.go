@@ -115,11 +115,13 @@ func appendAny(dst *[]byte, src []byte) {
 
 // encloseLocked queues a message in an envelope of its own, once there is room. It may let
 // go of the lock meanwhile.
-func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, size int) error {
+func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, size int) (err error) {
 	plain := len(m.Front) + len(m.Middle) + len(m.Data)
-	account, err := c.admitLocked(ctx, outbox.Size{Total: size, Copied: plain}, o)
-	if err != nil {
-		return err
+	account := o.level
+	if size > c.status.sizeLimit || !c.takesAnyLocked(o) || !c.outbox.AdmitAtOnce(account, size) {
+		if account, err = c.admitLocked(ctx, outbox.Size{Total: size, Copied: plain}, o); err != nil {
+			return err
+		}
 	}
 	var copied chunkpool.Buf
 	if plain > inlineSize {

@@ -54,8 +54,9 @@ func (o *Outbox) Admit(level wire.Level, size Size) bool {
 	if o.lines[level].first != nil {
 		return false
 	}
-	defer o.accounts[level].Withdraw()
-	return o.claim(level, size, func() {})
+	admitted := o.claim(level, size, func() {})
+	o.accounts[level].Withdraw()
+	return admitted
 }
 
 // claim takes room, or has wake called when the budget has some.
