@@ -29,6 +29,8 @@ func (c *Conn) takesAnyLocked(o *sendOptions) bool {
 // refusalLocked returns why the conn cannot take a message at all, or nil.
 func (c *Conn) refusalLocked(o *sendOptions) error {
 	switch {
+	case c.life.stage == stageDrained && o.refusal:
+		return nil
 	case c.life.stage > stageClosing && o.call != nil && errors.Is(c.life.err, ErrPeerClosed):
 		return resetError(ErrGoingAway)
 	case c.life.stage > stageClosing:

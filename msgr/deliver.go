@@ -139,12 +139,15 @@ func (c *Conn) nestedInACallLocked(depth wire.Depth) bool {
 	return c.ours.ShallowerThan(depth) || c.theirs.ShallowerThan(depth)
 }
 
+// refuseCall answers at once, even when the conn is only delivering its last messages: the
+// caller may be a handler that holds the room which those wait for. After the goodbye, that
+// is the answer.
 func (d *driver) refuseCall(in *inbound) {
-	kind := wire.KindError
+	o := sendOptions{kind: wire.KindError, refusal: !d.session.WroteAll()}
 	if d.session.Peer().Has(wire.ExtLevels) {
-		kind = wire.KindGoingAway
+		o.kind = wire.KindGoingAway
 	}
 	in.answered.Store(true)
-	in.fail(kind, "the call did not run: the conn is going away")
+	in.fail(o, "the call did not run: the conn is going away")
 	in.drop(dispatcherRef)
 }

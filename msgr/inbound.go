@@ -218,19 +218,20 @@ func (in *inbound) answerWith(cause error) (told bool) {
 	if errors.Is(cause, ErrUnhandled) {
 		kind = wire.KindUnhandled
 	}
-	in.fail(kind, cause.Error())
+	in.fail(sendOptions{kind: kind}, cause.Error())
 	return true
 }
 
 // fail sends the answer that the caller has claimed.
-func (in *inbound) fail(kind wire.Kind, text string) {
+func (in *inbound) fail(o sendOptions, text string) {
 	c := in.conn
+	o.level, o.tid, o.answers = wire.LevelAnswer, in.tid, in
 	c.mu.Lock()
 	// The answer must fit both ends' limits, or the call would never end.
 	limit := min(maxRemoteError, c.status.sizeLimit)
 	c.mu.Unlock()
 	answer := Message{Type: in.Type, Priority: in.Priority, Front: []byte(text[:min(len(text), limit)])}
 	// If this fails the session is over, and that fails the call.
-	_ = c.submit(context.Background(), &answer, &sendOptions{kind: kind, level: wire.LevelAnswer, tid: in.tid, answers: in})
+	_ = c.submit(context.Background(), &answer, &o)
 	c.noteAnswered(in.depth)
 }

@@ -15,9 +15,11 @@ type sendOptions struct {
 	level    wire.Level
 	priority Priority // submit replaces it with the message's own, if that has one
 	noWait   bool
-	tid      TID
-	answers  *inbound // the message that this one replies to
-	call     *call    // the call that it starts
+	// refusal marks the answer to a call that came too late, which even a drained conn takes.
+	refusal bool
+	tid     TID
+	answers *inbound // the message that this one replies to
+	call    *call    // the call that it starts
 }
 
 // shareAbove is the size up to which copying a message costs less than counting

@@ -202,3 +202,18 @@ func TestShutdownLetsACallOfOurOwnComeBackAndGoOn(t *testing.T) {
 		assert.EqualValues(t, 3, n.Stats().MessagesSent, "the call, the onward call, and the reply")
 	})
 }
+
+// The second message waits for the room of the first, whose handler waits for a call.
+func TestAConnThatIsDeliveringItsLastMessagesStillRefusesCalls(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		startOn(t, stack, addrB, msgr.Config{ConnReceive: msgr.Throttle{Messages: 1}, Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+			time.Sleep(time.Second)
+			assert.ErrorIs(t, callWith(ctx, m.Conn(), &msgr.Message{}), msgr.ErrGoingAway)
+			return nil
+		})})
+		c := startOn(t, stack, "", msgr.Config{}).connect(addrB)
+		require.NoError(t, <-sendMany(t, c, 2, msgr.Message{}))
+		assert.NoError(t, c.Close(patient(t)))
+		time.Sleep(2 * time.Second)
+	})
+}
