@@ -1,6 +1,7 @@
 package rdma_test
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 	"sync"
@@ -149,34 +150,65 @@ func TestGuestManyConns(t *testing.T) {
 }
 
 func TestGuestOpenAndClose(t *testing.T) {
-	const cycles = 1000
 	device, _ := softroce.Devices(t)
-	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
-		testenv.NoLeaks(t)
-		stack.BulkThreshold = 16 << 10
-		tr := startTraffic(t, device, stack, msgr.Config{Loops: 1}, append(slices.Repeat([]int{64}, 19), 20_000)...)
-		// This one keeps the queues open, so that closing them hides no leak.
-		tr.call(patient(t), tr.connect(), 0)
-		before := device.Resources(t)
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) { openAndClose(t, device, stack, 200) })
+}
 
-		for i := range uint64(cycles) {
-			ctx, conn := patient(t), tr.connect()
-			if tr.call(ctx, conn, i); i%2 == 0 {
-				require.NoError(t, conn.Close(ctx))
-			} else {
-				conn.MarkDown()
-			}
-			require.False(t, t.Failed())
+func TestGuestOpenAndCloseOnIWARP(t *testing.T) { openAndClose(t, softroce.IWARP(t), byCM, 1000) }
+
+// openAndClose checks that conns leave nothing behind, and take no credit with them.
+func openAndClose(t *testing.T, device softroce.Device, stack rdma.Stack, cycles uint64) {
+	const busyEvery = 25 // odd, so that busy conns end in both ways
+	testenv.NoLeaks(t)
+	stack.BulkThreshold = 16 << 10
+	tr := startTraffic(t, device, stack, msgr.Config{Loops: 1}, append(slices.Repeat([]int{64}, 19), 20_000)...)
+	// This one keeps the queues open, so that closing them hides no leak.
+	keeper := tr.connect()
+	tr.call(patient(t), keeper, 0)
+	lent := func() int { return stats(tr.client).ExtraCredits + stats(tr.server).ExtraCredits }
+	before, lentBefore := device.Resources(t), lent()
+
+	for i := range cycles {
+		ctx, conn := patient(t), tr.connect()
+		tr.call(ctx, conn, i)
+		// A busy conn borrows credits, which its end must give back.
+		for i%busyEvery == 0 && lent() < lentBefore+8 && ctx.Err() == nil {
+			tr.burst(ctx, conn)
 		}
+		if i%2 == 0 {
+			require.NoError(t, conn.Close(ctx))
+		} else {
+			conn.MarkDown()
+		}
+		require.False(t, t.Failed())
+	}
 
-		require.Eventually(t, func() bool { return stats(tr.client).Sockets+stats(tr.server).Sockets == 2 }, testenv.Patience, 10*time.Millisecond)
-		after := device.Resources(t)
-		// What stays registered is the pools' regions, which they may have added to.
-		assert.LessOrEqual(t, after.Registrations, tr.client.Pool().Stats().Regions+tr.server.Pool().Stats().Regions)
-		after.Registrations = before.Registrations
-		assert.Equal(t, before, after)
-		assert.Less(t, tr.client.Pool().Stats().InUseChunks+tr.server.Pool().Stats().InUseChunks, 100)
-	})
+	require.Eventually(t, func() bool { return stats(tr.client).Sockets+stats(tr.server).Sockets == 2 }, testenv.Patience, 10*time.Millisecond)
+	after := device.Resources(t)
+	// What stays registered is the pools' regions, which they may have added to.
+	assert.LessOrEqual(t, after.Registrations, tr.client.Pool().Stats().Regions+tr.server.Pool().Stats().Regions)
+	after.Registrations = before.Registrations
+	assert.Equal(t, before, after)
+	assert.Less(t, tr.client.Pool().Stats().InUseChunks+tr.server.Pool().Stats().InUseChunks, 100)
+
+	// The keeper has borrowed some too. The count outlives the queues.
+	keeper.MarkDown()
+	tr.awaitNoSockets()
+	assert.Zero(t, lent())
+}
+
+// burst makes calls at once that are too small for READ, and so need many credits.
+func (tr *traffic) burst(ctx context.Context, conn *msgr.Conn) {
+	var calls sync.WaitGroup
+	for range 8 {
+		calls.Go(func() {
+			reply, err := conn.Call(ctx, &msgr.Message{Data: tr.pattern[:12_000]})
+			if assert.NoError(tr.t, err) {
+				reply.Release()
+			}
+		})
+	}
+	calls.Wait()
 }
 
 func TestGuestAutomaticChoice(t *testing.T) {
