@@ -19,7 +19,8 @@ func TestItsAPIIsASubsetOfOurs(t *testing.T) {
 	promised, wereComparable := exported.API(t, released.source)
 	current, areComparable := exported.API(t, ours.source)
 	require.Contains(t, promised, "msgr.Conn struct")
-	assert.Empty(t, exported.Without(promised, current), "these have gone, or changed")
+	// The one corrected value: without bit 38, a cluster with a multi-step CRUSH rule refuses us.
+	assert.Equal(t, []string{"msgr.CephFeatures msgr.Features = 4540138314316775423"}, exported.Without(promised, current), "these have gone, or changed")
 	assert.Empty(t, exported.Without(wereComparable, areComparable), "these can no longer be compared, or be a map's keys")
 }
 
