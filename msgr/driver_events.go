@@ -62,6 +62,9 @@ func (d *driver) opened(event proto.Event) {
 		d.counters.Reconnects++
 	}
 	info := d.socket.describe()
+	if d.socket.writeCost < kernelWrite {
+		d.socket.link.SetDirect()
+	}
 	d.socket.exchange, d.batchesReleases = nil, p.Has(wire.ExtLevels)
 
 	c.mu.Lock()

@@ -271,12 +271,13 @@ func TestAnUrgentCallOvertakesAMessageThatIsOnItsWay(t *testing.T) {
 			mux.Handle(1, got)
 			serving := config
 			serving.Dispatcher = &mux
-			slow := msgrtest.NewFaulty(stack, msgrtest.Plan{Seed: 1, StallEvery: 64 << 10, StallFor: 10 * time.Millisecond})
+			slow := msgrtest.NewFaulty(stack, msgrtest.Plan{Delay: 10 * time.Millisecond})
 			server := startOn(t, slow, addrB, serving)
 			c := startOn(t, stack, "", config).connect(addrB)
+			require.NoError(t, callWith(t.Context(), c, &msgr.Message{}))
 			want := pattern(16<<20, 4)
 			require.NoError(t, c.Send(t.Context(), &msgr.Message{Type: 1, Front: []byte("front"), Data: want}))
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(15 * time.Millisecond) // Its first fragments have left, and the rest take three round trips more.
 
 			require.NoError(t, callWith(t.Context(), c, &msgr.Message{Priority: msgr.PriorityHigh}))
 			holders, err := server.Holders(t.Context())

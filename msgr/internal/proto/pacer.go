@@ -20,7 +20,9 @@ const (
 
 	minTightWindow = 64 << 10
 	minLooseWindow = 256 << 10
-	maxWindow      = 256 << 20
+	// minDirectWindow is for a stack such as RDMA, which moves large runs best.
+	minDirectWindow = 4 << 20
+	maxWindow       = 256 << 20
 	// maxGain bounds how far one measurement moves the window, either way. A tight window
 	// grows by only a part of itself, since a path that has been idle shows too high a rate.
 	maxGain     = 4
@@ -45,6 +47,8 @@ type pacer struct {
 	// These count payload bytes: read <= marked <= sent.
 	sent, marked, read uint64
 	window             uint64
+	// minLoose is the least window while nothing is urgent.
+	minLoose uint64
 	// echo is the peer's mark that we have yet to echo, or zero.
 	echo uint64
 
@@ -69,11 +73,19 @@ func (p *pacer) start(l *Link) {
 		return
 	}
 	// The first mark finds the round trip of the empty path.
-	*p = pacer{sent: minLooseWindow / windowParts, minRoundTrip: Never, maxFragment: maxFragment}
+	*p = pacer{sent: 1, minLoose: minLooseWindow, minRoundTrip: Never, maxFragment: maxFragment}
 	if l.enc.cipher != nil || l.enc.compressor != nil {
 		p.maxFragment = maxCopiedFragment
 	}
 	p.setWindow(minLooseWindow)
+}
+
+// SetDirect tells an open link that its stack bypasses the kernel, and so is a fast one.
+func (l *Link) SetDirect() {
+	if l.peer.Has(wire.ExtLevels) {
+		l.pacer.minLoose = minDirectWindow
+		l.pacer.setWindow(max(l.pacer.window, minDirectWindow))
+	}
 }
 
 func (p *pacer) setWindow(window uint64) {
@@ -107,7 +119,7 @@ func (p *pacer) tighten(now Time) {
 	p.tightUntil = now + tightPeriod
 }
 
-func (p *pacer) markDue() bool { return p.sent-p.marked >= p.window/windowParts }
+func (p *pacer) markDue() bool { return p.sent-p.marked >= p.window/windowParts || p.marked == 0 }
 
 func (p *pacer) notesDue() bool { return p.echo != 0 || p.markDue() }
 
@@ -141,7 +153,7 @@ func (p *pacer) echoed(now Time, offset uint64) error {
 // adjust moves the window towards what would make a round trip take the target time.
 func (p *pacer) adjust(now Time, roundTrip time.Duration) {
 	p.minRoundTrip = min(p.minRoundTrip, roundTrip)
-	target, least, most := 2*p.minRoundTrip+looseDelay, uint64(minLooseWindow), p.window*maxGain
+	target, least, most := 2*p.minRoundTrip+looseDelay, p.minLoose, p.window*maxGain
 	if now < p.tightUntil {
 		target, least, most = 2*p.minRoundTrip+tightDelay, minTightWindow, p.window+p.window/tightGrowth
 	}
