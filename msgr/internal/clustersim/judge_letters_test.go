@@ -101,6 +101,11 @@ func (j *judge) hasBegunLocked(l *letter) bool {
 	if l.way != byCall || l.root().way != byCall {
 		return false
 	}
+	for above := l.parent; above != nil; above = above.parent {
+		if j.fates[above.id].ended { // Its caller has given up, so its conn need not last.
+			return false
+		}
+	}
 	return j.fates[l.id].arrival != nil || l.parent != nil && j.nodes[l.from].drains > 0 && l.root().from != l.from
 }
 
@@ -181,7 +186,7 @@ func (j *judge) called(l *letter, reply *msgr.Message, err error) {
 	if f.arrival == nil {
 		return
 	}
-	if taker := j.lives[f.arrival.process]; taker.stopped {
+	if taker := j.lives[f.arrival.process]; taker.stopped && j.restartedLocked(f.arrival.process) {
 		j.reached[featOrphanedCall]++
 		if late := j.now() - max(taker.stoppedAt, j.calmSince); late > promptly {
 			j.failLocked("%v outlived %v by %v", l, f.arrival.process, late)
@@ -256,4 +261,15 @@ func (j *judge) concludeLettersLocked() {
 			j.failLocked("node %d owns to dropping %d messages, and these are lost: %v", id, dropped, letters)
 		}
 	}
+}
+
+// restartedLocked reports whether a process that has stopped had a successor. Without one,
+// a lossless conn rightly waits for it.
+func (j *judge) restartedLocked(p *process) bool {
+	for other, life := range j.lives {
+		if other != p && other.node == p.node && (!life.stopped || life.stoppedAt > j.lives[p].stoppedAt) {
+			return true
+		}
+	}
+	return false
 }
