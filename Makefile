@@ -74,7 +74,7 @@ compat:
 # and no race detector. It ignores MADV_REMOVE, which the first test left out needs. The others are
 # left out for time: they count allocations, move much data or start hundreds of messengers. So does
 # most of package rdma, which runs only its conformance suite on shm.
-arm64: LEFT_OUT = ArenaNeverOverlaps|Allocates|SecureModeOnEach|Simultaneous|AnyCallback|TrafficInFlight|BusyPrimary|Flood|HoweverMany
+arm64: LEFT_OUT = ArenaNeverOverlaps|Allocates|SecureModeOnEach|Simultaneous|AnyCallback|TrafficInFlight|BusyPrimary|Flood|HoweverMany|Primaries|AlmostFill|EveryFastPath|OwnPause|OnItsWay|StallIsLogged|HeldBulk|SlowReader
 arm64: export GOARCH = arm64
 arm64: export ASYNCMSGR_EMULATOR = qemu-aarch64
 arm64:
