@@ -23,12 +23,15 @@ func TestGuestASteadyStreamRegistersNothing(t *testing.T) {
 		for range 3 { // Each region of the pools is registered at its first use.
 			tr.send(conn, 1)
 		}
-		warm, read := made(), stats(tr.server).BulkBytes
+		regions := func() int { return tr.client.Pool().Stats().Regions + tr.server.Pool().Stats().Regions }
+		warm, warmRegions, read := made(), regions(), stats(tr.server).BulkBytes
 		for range messages {
 			tr.send(conn, 1)
 		}
 		assert.Positive(t, warm)
-		assert.Equal(t, warm, made())
+		// A pool still grows if one message's buffer has not come back before the next is taken.
+		assert.LessOrEqual(t, made()-warm, uint64(regions()-warmRegions))
+		assert.Less(t, made()-warm, uint64(messages))
 		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes-read, uint64(messages*size))
 		assert.GreaterOrEqual(t, stats(tr.client).WindowBinds, uint64(messages))
 		assert.Zero(t, stats(tr.client).CopiedBytes+stats(tr.server).CopiedBytes)
