@@ -102,8 +102,10 @@ ceph-newest:
 	scripts/ceph-release sid scripts/ceph-suite
 	ASYNCMSGR_REQUIRE=ceph scripts/ceph-release sid scripts/softroce-suite interop
 
+# Soft-iWARP gets a guest with one processor. With two, a dial has been seen to fail: see docs/rdma.md.
 softroce:
-	scripts/softroce-suite
+	scripts/softroce-suite -skip IWARP
+	VM_CPUS=1 scripts/softroce-suite -run '^TestGuest.*IWARP' cmd/msgrctl msgr/rdma
 
 # For another ARCH, set CC to a cross compiler: the verbs provider needs cgo.
 dist: NAME = asyncmsgr-$(VERSION)-linux-$(ARCH)

@@ -58,7 +58,7 @@ func TestGuestConformanceOnIWARPAsADaemon(t *testing.T) {
 	suite.Run(t)
 }
 
-func TestGuestRootIsDroppedAfterListening(t *testing.T) {
+func TestGuestRootIsDroppedAfterListeningOnIWARP(t *testing.T) {
 	iwarp := softroce.IWARP(t)
 	if !testenv.InChild() {
 		testenv.PassInChild(t)
@@ -73,7 +73,7 @@ func TestGuestRootIsDroppedAfterListening(t *testing.T) {
 	}
 }
 
-func TestGuestWildcardListenerTakesBothFamilies(t *testing.T) {
+func TestGuestWildcardListenerTakesBothFamiliesOnIWARP(t *testing.T) {
 	const v6Only = "/proc/sys/net/ipv6/bindv6only"
 	iwarp := softroce.IWARP(t)
 	roce, _ := softroce.Devices(t)

@@ -148,7 +148,8 @@ func (n *Network) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.So
 
 // stuckTime is how long Close waits without any control call finishing. Only a
 // kernel that is waiting for a silent iWARP peer, or a broken device, takes so long.
-const stuckTime = 10 * time.Second
+// Soft-iWARP's own wait of 10 s must fit well within it.
+const stuckTime = 30 * time.Second
 
 // Close implements [msgr.Network].
 func (n *Network) Close() (err error) {
