@@ -145,7 +145,7 @@ func (a *cmAnswer) Evict(cause error) {
 	a.listener.logFailure(peer, cause)
 	a.ticket.Leave()
 	e.calls.add(forPeer, func() {
-		_ = e.id.Reject(rejection(cause)) // It fails if we have accepted. Closing then disconnects.
+		_ = e.id.Reject(rejection(cause)) // If we have accepted, closing tells the peer.
 	}, nil)
 	e.abort()
 }

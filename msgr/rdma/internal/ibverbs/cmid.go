@@ -32,8 +32,9 @@ type cmID struct {
 	closed atomic.Bool
 
 	// These belong to the caller.
-	qp     *qp
-	agreed *agreement
+	qp       *qp
+	agreed   *agreement
+	accepted bool
 
 	// The rest is the channel's while it holds mu and the id is not busy, and
 	// otherwise the caller's, between begin and end.
@@ -198,6 +199,7 @@ func (id *cmID) Accept(offer verbs.CMOffer) error {
 		if err != nil {
 			return err
 		}
+		id.accepted = true
 		body := C.struct_rdma_ucm_accept{id: id.kernel.handle, uid: C.uint64_t(id.uid), conn_param: param}
 		return id.kernel.command("accept", C.RDMA_USER_CM_CMD_ACCEPT, bytesOf(&body), nil)
 	})
@@ -205,6 +207,11 @@ func (id *cmID) Accept(offer verbs.CMOffer) error {
 
 func (id *cmID) Reject(private []byte) error {
 	return id.do(func() error {
+		if id.accepted {
+			// The kernel would go on repeating the acceptance, and Close would wait 70 s for
+			// that. Close alone withdraws it, and rejects.
+			return nil
+		}
 		body := C.struct_rdma_ucm_reject{id: id.kernel.handle}
 		body.private_data_len = C.uint8_t(copy(bytesOf(&body.private_data)[:verbs.MaxCMAnswer], private))
 		return id.kernel.command("reject", C.RDMA_USER_CM_CMD_REJECT, bytesOf(&body), nil)
