@@ -61,7 +61,7 @@ func TestOnlyWhatIsLargeEnoughAndShrinksIsCompressed(t *testing.T) {
 	require.True(t, sentAsItIs(bytes.Repeat([]byte("a"), 1999)))
 	require.False(t, sentAsItIs(bytes.Repeat([]byte("b"), 2000)))
 
-	noise := make([]byte, 100<<10)
+	noise := make([]byte, 60<<10) // Longer, it could go in fragments.
 	_, _ = rand.Read(noise)
 	require.True(t, sentAsItIs(noise))
 }
