@@ -20,9 +20,6 @@ func (a *Account) Budget() *Budget { return a.budget }
 // Held returns all that the account holds.
 func (a *Account) Held() Load { return a.held }
 
-// Outside returns how much of that is beyond the budget's limit and headroom.
-func (a *Account) Outside() Load { return a.outside }
-
 // Gives rises with each Give.
 func (a *Account) Gives() uint64 { return uint64(a.gives) }
 

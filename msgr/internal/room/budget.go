@@ -72,9 +72,6 @@ func NewBudget(limit Load) *Budget {
 	return &Budget{limit: limit, byWeight: btree.NewG(degree, lighter), byAge: btree.NewG(degree, older)}
 }
 
-// Limit returns the budget's limit.
-func (b *Budget) Limit() Load { return b.limit }
-
 // Used returns what is taken, apart from the slot.
 func (b *Budget) Used() Load { return b.used.Load() }
 
