@@ -7,8 +7,7 @@ ARCH    ?= $(shell go env GOARCH)
 LINT_VERSION := v2.15.0
 LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
-# The linter's cache names files by their full path, and with -trimpath it takes two checkouts for one.
-# It would then look for nolint comments in the other's files, so each checkout keeps its own.
+# The linter's cache names files by their full path, so each checkout keeps its own.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 SEEDS    ?= 1000000
