@@ -27,6 +27,10 @@ type fetcher struct {
 	// being READ into.
 	claimed int
 	next    nextTarget
+	// borrowed counts the targets that hold a part of the reader's buffer. While
+	// unposting is set, the reader is waiting to hear that none does.
+	borrowed  int
+	unposting bool
 }
 
 // A read is a READ in progress.
@@ -61,6 +65,11 @@ func (f *fetcher) fill(dst chunkpool.Buf) int {
 		more = f.claim(dst.Slice(f.claimed, dst.Len()))
 	}
 	f.post()
+	return f.filled()
+}
+
+// filled returns the length of the posted buffer's prefix that is full.
+func (f *fetcher) filled() int {
 	if f.reading() && !f.readingOwn() {
 		return f.reads.At(0).at
 	}

@@ -11,6 +11,7 @@ import (
 type target struct {
 	into    chunkpool.Buf // where the bytes are wanted; our own reference
 	segment verbs.Segment // where the device puts them: into, or the slot
+	own     bool          // into is a chunk of ours, and not the reader's buffer
 	// If the region of into will not do, one or both of these stand in.
 	slot  slot
 	lease lease
@@ -21,7 +22,6 @@ type target struct {
 type nextTarget struct {
 	target
 	registering bool
-	own         bool // it is a chunk of ours, and not the reader's buffer
 	// refused is the last region that the device would not register a part of.
 	refused *chunkpool.Region
 }
@@ -56,12 +56,12 @@ func (f *fetcher) directTarget(into chunkpool.Buf, own bool) (target, error) {
 	if !q.device.limits.ExposedSinks {
 		segment, err := q.segment(into, optional)
 		if err == nil {
-			return target{into: into.Share(), segment: segment}, nil
+			return f.hold(target{into: into, segment: segment, own: own}), nil
 		} else if errors.Is(err, errWait) {
 			return target{}, err
 		}
 	}
-	return f.register(target{into: into}, into, transient, own)
+	return f.register(target{into: into, own: own}, into, transient)
 }
 
 func (f *fetcher) bounceTarget(into chunkpool.Buf, own bool) (target, error) {
@@ -70,18 +70,17 @@ func (f *fetcher) bounceTarget(into chunkpool.Buf, own bool) (target, error) {
 	if !ok {
 		return target{}, errWait
 	}
-	t := target{into: into.Slice(0, slot.length), segment: bounce.segment(slot), slot: slot}
+	t := target{into: into.Slice(0, slot.length), segment: bounce.segment(slot), slot: slot, own: own}
 	if s.queue.device.limits.ExposedSinks {
-		return f.register(t, bounce.buf(slot), essential, own)
+		return f.register(t, bounce.buf(slot), essential)
 	}
-	t.into = t.into.Share()
-	return t, nil
+	return f.hold(t), nil
 }
 
 // register finishes a target by registering just the bytes of mem. It borrows
 // t.into, and takes over t.slot. On a slow device it returns errWait, and the
 // target becomes the next.
-func (f *fetcher) register(t target, mem chunkpool.Buf, p priority, own bool) (target, error) {
+func (f *fetcher) register(t target, mem chunkpool.Buf, p priority) (target, error) {
 	s, memory := f.socket, f.socket.queue.device.memory
 	err := verbs.ErrUnsupported
 	if region := mem.Region(); region != nil && (region != f.next.refused || p == essential) {
@@ -91,7 +90,7 @@ func (f *fetcher) register(t target, mem chunkpool.Buf, p priority, own bool) (t
 		s.queue.bounce.put(s, t.slot)
 		return target{}, err
 	}
-	t.into = t.into.Share()
+	t = f.hold(t)
 	call := func() {
 		t.lease, err = memory.register(describe(mem.Region(), mem.Bytes()), memory.targetAccess)
 		t.segment = verbs.Segment{Bytes: mem.Bytes(), Key: t.lease.Key}
@@ -117,7 +116,7 @@ func (f *fetcher) register(t target, mem chunkpool.Buf, p priority, own bool) (t
 	f.next.registering = true
 	s.control(call, func() {
 		check()
-		f.next.target, f.next.own, f.next.registering = t, own, false
+		f.next.target, f.next.registering = t, false
 		s.inbox.notify()
 	})
 	return target{}, errWait
@@ -129,9 +128,26 @@ func (f *fetcher) discard(t target) {
 	s.control(func() { s.queue.device.memory.endLease(t.lease) }, func() { f.release(t) })
 }
 
+// hold gives a target its own reference to the memory that it is to fill.
+func (f *fetcher) hold(t target) target {
+	t.into = t.into.Share()
+	if !t.own {
+		f.borrowed++
+	}
+	return t
+}
+
 // release frees the memory of a target whose lease has ended.
 func (f *fetcher) release(t target) {
 	s := f.socket
 	s.queue.bounce.put(s, t.slot)
 	s.queue.release(t.into)
+	if t.own || t.into.Len() == 0 {
+		return
+	}
+	f.borrowed--
+	if f.borrowed == 0 && f.unposting {
+		f.unposting = false
+		s.inbox.notify()
+	}
 }

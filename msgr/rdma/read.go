@@ -126,9 +126,7 @@ func (in *inbox) drained() {
 // endRead returns the result of a read that did, or did not, serve its caller.
 func (in *inbox) endRead(served bool) error {
 	if served {
-		if in.buffers.Len() > 0 || in.ended || in.err != nil {
-			in.notify()
-		}
+		in.notifyIfMore()
 		return nil
 	}
 	if in.buffers.Len() > 0 {
@@ -147,6 +145,12 @@ func (in *inbox) whyNoBytes() error {
 		return in.err
 	}
 	return msgr.ErrWouldBlock
+}
+
+func (in *inbox) notifyIfMore() {
+	if in.buffers.Len() > 0 || in.ended || in.err != nil {
+		in.notify()
+	}
 }
 
 // notify has the loop call the handler's Readable, which on the loop's own

@@ -12,6 +12,15 @@ import (
 // set-up has ended with.
 type dialled struct{ msgr.ConnectedSocket }
 
+type borrower interface {
+	WriteCopies() bool
+	UnpostBulk() (filled int, ok bool)
+}
+
+// Every kind is a borrower.
+func (d *dialled) WriteCopies() bool       { return d.ConnectedSocket.(borrower).WriteCopies() }
+func (d *dialled) UnpostBulk() (int, bool) { return d.ConnectedSocket.(borrower).UnpostBulk() }
+
 // pending is a socket that is being dialled, or whose dial has failed.
 type pending struct {
 	front   dialled
@@ -53,6 +62,8 @@ func (p *pending) ReadInto(*chunkpool.List) error      { return p.err }
 func (p *pending) ReadBulk(chunkpool.Buf) (int, error) { return 0, p.err }
 func (p *pending) Write(*chunkpool.List) error         { return p.err }
 func (p *pending) CloseWrite() error                   { return p.err }
+func (p *pending) WriteCopies() bool                   { return false }
+func (p *pending) UnpostBulk() (int, bool)             { return 0, true }
 func (p *pending) Abort()                              { p.Close() }
 
 func (p *pending) SetHandler(handler msgr.SocketHandler) {

@@ -161,3 +161,6 @@ func (f fallenBack) Info() msgr.SocketInfo {
 	info.Fallback = f.why
 	return info
 }
+
+func (f fallenBack) WriteCopies() bool       { return f.ConnectedSocket.(borrower).WriteCopies() }
+func (f fallenBack) UnpostBulk() (int, bool) { return f.ConnectedSocket.(borrower).UnpostBulk() }

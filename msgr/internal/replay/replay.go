@@ -18,7 +18,11 @@ func Unread(from msgr.ConnectedSocket, read []byte) msgr.ConnectedSocket {
 	if len(read) == 0 {
 		return from
 	}
-	return &socket{ConnectedSocket: from, unread: bytes.Clone(read), notifier: notify.New(from.Loop())}
+	s := &socket{ConnectedSocket: from, unread: bytes.Clone(read), notifier: notify.New(from.Loop())}
+	if below, ok := from.(borrower); ok {
+		return borrowingSocket{s, below}
+	}
+	return s
 }
 
 type deaf struct{}
@@ -66,6 +70,28 @@ func (s *socket) ReadBulk(dst chunkpool.Buf) (filled int, err error) {
 		s.given = 0
 	}
 	return filled, err
+}
+
+type borrower interface {
+	WriteCopies() bool
+	UnpostBulk() (filled int, ok bool)
+}
+
+// A borrowingSocket is a socket whose socket below is a [msgr.Borrower].
+type borrowingSocket struct {
+	*socket
+	below borrower
+}
+
+func (s borrowingSocket) WriteCopies() bool { return s.below.WriteCopies() }
+
+func (s borrowingSocket) UnpostBulk() (filled int, ok bool) {
+	filled, ok = s.below.UnpostBulk()
+	filled += s.given
+	if ok {
+		s.given = 0
+	}
+	return filled, ok
 }
 
 // consume always notifies, because the socket below says nothing more until it
