@@ -3,6 +3,7 @@
 MODULES := . bench/peers examples/blobstore examples/grpc
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 ARCH    ?= $(shell go env GOARCH)
+RELEASE := 8b8c12b
 
 LINT_VERSION := v2.15.0
 LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
@@ -14,7 +15,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers overload lint lint-tool tidy cross bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce dist clean
+.PHONY: all test bench peers performance overload lint lint-tool tidy cross bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce dist clean
 
 all: tidy lint cross test bench-once
 
@@ -34,6 +35,15 @@ bench:
 peers:
 	@go -C bench/peers build -o ../../bin/peers .
 	@bin/peers $(ARGS)
+
+# The run that docs/performance.md publishes. It takes up to 12 minutes.
+performance: TARGETS = default,tuned,services,garbage,limits,release,features/tcp/secure
+performance: bin/msgrbench-release
+	@$(MAKE) -s peers ARGS='--suite peers,curves --targets $(TARGETS) --release $< --time-limit 11m --out build/performance $(ARGS)'
+
+bin/msgrbench-release:
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(RELEASE) | tar -x -C "$$source" && \
+		go -C "$$source" build -o $(CURDIR)/$@ ./cmd/msgrbench
 
 overload:
 	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .

@@ -41,9 +41,14 @@ type Setup struct {
 	Conns    int      `json:"conns"`
 	// Rate is the requests offered each second in an open loop.
 	Rate int `json:"rate,omitempty"`
+	// Work is set if the requests went through generated gRPC stubs.
+	Work Work `json:"work,omitempty"`
 	// Options lists, in order, what else differed from the defaults.
 	Options []Option `json:"options,omitempty"`
 }
+
+// Work names what a service does for each request, such as "unary" or "read".
+type Work string
 
 // An Option is a departure from the defaults that may change the figures.
 type Option string
@@ -86,6 +91,9 @@ type Figures struct {
 	AllocsPerMsg float64 `json:"allocs_per_msg"`
 	// SlowestConn is the replies on the slowest of several conns over the mean.
 	SlowestConn float64 `json:"slowest_conn,omitempty"`
+	// Round is the same in the figures that one round of a comparison took side by
+	// side. It is when that round began, in microseconds since 1970.
+	Round int64 `json:"round,omitempty"`
 }
 
 // A Quantile is the latency that a part of the requests did not exceed.

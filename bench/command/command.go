@@ -23,6 +23,10 @@ type Peer struct {
 	Calls bool
 	// New returns the system, with or without a CRC-32C of each payload.
 	New func(checksum bool) bench.System
+	// Services, if not nil, returns a system that does the work through generated
+	// stubs: on the peer's own transport, or on the messenger if over is not nil.
+	// Its server passes each write on to the replicas.
+	Services func(work bench.Work, replicas []string, over *bench.Messenger) bench.System
 }
 
 // Main runs msgrbench with the program's arguments, and exits.
@@ -41,7 +45,7 @@ daemon does. With no command, msgrbench runs "compare".
 
 The exit status is 0 for a clean run, 1 if a run fails or finds a fault, and 2
 for bad usage.`
-	root.AddCommand(newCompare(peers), newServe(peers), newRun(peers), newSoak(), newDiff(), newReport())
+	root.AddCommand(newCompare(peers), newServe(peers), newRun(peers), newSoak(), newDiff(), newReport(), newTargets())
 	return root
 }
 

@@ -1,14 +1,17 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -25,7 +28,7 @@ import (
 type sweep struct {
 	tuning
 	host, out string
-	json      bool
+	format
 }
 
 func (s *sweep) addFlags(flags *pflag.FlagSet) {
@@ -33,12 +36,16 @@ func (s *sweep) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.host, "host", "127.0.0.1", "the local `address` to serve on; a RoCE card needs its own")
 	flags.StringVar(&s.out, "out", "", "save the results and a report with plots in this `directory`")
 	flags.BoolVar(&s.json, "json", false, "print one JSON object for each result, and no table")
+	s.addMarkdownFlag(flags)
 }
 
 // carryOut calls measure, and shows and saves what it got even if it failed.
 func (s *sweep) carryOut(cmd *cobra.Command, measure func(context.Context, *suite.Runner) (results.Set, error)) error {
 	if err := s.check(); err != nil {
 		return err
+	}
+	if s.json && s.markdown {
+		return cli.Usagef("give --json or --markdown, not both")
 	}
 	if s.out != "" {
 		// Better to fail now than after minutes of measuring.
@@ -72,24 +79,6 @@ func (s *sweep) carryOut(cmd *cobra.Command, measure func(context.Context, *suit
 	return err
 }
 
-func (s *sweep) show(cmd *cobra.Command, set results.Set) error {
-	if !s.json {
-		notes := append(report.Notes(set), "Machine: "+set.Machine.String()+".")
-		if set.Server != nil {
-			notes = append(notes, "Server: "+set.Server.String()+".")
-		}
-		return report.WriteText(cmd.OutOrStdout(), report.Tables(set), notes...)
-	}
-	for _, note := range set.Notes {
-		fmt.Fprintln(cmd.ErrOrStderr(), cli.Lines(note))
-	}
-	lines := slices.Clone(set.Results)
-	for _, soak := range set.Soaks {
-		lines = append(lines, soak.Result)
-	}
-	return writeLines(cmd.OutOrStdout(), lines...)
-}
-
 // commandLine gives what was run, without the paths and addresses of this host.
 func commandLine(cmd *cobra.Command) string {
 	words := []string{filepath.Base(os.Args[0])}
@@ -98,7 +87,9 @@ func commandLine(cmd *cobra.Command) string {
 	}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		switch value := strings.Trim(flag.Value.String(), "[]"); {
-		case flag.Name == "out", flag.Name == "json":
+		case flag.Name == "out", flag.Name == "json", flag.Name == "markdown":
+		case flag.Name == "release":
+			words = append(words, "--release", "PROGRAM")
 		case flag.Name == "connect", flag.Name == "host":
 			words = append(words, "--"+flag.Name, "ADDRESS")
 		case value == flag.NoOptDefVal:
@@ -110,28 +101,39 @@ func commandLine(cmd *cobra.Command) string {
 	return strings.Join(words, " ")
 }
 
+// targetsTimeLimit ends a run whose targets stay unclear.
+const targetsTimeLimit = 10 * time.Minute
+
 type comparison struct {
 	sweep
 	request suite.Request
 	systems []string
 	buffers buffers
 	connect string
+	targets []string
+	release string
 }
 
 func newCompare(peers []Peer) *cobra.Command {
 	c := new(comparison)
 	for _, peer := range peers {
-		c.request.Peers = append(c.request.Peers, suite.Peer{Name: results.Contender(peer.Name), Calls: peer.Calls})
+		c.request.Peers = append(c.request.Peers, suite.Peer{
+			Name: results.Contender(peer.Name), Calls: peer.Calls, Services: peer.Services != nil,
+		})
 	}
 	cmd := &cobra.Command{
 		Use:   "compare",
 		Short: "Measure each stack and net.Conn, and print one table with the ratios",
 		Long: `Compare starts a fresh server and client for each measurement, repeats them all in
-interleaved rounds, and prints the medians and which of the project's targets hold.
-A missed target does not change the exit status.`,
+interleaved rounds, and prints the medians. It measures the default dispatcher with
+plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one path.
+
+With --targets it measures what those of the project's targets need, and adds rounds
+until each is clearly met or missed. A missed one does not change the exit status.`,
 		Example: `  msgrbench compare --out run1
   msgrbench compare --cells 64x1,4kx32,64x1:call --systems tcp,net.Conn --rounds 9
   msgrbench compare --suite scale
+  msgrbench compare --targets default/tcp/64x64,default/tcp/4kx32 --time-limit 20s
   msgrbench compare --connect other-host:7000    # which runs: msgrbench serve --all --listen :7000`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd) },
@@ -146,8 +148,11 @@ A missed target does not change the exit status.`,
 	flags.StringSliceVar(&c.request.Suites, "suite", []string{standard}, "any of "+strings.Join(suite.Names(), ", "))
 	flags.StringSliceVar(&c.request.Cells, "cells", nil, "measure only these, each SIZExWINDOW[xCONNS][@RATE][:call]")
 	flags.StringSliceVar(&c.systems, "systems", nil, "measure only these: "+join(c.contenders(), ", "))
-	flags.IntVar(&c.request.Rounds, "rounds", 0, "times to repeat each measurement (default 5 for most)")
-	flags.DurationVar(&c.request.Duration, "duration", 0, "length of each round (default 250ms for most)")
+	flags.IntVar(&c.request.Rounds, "rounds", 0, "times to repeat each measurement (default 4 for most, and what --targets need)")
+	flags.DurationVar(&c.request.Duration, "duration", 0, "length of each round (default 200ms for most)")
+	addTargetsFlag(flags, &c.targets)
+	flags.DurationVar(&c.request.TimeLimit, "time-limit", 0, "start no measurement after this long, but for the first round (default 10m with --targets)")
+	flags.StringVar(&c.release, "release", "", "the released msgrbench `program`, for the targets against it")
 	flags.StringVar(&c.connect, "connect", "", "measure against \"msgrbench serve --all\" at this `host:port`")
 	return cmd
 }
@@ -157,38 +162,60 @@ func (c *comparison) contenders() []results.Contender {
 	for _, peer := range c.request.Peers {
 		all = append(all, peer.Name)
 	}
-	return append(all, results.UCX, results.Iperf, results.Perftest)
+	return append(all, results.Tools...)
 }
 
-func (c *comparison) plan(cmd *cobra.Command) ([]suite.Trial, error) {
-	request := c.request
+func (c *comparison) plan(cmd *cobra.Command) (_ suite.Plan, err error) {
+	request, given := c.request, cmd.Flags().Changed
 	for _, text := range c.systems {
 		system, err := pick(text, c.contenders())
 		if err != nil {
-			return nil, fmt.Errorf("--systems: %w", err)
+			return suite.Plan{}, fmt.Errorf("--systems: %w", err)
 		}
 		request.Systems = append(request.Systems, system)
 	}
-	if c.out != "" && !cmd.Flag("suite").Changed {
+	if request.Targets, err = results.SelectTargets(c.targets); err != nil {
+		return suite.Plan{}, fmt.Errorf("--targets: %w", err)
+	}
+	if len(request.Targets) > 0 && request.Rounds == 0 {
+		request.TimeLimit = cmp.Or(request.TimeLimit, targetsTimeLimit)
+	}
+	switch {
+	case given("suite"):
+	case len(request.Targets) > 0:
+		request.Suites = nil
+	case c.out != "":
 		request.Suites = append(request.Suites, "curves")
 	}
-	request.Dispatch, request.Options = c.dispatch, c.options()
+	request.Options = c.options()
+	if given("dispatch") || given("buffers") {
+		request.Dispatch = c.dispatch
+	}
 	if c.buffers == plainBuffers {
 		request.Options = request.Options.With(bench.OptionPlainBuffers)
 	}
-	if c.connect != "" {
-		if _, _, err := net.SplitHostPort(c.connect); err != nil {
-			return nil, fmt.Errorf("--connect: %w", err)
-		}
+	if err := c.checkPlaces(); err != nil {
+		return suite.Plan{}, err
 	}
-	return suite.Plan(request)
+	return suite.NewPlan(request)
+}
+
+// checkPlaces checks the flags that say where something else is.
+func (c *comparison) checkPlaces() error {
+	if _, _, err := net.SplitHostPort(c.connect); c.connect != "" && err != nil {
+		return fmt.Errorf("--connect: %w", err)
+	}
+	if _, err := exec.LookPath(c.release); c.release != "" && err != nil {
+		return fmt.Errorf("--release: %w", err)
+	}
+	return nil
 }
 
 func (c *comparison) run(cmd *cobra.Command) error {
-	if err := requirePositive(cmd, "rounds", "duration"); err != nil {
+	if err := requirePositive(cmd, "rounds", "duration", "time-limit"); err != nil {
 		return err
 	}
-	trials, err := c.plan(cmd)
+	plan, err := c.plan(cmd)
 	if err != nil {
 		return cli.Usagef("%w", err)
 	}
@@ -198,13 +225,16 @@ func (c *comparison) run(cmd *cobra.Command) error {
 				return set, err
 			}
 		}
-		if slices.ContainsFunc(trials, func(t suite.Trial) bool { return t.Options.Has(bench.OptionSecure) }) {
+		if slices.ContainsFunc(plan.Trials, func(t suite.Trial) bool { return t.Options.Has(bench.OptionSecure) }) {
 			if runner.Keyring, err = temporaryKeyring(); err != nil {
 				return set, err
 			}
 			defer os.Remove(runner.Keyring)
 		}
-		return runner.Run(ctx, trials)
+		runner.Release = c.release
+		set, err = runner.Run(ctx, plan)
+		set.Targets = c.targets
+		return set, err
 	})
 }
 

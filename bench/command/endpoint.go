@@ -36,6 +36,8 @@ type endpoint struct {
 	stack, system        results.Contender
 	keyring, name        string
 	secure, wrLog        bool
+	garbage              bool
+	work                 bench.Work
 	adminSocket, metrics string
 	liveness             time.Duration
 	logLevel             string
@@ -53,6 +55,10 @@ func (e *endpoint) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&e.adminSocket, "admin-socket", "", "answer msgrctl at this `path`")
 	flags.StringVar(&e.metrics, "metrics", "", "serve Prometheus metrics at this `host:port`")
 	flags.BoolVar(&e.wrLog, "wr-log", false, "keep the RDMA work request log")
+	flags.BoolVar(&e.garbage, "garbage", false, "also run 20 goroutines that allocate hard")
+	if e.services() != nil {
+		flags.Var(choice[bench.Work]{&e.work, results.Works}, "work", "do this work through gRPC stubs; give it to both ends")
+	}
 	flags.DurationVar(&e.liveness, "liveness", 0, "how soon to notice a silent peer (default: the messenger's)")
 	flags.Var(oneOf(&e.logLevel, "warn", "error", "info", "debug", "trace"), "log-level", "what to log on stderr")
 }
@@ -82,6 +88,9 @@ func (e *endpoint) check(cmd *cobra.Command) error {
 		if e.system != results.Messenger && cmd.Flags().Changed(name) {
 			return cli.Usagef("--%s is for the messenger, not for %s", name, e.system)
 		}
+	}
+	if err := e.checkWork(cmd); err != nil {
+		return err
 	}
 	if (e.secure || e.name != "") && e.keyring == "" {
 		return cli.Usagef("--secure and --name need --keyring; \"msgrctl keygen\" makes one")

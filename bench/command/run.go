@@ -80,6 +80,9 @@ func (r *running) checkFlags(cmd *cobra.Command) error {
 		return cli.Usagef("--policy needs --path")
 	}
 	r.workload.Dispatch = r.dispatch
+	if r.work != "" {
+		r.workload.Dispatch = results.DispatchOf(r.work)
+	}
 	if cmd.Flags().Changed("warmup") && r.workload.Warmup == 0 {
 		r.workload.Warmup = -1
 	}
@@ -96,6 +99,9 @@ func (r *running) run(cmd *cobra.Command) error {
 	system, addr, err := r.newSystem(cmd)
 	if err != nil {
 		return err
+	}
+	if r.garbage {
+		makeGarbage(cmd.Context())
 	}
 	bar := newProgress(cmd.ErrOrStderr())
 	r.workload.Progress = func(part float64, replies int64) { bar.show(part, results.Count(float64(replies))+" replies") }
@@ -124,7 +130,8 @@ func (r *running) newSystem(cmd *cobra.Command) (system bench.System, addr strin
 			return nil, "", err
 		}
 		if !p.isMessenger() {
-			return r.rival(p.contender), p.addr, nil
+			system, err = r.rivalSystem(p.contender, nil)
+			return system, p.addr, err
 		}
 		stack, addr = r.newStack(p.contender), p.addr
 	}
@@ -137,7 +144,7 @@ func (r *running) newSystem(cmd *cobra.Command) (system bench.System, addr strin
 		m.Stack = faulty
 	}
 	m.Attach = func(m *msgr.Messenger) (func() error, error) { return r.attach(cmd, m, faulty) }
-	return m, addr, err
+	return r.messengerSystem(m, nil), addr, err
 }
 
 // attach starts what runs beside the client's messenger.
@@ -169,6 +176,10 @@ func every(ctx context.Context, period time.Duration, fn func()) {
 }
 
 func (r *running) show(cmd *cobra.Command, result bench.Result) error {
+	result.Work = r.work
+	if r.garbage {
+		result.AddOption(results.OptionGarbage)
+	}
 	if result.System == results.Messenger {
 		for _, option := range r.options().List() {
 			if option != bench.OptionLossless { // The client knows whether the server agreed.

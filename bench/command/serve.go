@@ -21,9 +21,9 @@ import (
 
 type serving struct {
 	endpoint
-	listen         []string
-	delay          time.Duration
-	multipath, all bool
+	listen, replicas []string
+	delay            time.Duration
+	multipath, all   bool
 
 	// servers has one for each rival, and one for the messenger.
 	servers map[results.Contender]bench.Server
@@ -45,6 +45,9 @@ func newServe(peers []Peer) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if s.garbage {
+				makeGarbage(cmd.Context())
+			}
 			return s.profiles.during(func() error {
 				err := s.serve(cmd, places)
 				for _, server := range s.servers {
@@ -60,6 +63,9 @@ func newServe(peers []Peer) *cobra.Command {
 	flags.DurationVar(&s.delay, "delay", 0, "take this long for each request, off the loop")
 	flags.BoolVar(&s.multipath, "multipath", false, "serve multipath clients as well")
 	flags.BoolVar(&s.all, "all", false, "serve \"compare --connect\": every system, on the ports that follow --listen's")
+	if s.services() != nil {
+		flags.StringArrayVar(&s.replicas, "replica", nil, "with --work replicated, pass each write on to this `host:port`; repeat it for more")
+	}
 	return cmd
 }
 
@@ -136,7 +142,11 @@ func (s *serving) listenOn(cmd *cobra.Command, places []place) ([]netip.AddrPort
 
 func (s *serving) newServer(cmd *cobra.Command, p place, on []results.Contender, joined bool) (bench.Server, error) {
 	if !p.isMessenger() {
-		return s.rival(p.contender).NewServer()
+		system, err := s.rivalSystem(p.contender, s.replicas)
+		if err != nil {
+			return nil, err
+		}
+		return system.NewServer()
 	}
 	logger := s.logger(cmd)
 	m, err := s.newMessenger(logger, msgr.ModePreferSecure)
@@ -148,10 +158,29 @@ func (s *serving) newServer(cmd *cobra.Command, p place, on []results.Contender,
 	if joined {
 		m.Stack = s.newMultipath(on, logger)
 	}
-	return m.NewServer()
+	return s.messengerSystem(m, s.replicas).NewServer()
 }
 
-// serveAll serves a directory at addr, and each system on a port of its own.
+// listenQueued serves a stack with the default dispatcher, on a messenger of its own.
+func (s *serving) listenQueued(cmd *cobra.Command, p place) (netip.AddrPort, error) {
+	m, err := s.newMessenger(s.logger(cmd), msgr.ModePreferSecure)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	m.Stack, m.Queued, m.Delay = s.newStack(p.contender), true, s.delay
+	if s.multipath {
+		m.Stack = s.newMultipath([]results.Contender{p.contender}, s.logger(cmd))
+	}
+	server, err := m.NewServer()
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	s.servers["queued "+p.contender] = server
+	return server.Listen(p.addr)
+}
+
+// serveAll serves a directory at addr, and on the ports after it each system, and
+// then each stack with the default dispatcher.
 func (s *serving) serveAll(cmd *cobra.Command, addr string) error {
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -162,7 +191,7 @@ func (s *serving) serveAll(cmd *cobra.Command, addr string) error {
 	host, portText, _ := net.SplitHostPort(addr)
 	port, _ := strconv.Atoi(portText)
 	var places []place
-	for _, contender := range append([]results.Contender{results.TCP, results.RDMA}, s.rivals()...) {
+	for _, contender := range slices.Concat(results.Stacks, s.rivals(), results.Stacks) {
 		if port != 0 {
 			port++
 		}
@@ -171,21 +200,38 @@ func (s *serving) serveAll(cmd *cobra.Command, addr string) error {
 	if port > math.MaxUint16 {
 		return cli.Usagef("--all needs the %d ports after %s", len(places), portText)
 	}
-	addrs, err := s.listenOn(cmd, places)
+	split := len(places) - len(results.Stacks)
+	directory, err := s.listenForDirectory(cmd, places[:split], places[split:])
 	if err != nil {
 		return err
-	}
-	directory := suite.Directory{
-		Format: bench.Format, Machine: results.ThisMachine(),
-		Options: suite.ServerOptions(s.options()), Ports: map[results.Contender]uint16{},
-	}
-	for i, p := range places {
-		directory.Ports[p.contender] = addrs[i].Port()
-		fmt.Fprintln(cmd.ErrOrStderr(), p.contender, "is on", addrs[i])
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "listening on", listener.Addr())
 
 	stop := serveHTTP(listener, directory)
 	<-cmd.Context().Done()
 	return stop()
+}
+
+func (s *serving) listenForDirectory(cmd *cobra.Command, places, queued []place) (suite.Directory, error) {
+	directory := suite.Directory{
+		Format: bench.Format, Machine: results.ThisMachine(), Options: suite.ServerOptions(s.options()),
+		Ports: map[results.Contender]uint16{}, QueuedPorts: map[results.Contender]uint16{},
+	}
+	addrs, err := s.listenOn(cmd, places)
+	if err != nil {
+		return directory, err
+	}
+	for i, p := range places {
+		directory.Ports[p.contender] = addrs[i].Port()
+		fmt.Fprintln(cmd.ErrOrStderr(), p.contender, "is on", addrs[i])
+	}
+	for _, p := range queued {
+		addr, err := s.listenQueued(cmd, p)
+		if err != nil {
+			return directory, err
+		}
+		directory.QueuedPorts[p.contender] = addr.Port()
+		fmt.Fprintln(cmd.ErrOrStderr(), p.contender, "with the default dispatcher is on", addr)
+	}
+	return directory, nil
 }

@@ -31,6 +31,10 @@ func TestBadUsage(t *testing.T) {
 		"compare --systems quic":                "is not one of tcp, rdma",
 		"compare --suite everything":            "is not one of standard",
 		"compare --systems ucx --suite idle":    "takes part",
+		"compare --suite services":              "make peers",
+		"compare --targets fastest":             "names no target",
+		"compare --targets all --lossless":      "settings of its own",
+		"compare --release ./none":              "--release",
 		"compare --connect nowhere":             "--connect",
 		"diff one":                              "2 arg",
 		"report one --embed x.md":               "needs --out",
@@ -172,17 +176,32 @@ func TestIdleConnsHaveNoGoroutines(t *testing.T) {
 	}
 }
 
-func TestCompareShowsEveryTarget(t *testing.T) {
+func TestCompareShowsBothPathsAndNoTargets(t *testing.T) {
 	t.Parallel()
-	table := start(t, brief).exits(0).stdout.String()
-	assert.Len(t, regexp.MustCompile(`(?m)× net.Conn .* (met|missed)$`).FindAllString(table, -1), 10)
+	table := start(t, "%s --cells 64x8,64x8:call", brief).exits(0).stdout.String()
+	assert.Regexp(t, `(?s)net.Conn.*tcp \(default\).*shm \(default\).*tcp \(tuned\).*tcp \(default, call\).*tcp \(tuned, call\)`, table)
 	assert.Contains(t, table, "says nothing about RDMA cards")
+	assert.NotContains(t, table, "verdict")
+}
+
+// One target of each kind: its processes must give the results that it looks for.
+func TestTargetsAreMeasuredAndJudged(t *testing.T) {
+	t.Parallel()
+	const targets = "default/rdma/call,garbage/tcp/default,limits/tcp/one-core/64x1,limits/rdma/idle,release/tcp/default/4kx1," +
+		"features/tcp/secure,features/rdma/wr-log,features/rdma/lossless/64x64,features/rdma/multipath/64x64"
+	release, err := program()
+	require.NoError(t, err)
+	dir := t.TempDir()
+	page := start(t, "compare %s --targets %s --release %s --markdown --out %s", brief, targets, release, dir).exits(0).stdout.String()
+	assert.Len(t, regexp.MustCompile(`(?m)\| (met|\*\*missed\*\*|unclear) \|$`).FindAllString(page, -1), 9, page)
+	assert.NotContains(t, page, release)
+	assert.Equal(t, page, start(t, "report --markdown %s", dir).exits(0).stdout.String())
 }
 
 func TestCompareSavesWhatDiffAndReportRead(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	lines := start(t, "compare %s --rounds 2 --cells 64x1,64x8@2000 --json --out %s/a", brief, dir).exits(0)
+	lines := start(t, "compare %s --rounds 2 --buffers pool --cells 64x1,64x8@2000 --json --out %s/a", brief, dir).exits(0)
 	require.Len(t, lines.results(), 6)
 	assert.Len(t, lines.results()[0].Rounds, 2)
 	assert.FileExists(t, dir+"/a/report.html")
@@ -194,17 +213,11 @@ func TestCompareSavesWhatDiffAndReportRead(t *testing.T) {
 	start(t, "diff %[1]s/a %[1]s/a/report.html", dir).exits(1).says("line 1: not JSON")
 }
 
-func TestFeaturesSuiteRuns(t *testing.T) {
-	t.Parallel()
-	table := start(t, "compare %s --suite features", brief).exits(0).stdout.String()
-	assert.Len(t, regexp.MustCompile(`(?m) (met|missed)$`).FindAllString(table, -1), 6)
-}
-
 func TestCompareAgainstAnotherHost(t *testing.T) {
 	t.Parallel()
 	server, addrs := serve(t, "--all --provider shm")
 	p := start(t, "compare --connect %s %s --cells 4kx4 --systems tcp,rdma,net.Conn,tls,ucx --json", addrs[0], brief).exits(0)
-	assert.Len(t, p.results(), 4)
+	assert.Len(t, p.results(), 6)
 	p.says("ucx was left out")
 	start(t, "compare --connect %s %s --systems tcp --lossless", addrs[0], brief).exits(1).says("the server has []")
 	server.stop()

@@ -98,19 +98,26 @@ func charts(set results.Set) []chart {
 	return slices.DeleteFunc(all, func(c chart) bool { return c.series == nil })
 }
 
-// plainest keeps each contender's results in the variant that is nearest to the
-// defaults, so that a line never mixes variants.
+// plainest keeps each contender's results in its plainest variant, so that a line
+// never mixes variants. For the messenger that is the default path, if it ran.
 func plainest(all []bench.Result) []bench.Result {
-	variants := map[results.Contender]string{}
+	all = slices.DeleteFunc(slices.Clone(all), func(r bench.Result) bool { return r.Work != "" || r.System == string(results.TLS) })
+	plainer := func(a, b results.Key) bool {
+		if a.IsDefault() != b.IsDefault() {
+			return a.IsDefault()
+		}
+		return len(a.Variant()) < len(b.Variant())
+	}
+	chosen := map[results.Contender]results.Key{}
 	for _, r := range all {
 		key := results.KeyOf(r)
-		if best, ok := variants[key.Contender]; !ok || len(key.Variant()) < len(best) {
-			variants[key.Contender] = key.Variant()
+		if best, ok := chosen[key.Contender]; !ok || plainer(key, best) {
+			chosen[key.Contender] = key
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(r bench.Result) bool {
+	return slices.DeleteFunc(all, func(r bench.Result) bool {
 		key := results.KeyOf(r)
-		return key.Variant() != variants[key.Contender] || key.Contender == results.TLS
+		return key.Variant() != chosen[key.Contender].Variant()
 	})
 }
 

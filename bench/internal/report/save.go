@@ -100,7 +100,8 @@ const (
 )
 
 // Embed puts the report of a set, which is saved in dir, into a Markdown document.
-// Of the measurements it takes the standard cells, and links to the rest.
+// It takes the targets that the set was asked for, or else the plots and the
+// standard cells, and links to the rest.
 func Embed(document, dir string, set results.Set) error {
 	text, err := os.ReadFile(document)
 	if err != nil {
@@ -120,7 +121,10 @@ func Embed(document, dir string, set results.Set) error {
 	}
 	images = strings.ReplaceAll(images, " ", "%20") + "/"
 	p.Measurements = slices.DeleteFunc(p.Measurements, func(t Table) bool { return t.Title != standardTitle })
-	link := "\n[The whole report](" + images + MarkdownName + ") has the other cells and settings.\n"
+	if len(p.Targets) > 0 {
+		p.Notes, p.Figures, p.Measurements = Caveats(set), nil, nil
+	}
+	link := "\n[The whole report](" + images + MarkdownName + ") has the plots, and every cell and setting.\n"
 	return replaceFile(document, []byte(before+beginMark+p.markdown(images)+link+endMark+after))
 }
 
@@ -132,8 +136,11 @@ func replaceFile(path string, content []byte) error {
 	return os.Rename(path+".new", path)
 }
 
-func newPage(set results.Set) (page, error) {
-	p := page{Notes: Notes(set), Targets: targets(set), Measurements: measurements(set)}
+// Markdown returns a set's report without its plots.
+func Markdown(set results.Set) string { return pageOfTables(set).markdown("") }
+
+func pageOfTables(set results.Set) page {
+	p := page{Notes: Notes(set), Targets: Targets(set), Measurements: measurements(set)}
 	note := func(name, value string) {
 		if value != "" {
 			p.Facts = append(p.Facts, fact{name, plain(value)})
@@ -148,6 +155,11 @@ func newPage(set results.Set) (page, error) {
 	if !set.Time.IsZero() {
 		note("Date", set.Time.Format(time.DateOnly))
 	}
+	return p
+}
+
+func newPage(set results.Set) (page, error) {
+	p := pageOfTables(set)
 	for _, c := range charts(set) {
 		svg, err := c.svg()
 		if err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
 )
 
-// Tables returns a set's measurements, and then its targets.
-func Tables(set results.Set) []Table { return slices.Concat(measurements(set), targets(set)) }
+// Tables returns a set's measurements, and then the targets that it was asked for.
+func Tables(set results.Set) []Table { return slices.Concat(measurements(set), Targets(set)) }
 
 func label(r bench.Result) string { return results.Name(r) + results.KeyOf(r).Variant() }
 
@@ -30,23 +30,27 @@ func withRows(tables ...Table) []Table {
 const (
 	standardTitle = "Standard cells"
 	optionsTitle  = "Standard cells with other settings"
+	servicesTitle = "Services"
+	garbageTitle  = "Beside goroutines that allocate hard"
 	otherTitle    = "Other cells"
 	loadTitle     = "Open loop"
 	limitedTitle  = "On one core"
 )
 
 func titleFor(set results.Set, key results.Key) string {
-	byDefault := key
-	byDefault.Options = ""
-	_, hasDefault := set.Find(byDefault)
+	_, hasBare := set.Find(key.Bare())
 	switch {
+	case key.Work != "":
+		return servicesTitle
+	case key.Options.Has(results.OptionGarbage):
+		return garbageTitle
 	case key.Options.Has(bench.OptionOneCore), key.Options.Has(bench.OptionOneProc):
 		return limitedTitle
 	case key.Rate != 0:
 		return loadTitle
 	case !slices.Contains(results.Standard, key.Cell):
 		return otherTitle
-	case key != byDefault && hasDefault:
+	case key != key.Bare() && hasBare:
 		return optionsTitle
 	}
 	return standardTitle
@@ -54,9 +58,9 @@ func titleFor(set results.Set, key results.Key) string {
 
 func measurements(set results.Set) []Table {
 	var tables []Table
-	for _, title := range []string{standardTitle, optionsTitle, otherTitle, loadTitle, limitedTitle} {
+	for _, title := range []string{standardTitle, servicesTitle, optionsTitle, otherTitle, loadTitle, limitedTitle, garbageTitle} {
 		t := Table{Title: title, Words: 2, Header: []string{
-			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "spread", "rate ×", "median ×",
+			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "rate ×", "median ×", "interval",
 		}}
 		for _, r := range set.Results {
 			if key := results.KeyOf(r); r.Idle == nil && titleFor(set, key) == title {
@@ -70,24 +74,25 @@ func measurements(set results.Set) []Table {
 
 func measurement(set results.Set, r bench.Result) []string {
 	cell := results.KeyOf(r).Cell
-	allocs, spread := results.Unknown, results.Unknown
+	allocs := results.Unknown
 	if r.CPUPerMsg != 0 {
 		allocs = strconv.FormatFloat(r.AllocsPerMsg, 'f', 2, 64)
 	}
-	if len(r.Rounds) > 1 {
-		spread = fmt.Sprintf("±%.0f%%", 100*cell.Headline().Spread(r))
-	}
 	baseline, _ := set.Baseline(r)
 	ratio := func(m results.Metric) string {
-		if m.Of(r.Figures) == 0 || m.Of(baseline.Figures) == 0 {
-			return results.Unknown
+		if paired := m.Pair(r, baseline); paired.Rounds > 0 {
+			return results.Ratio(paired.Median)
 		}
-		return results.Ratio(m.Of(r.Figures) / m.Of(baseline.Figures))
+		return results.Unknown
+	}
+	interval := results.Unknown
+	if results.KeyOf(r) != results.KeyOf(baseline) {
+		interval = cell.Headline().Pair(r, baseline).Interval()
 	}
 	return []string{
 		cell.String(), label(r), results.PerSecond(r.MsgsPerSec), results.BytesPerSecond(r.BytesPerSec),
-		results.Micros(r.P50), results.Micros(r.P99), results.Micros(r.CPUPerMsg), allocs, spread,
-		ratio(results.MessageRate), ratio(results.Median),
+		results.Micros(r.P50), results.Micros(r.P99), results.Micros(r.CPUPerMsg), allocs,
+		ratio(results.MessageRate), ratio(results.Median), interval,
 	}
 }
 
@@ -111,41 +116,41 @@ func idleTable(all []bench.Result) Table {
 }
 
 func soakTable(soaks []results.Soak) Table {
-	t := Table{Title: "Soak", Words: 1, Header: []string{"system", "seconds", "messages", "reconnects", "client's peak", "server's peak"}}
+	t := Table{Title: "Soak", Words: 1, Header: []string{
+		"system", "seconds", "messages", "reconnects", "client's peak", "server's peak", "growth", "memory",
+	}}
 	for _, s := range soaks {
+		memory := "not flat"
+		if s.IsFlat() {
+			memory = "flat"
+		}
 		t.add("", label(s.Result), results.Count(s.Result.Seconds), results.Count(float64(s.Result.Messages)),
-			results.Count(float64(s.Result.Reconnects)), results.Bytes(s.Peak().ClientBytes), results.Bytes(s.Peak().ServerBytes))
+			results.Count(float64(s.Result.Reconnects)), results.Bytes(s.Peak().ClientBytes), results.Bytes(s.Peak().ServerBytes),
+			results.Ratio(s.Growth()), memory)
 	}
 	return t
-}
-
-func targets(set results.Set) []Table {
-	verdicts := set.Judge()
-	var tables []Table
-	for _, group := range results.Groups {
-		t := Table{Title: string(group), Words: 6, Header: []string{"cell", "stack", "figure", "measured", "target", "verdict"}}
-		for _, v := range verdicts {
-			if v.Group != group {
-				continue
-			}
-			tone, verdict := "bad", "missed"
-			if v.Met {
-				tone, verdict = "good", "met"
-			}
-			stack := strings.TrimPrefix(label(v.Result), "msgr ")
-			t.add(tone, results.KeyOf(v.Result).Cell.String(), stack, v.What, v.Measured, v.Target, verdict)
-		}
-		tables = append(tables, t)
-	}
-	return withRows(tables...)
 }
 
 // Notes says how to read a set's tables, and what they leave out.
 func Notes(set results.Set) []string {
 	var notes []string
 	if len(set.Results) > 0 {
-		notes = append(notes, "Figures are medians of the rounds. The × columns are ratios to net.Conn in the same cell. Spread is half the "+
-			"range of the cell's main figure. Latency is the round trip; CPU and allocations cover both processes.")
+		notes = append(notes, "Figures are medians of the rounds. The × columns are ratios to net.Conn, or to grpc-go for a service, "+
+			"taken round by round. The interval is that of the median round trip for a window of 1 or an open loop, and else of the rate: "+
+			"99% confidence from eight rounds on, and before that the range. CPU and allocations cover all processes.")
+	}
+	return append(notes, Caveats(set)...)
+}
+
+// Caveats are the notes that hold for the targets' tables as well.
+func Caveats(set results.Set) []string {
+	var notes []string
+	if len(set.Targets) > 0 {
+		notes = append(notes, "Targets: "+tally(set)+". A ratio is the median of paired rounds. It is met or missed only if its 99% "+
+			"confidence interval, which takes eight rounds, is clear of the target.")
+	}
+	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.System == results.Messenger && r.Work == "" }) {
+		notes = append(notes, `"default" is the default dispatcher with plain slices, and "tuned" is Fast with pool buffers.`)
 	}
 	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.Provider == "shm" && r.System == results.Messenger }) {
 		notes = append(notes, "rdma/shm is the RDMA stack over shared memory on one host. It says nothing about RDMA cards.")

@@ -3,105 +3,142 @@ package results
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/bench"
 )
 
-// A Verdict says whether one target holds.
+// A Target is one figure that the project aims for.
+type Target struct {
+	// Name is a path such as default/tcp/64x64, whose first part names its [Group].
+	Name string
+	// Family, unless empty, is shared by targets that ask the same of several cells.
+	Family string
+	// Ours is held against Rival by the ratio of their Metric. A target with no
+	// rival holds its Gauge against Limit.
+	Ours, Rival Key
+	Metric      Metric
+	Gauge       Gauge
+	Limit       float64
+	// Slack is how far past the limit an interval that holds the limit may reach, as
+	// a part of it. Without it, no number of rounds could show two systems equal.
+	Slack float64
+}
+
+// A Gauge is a figure that has a limit of its own, and needs no rival.
+type Gauge struct {
+	Name          string
+	Of            func(bench.Result) float64
+	Format        func(float64) string
+	LowerIsBetter bool
+}
+
+// HasRival reports whether the target is for a ratio.
+func (t Target) HasRival() bool { return t.Rival != Key{} }
+
+// Keys returns what must be measured to judge the target.
+func (t Target) Keys() []Key {
+	if t.HasRival() {
+		return []Key{t.Rival, t.Ours}
+	}
+	return []Key{t.Ours}
+}
+
+// Figure names what the target is for.
+func (t Target) Figure() string { return cmp.Or(t.Metric.Name, t.Gauge.Name) }
+
+func (t Target) lowerIsBetter() bool { return t.Metric.LowerIsBetter || t.Gauge.LowerIsBetter }
+
+// Bound gives the limit in words.
+func (t Target) Bound() string {
+	text := "at least "
+	if t.lowerIsBetter() {
+		text = "at most "
+	}
+	switch {
+	case !t.HasRival():
+		return text + Exact(t.Gauge.Format(t.Limit))
+	case t.Slack != 0:
+		return fmt.Sprintf("%s%g×, to within %g%%", text, t.Limit, 100*t.Slack)
+	}
+	return fmt.Sprintf("%s%g×", text, t.Limit)
+}
+
+// lead returns how far x is on the good side of the limit, as a part of the limit.
+func (t Target) lead(x float64) float64 {
+	if t.lowerIsBetter() {
+		return 1 - x/t.Limit
+	}
+	return x/t.Limit - 1
+}
+
+// An Outcome says whether a target holds.
+type Outcome string
+
+// The outcomes.
+const (
+	Met    Outcome = "met"
+	Missed Outcome = "missed"
+	// Unclear is a ratio with too few rounds, or with the limit inside its interval.
+	Unclear     Outcome = "unclear"
+	NotMeasured Outcome = "not measured"
+)
+
+// A Verdict is what a set says of one target.
 type Verdict struct {
-	Group  Group
-	Result bench.Result
-	// What names the figure. Measured and Target give it, and what it should be.
-	What, Measured, Target string
-	Met                    bool
+	Target       Target
+	Ours, Theirs bench.Result
+	Ratio        Paired
+	Outcome      Outcome
 }
 
-type judge struct {
-	set      Set
-	group    Group
-	verdicts []Verdict
+// Judge returns the verdict on a target.
+func (s Set) Judge(t Target) Verdict {
+	v := Verdict{Target: t, Outcome: NotMeasured}
+	ours, found := s.Find(t.Ours)
+	if !found {
+		return v
+	}
+	v.Ours = ours
+	if t.HasRival() {
+		v.Theirs, _ = s.Find(t.Rival)
+		v.Ratio = t.Metric.Pair(v.Ours, v.Theirs)
+		v.Outcome = t.judgeRatio(v.Ratio)
+	} else {
+		v.Outcome = t.judgeGauge(t.Gauge.Of(ours))
+	}
+	return v
 }
 
-func (s Set) hasAny(contenders ...Contender) bool {
-	return slices.ContainsFunc(s.Results, func(r bench.Result) bool {
-		return slices.Contains(contenders, KeyOf(r).Contender)
+func (t Target) judgeRatio(ratio Paired) Outcome {
+	low, high := t.lead(ratio.Low), t.lead(ratio.High)
+	switch {
+	case ratio.Rounds == 0:
+		return NotMeasured
+	case !ratio.Confident:
+		return Unclear
+	case max(low, high) < 0:
+		return Missed
+	case min(low, high) >= -t.Slack:
+		return Met
+	}
+	return Unclear
+}
+
+func (t Target) judgeGauge(x float64) Outcome {
+	switch {
+	case math.IsNaN(x):
+		return NotMeasured
+	case t.lead(x) < 0:
+		return Missed
+	}
+	return Met
+}
+
+// Closest returns the verdict whose ratio is least on the good side of its limit.
+func Closest(verdicts []Verdict) Verdict {
+	return slices.MinFunc(verdicts, func(a, b Verdict) int {
+		return cmp.Compare(a.Target.lead(a.Ratio.Median), b.Target.lead(b.Ratio.Median))
 	})
-}
-
-func (j *judge) add(r bench.Result, what, measured, target string, met bool) {
-	j.verdicts = append(j.verdicts, Verdict{j.group, r, what, measured, target, met})
-}
-
-func (j *judge) under(r bench.Result, what string, value, limit float64, format func(float64) string) {
-	j.add(r, what, format(value), "under "+Exact(format(limit)), value < limit)
-}
-
-// A match is our figure beside a rival's.
-type match struct {
-	ours, theirs bench.Result
-	metric       Metric
-}
-
-func (m match) ratio() float64 { return m.metric.Of(m.ours.Figures) / m.metric.Of(m.theirs.Figures) }
-
-// advantage is the ratio, turned so that more is better.
-func (m match) advantage() float64 {
-	if m.metric.LowerIsBetter {
-		return 1 / m.ratio()
-	}
-	return m.ratio()
-}
-
-// matches appends the match of two keys, if both were measured.
-func (j *judge) matches(to []match, ours, theirs Key, metric Metric) []match {
-	a, _ := j.set.Find(ours)
-	b, _ := j.set.Find(theirs)
-	if metric.Of(a.Figures) == 0 || metric.Of(b.Figures) == 0 {
-		return to
-	}
-	return append(to, match{a, b, metric})
-}
-
-// ratio holds our figure against the best of the rivals.
-func (j *judge) ratio(ours Key, metric Metric, limit float64, rivals ...Key) {
-	var matches []match
-	for _, rival := range rivals {
-		matches = j.matches(matches, ours, rival, metric)
-	}
-	what := metric.Name
-	if len(matches) > 1 {
-		what += fmt.Sprintf(", against the best of %d", len(matches))
-	}
-	j.worst(matches, what, limit)
-}
-
-// worstCell holds the rate of each standard cell, with an option, against a rival's.
-func (j *judge) worstCell(stack Contender, option bench.Option, limit float64, rival func(Cell) Key) {
-	var matches []match
-	for _, cell := range Standard {
-		matches = j.matches(matches, stack.At(cell).With(option), rival(cell), MessageRate)
-	}
-	j.worst(matches, fmt.Sprintf("%s, in the worst of %d cells", MessageRate.Name, len(matches)), limit)
-}
-
-func (j *judge) worst(matches []match, what string, limit float64) {
-	if len(matches) == 0 {
-		return
-	}
-	m := slices.MinFunc(matches, func(a, b match) int { return cmp.Compare(a.advantage(), b.advantage()) })
-	ours, theirs := KeyOf(m.ours), KeyOf(m.theirs)
-	rival := string(theirs.Contender) + theirs.Variant()
-	if theirs.Cell != ours.Cell {
-		rival = theirs.Cell.String()
-	}
-	bound, met := "at least", m.ratio() >= limit
-	if m.metric.LowerIsBetter {
-		bound, met = "at most", m.ratio() <= limit
-	}
-	measured := Ratio(m.ratio())
-	if !met && measured == Ratio(limit) {
-		measured = fmt.Sprintf("%.4f×", m.ratio()) // Rounding would hide the miss.
-	}
-	j.add(m.ours, what, measured+" "+rival, fmt.Sprintf("%s %g×", bound, limit), met)
 }

@@ -27,6 +27,24 @@ const (
 	UCX      Contender = "ucx"
 	Iperf    Contender = "iperf3"
 	Perftest Contender = "perftest"
+	Sockperf Contender = "sockperf"
+)
+
+var (
+	// Stacks are the messenger's contenders.
+	Stacks = []Contender{TCP, RDMA}
+	// Tools are other projects' benchmarks, which show the limit of a transport.
+	Tools = []Contender{Sockperf, Iperf, UCX, Perftest}
+)
+
+// The options that only a comparison knows of.
+const (
+	// OptionGarbage has goroutines that allocate hard in both processes.
+	OptionGarbage bench.Option = "garbage"
+	// OptionQueuedServer sends blocking calls to the default dispatcher, not to a fast one.
+	OptionQueuedServer bench.Option = "queued-server"
+	// OptionRelease is a measurement by the released msgrbench.
+	OptionRelease bench.Option = "release"
 )
 
 // Messenger is the system name of our own results.
@@ -37,6 +55,7 @@ type Cell struct {
 	Size          bench.Size
 	Window, Conns int
 	Rate          int
+	Work          bench.Work
 }
 
 // NewCell returns a closed loop on one conn.
@@ -89,6 +108,9 @@ func (c Cell) String() string {
 	if c.Conns != 1 {
 		text += fmt.Sprintf(", %s conns", Count(float64(c.Conns)))
 	}
+	if c.Work != "" {
+		text = fmt.Sprintf("%s, %s", c.Work, text)
+	}
 	return text
 }
 
@@ -114,13 +136,18 @@ func (o Options) List() []bench.Option {
 	return list
 }
 
+// Without returns the set with some options taken out.
+func (o Options) Without(options ...bench.Option) Options {
+	return Options("").With(slices.DeleteFunc(o.List(), func(option bench.Option) bool { return slices.Contains(options, option) })...)
+}
+
 // Has reports whether option is in the set.
 func (o Options) Has(option bench.Option) bool { return slices.Contains(o.List(), option) }
 
 // Conditions returns the options that any system can be put under. The rest are
 // features of the messenger.
 func (o Options) Conditions() Options {
-	conditions := []bench.Option{bench.OptionIdle, bench.OptionMixed, bench.OptionOneCore, bench.OptionOneProc}
+	conditions := []bench.Option{bench.OptionIdle, bench.OptionMixed, bench.OptionOneCore, bench.OptionOneProc, OptionGarbage}
 	return Options("").With(slices.DeleteFunc(conditions, func(c bench.Option) bool { return !o.Has(c) })...)
 }
 
@@ -132,8 +159,47 @@ type Key struct {
 	Options  Options
 }
 
-// At returns the key of c in a cell, with default settings.
-func (c Contender) At(cell Cell) Key { return Key{Contender: c, Cell: cell, Dispatch: bench.Fast} }
+// At returns the key of c in a cell. For the messenger, that is on the tuned path:
+// fast dispatch and pool buffers, as the flags have it when none is given.
+func (c Contender) At(cell Cell) Key {
+	if cell.Work != "" {
+		return Key{Contender: c, Cell: cell, Dispatch: DispatchOf(cell.Work)}
+	}
+	return Key{Contender: c, Cell: cell, Dispatch: bench.Fast}
+}
+
+// IsOurs reports whether k is for one of the messenger's stacks.
+func (k Key) IsOurs() bool { return slices.Contains(Stacks, k.Contender) }
+
+// Default returns k on the default path: the default dispatcher, and plain slices.
+func (k Key) Default() Key {
+	if k.Dispatch == bench.Call {
+		return k.With(bench.OptionPlainBuffers, OptionQueuedServer)
+	}
+	k.Dispatch = bench.Queued
+	return k.With(bench.OptionPlainBuffers)
+}
+
+// IsDefault reports whether k is on the default path.
+func (k Key) IsDefault() bool { return k == k.Default() }
+
+// ServerDispatch returns how the server of k dispatches.
+func (k Key) ServerDispatch() bench.Dispatch {
+	if k.Options.Has(OptionQueuedServer) {
+		return bench.Queued
+	}
+	return k.Dispatch
+}
+
+// Bare returns k with no options but those that make its path.
+func (k Key) Bare() Key {
+	bare := k
+	bare.Options = ""
+	if k.IsDefault() {
+		return bare.Default()
+	}
+	return bare
+}
 
 // Call returns k with blocking calls.
 func (k Key) Call() Key {
@@ -149,7 +215,7 @@ func (k Key) With(options ...bench.Option) Key {
 
 // KeyOf returns the key of a result.
 func KeyOf(r bench.Result) Key {
-	k := Key{Contender(r.System), Cell{r.Size, r.Window, r.Conns, r.Rate}, r.Dispatch, ""}
+	k := Key{Contender(r.System), Cell{r.Size, r.Window, r.Conns, r.Rate, r.Work}, r.Dispatch, ""}
 	if r.System == Messenger {
 		k.Contender = Contender(r.Stack)
 	}
@@ -158,12 +224,23 @@ func KeyOf(r bench.Result) Key {
 
 func (k Key) String() string { return fmt.Sprintf("%s%s, %v", k.Contender, k.Variant(), k.Cell) }
 
-// Variant gives what differs from the defaults, in brackets after a space.
+// Variant gives the path, the way of calling and the options, in brackets after a space.
 func (k Key) Variant() string {
-	notes := strings.Fields(string(k.Options))
-	if k.Dispatch != bench.Fast {
-		notes = slices.Insert(notes, 0, string(k.Dispatch))
+	var notes []string
+	switch {
+	case k.IsDefault():
+		notes = append(notes, "default")
+		k.Options = k.Options.Without(bench.OptionPlainBuffers, OptionQueuedServer)
+	case k.Work != "":
+	case k.Dispatch == bench.Queued:
+		notes = append(notes, string(bench.Queued))
+	case k.IsOurs() && !k.Options.Has(bench.OptionPlainBuffers):
+		notes = append(notes, "tuned")
 	}
+	if k.Dispatch == bench.Call && k.Work == "" {
+		notes = append(notes, string(bench.Call))
+	}
+	notes = append(notes, strings.Fields(string(k.Options))...)
 	if len(notes) == 0 {
 		return ""
 	}

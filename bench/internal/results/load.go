@@ -162,6 +162,7 @@ func (s *Set) Add(other Set) {
 	s.Command += other.Command
 	s.Results = append(s.Results, other.Results...)
 	s.Soaks = append(s.Soaks, other.Soaks...)
+	s.Targets = append(s.Targets, other.Targets...)
 	s.Notes = append(s.Notes, other.Notes...)
 	s.Failures = append(s.Failures, other.Failures...)
 }

@@ -3,7 +3,6 @@ package results
 import (
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 
 	"github.com/asyncmsgr/asyncmsgr/bench"
@@ -47,16 +46,6 @@ func (m Metric) Samples(r bench.Result) []float64 {
 	return samples
 }
 
-// Spread returns half the range of r's rounds over their median, or zero for a
-// single round.
-func (m Metric) Spread(r bench.Result) float64 {
-	samples := m.Samples(r)
-	if m.Of(r.Figures) == 0 {
-		return 0
-	}
-	return (slices.Max(samples) - slices.Min(samples)) / 2 / m.Of(r.Figures)
-}
-
 // Unknown stands for a figure that was not measured.
 const Unknown = "–"
 
@@ -96,11 +85,13 @@ func BytesPerSecond(x float64) string { return measured(x, " B/s", " kB/s", " MB
 func Bytes(x float64) string { return scaled(x, 1024, " B", " KiB", " MiB", " GiB") }
 
 // Ratio formats a multiple.
-func Ratio(x float64) string {
+func Ratio(x float64) string { return multiple(x) + "×" }
+
+func multiple(x float64) string {
 	if x >= 0.1 && x < 1 {
-		return strconv.FormatFloat(x, 'f', 2, 64) + "×"
+		return strconv.FormatFloat(x, 'f', 2, 64)
 	}
-	return Number(x) + "×"
+	return Number(x)
 }
 
 // Percent formats a figure that is already in percent.

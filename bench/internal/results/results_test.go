@@ -84,7 +84,9 @@ func FuzzRead(f *testing.F) {
 	f.Add(`[{"format":1,"results":[` + line + `],"soaks":[{"memory":[{}]}]}]`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if set, err := Read(strings.NewReader(text)); err == nil {
-			set.Judge()
+			for _, target := range Targets() {
+				set.Judge(target)
+			}
 			_, onlyBefore, onlyAfter := Diff(set, set)
 			require.Empty(t, append(onlyBefore, onlyAfter...))
 		}
@@ -115,7 +117,6 @@ func TestMergeTakesMediansAndAddsFaults(t *testing.T) {
 	r := rounds(TCP.At(Ping), 30, 1000, 10, 20, 5)
 	assert.Equal(t, bench.Figures{MsgsPerSec: 20, BytesPerSec: 20, P50: 20}, r.Figures)
 	assert.Equal(t, []bench.Quantile{{Part: 0.5, Micros: 20}}, r.Tail)
-	assert.InDelta(t, 0.25, Median.Spread(rounds(TCP.At(Ping), 15, 25)), 1e-9)
 
 	onCard := lineResult
 	onCard.Provider = "verbs"
@@ -148,33 +149,13 @@ func TestDiffTellsChangeFromNoise(t *testing.T) {
 	}
 }
 
-func TestJudge(t *testing.T) {
-	set := Set{Results: []bench.Result{
-		rounds(NetConn.At(Ping), 20), rounds(TCP.At(Ping), 20.01), rounds(RDMA.At(Ping), 1),
-		rounds(NetConn.At(Page), 100), rounds(Gnet.At(Page), 200), rounds(TCP.At(Page), 150),
-		rounds(TCP.At(Ping).With(bench.OptionLossless), 20), rounds(TCP.At(Page).With(bench.OptionLossless), 120),
-	}}
-	var got []string
-	for _, v := range set.Judge() {
-		got = append(got, KeyOf(v.Result).String()+": "+v.Measured+", "+v.Target+map[bool]string{false: ": missed"}[v.Met])
-	}
-	assert.Equal(t, []string{
-		"tcp, 64 B × 1: 1.0005× net.Conn, at most 1×: missed",
-		"rdma, 64 B × 1: 0.050× net.Conn, at most 0.1×",
-		"tcp, 4 KiB × 32: 1.50× net.Conn, at least 1.1×",
-		"tcp, 64 B × 1: 1.00× net.Conn, at most 0.9×: missed",
-		"tcp, 4 KiB × 32: 0.75× gnet, at least 1.25×: missed",
-		"tcp (lossless), 4 KiB × 32: 0.80× tcp, at least 0.9×: missed",
-	}, got)
-}
-
 func TestSoakFindsGrowthButNotWarmingUp(t *testing.T) {
 	verdict := func(serverBytes func(i float64) float64) bool {
 		var soak Soak
 		for i := range 90 {
 			soak.Memory = append(soak.Memory, Footprint{ClientBytes: 100, ServerBytes: serverBytes(float64(i))})
 		}
-		return Set{Soaks: []Soak{soak}}.Judge()[0].Met
+		return soak.IsFlat()
 	}
 	assert.True(t, verdict(func(i float64) float64 { return min(10*i, 200) }))
 	assert.False(t, verdict(func(i float64) float64 { return 100 + i }))

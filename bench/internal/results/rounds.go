@@ -91,11 +91,11 @@ func combineTails(group []bench.Result) []bench.Quantile {
 
 // medians returns a T in which each of the given fields is its median.
 func medians[T any](items []T, fields func(*T) []*float64) T {
-	var middle T
-	for i, field := range fields(&middle) {
+	var typical T
+	for i, field := range fields(&typical) {
 		*field = medianOf(items, func(item T) float64 { return *fields(&item)[i] })
 	}
-	return middle
+	return typical
 }
 
 func medianOf[T any](items []T, figure func(T) float64) float64 {
@@ -104,5 +104,7 @@ func medianOf[T any](items []T, figure func(T) float64) float64 {
 		values[i] = figure(item)
 	}
 	slices.Sort(values)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	return middle(values)
 }
+
+func middle(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }

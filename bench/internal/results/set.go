@@ -21,6 +21,8 @@ type Set struct {
 	Server  *Machine       `json:"server,omitempty"`
 	Results []bench.Result `json:"results"`
 	Soaks   []Soak         `json:"soaks,omitempty"`
+	// Targets has the patterns of those that were asked for. No other gets a verdict.
+	Targets []string `json:"targets,omitempty"`
 	// Notes say what was left out and why, and Failures what failed.
 	Notes    []string `json:"notes,omitempty"`
 	Failures []string `json:"failures,omitempty"`
@@ -54,6 +56,9 @@ func (s Soak) Growth() float64 {
 	return max(last.ClientBytes/middle.ClientBytes, last.ServerBytes/middle.ServerBytes)
 }
 
+// IsFlat reports whether there are enough samples to say that memory did not grow.
+func (s Soak) IsFlat() bool { return s.Growth() != 0 && s.Growth() <= 1.1 }
+
 // Peak returns the most memory that each process had.
 func (s Soak) Peak() Footprint { return peak(s.Memory) }
 
@@ -75,8 +80,12 @@ func (s Set) Find(key Key) (bench.Result, bool) {
 }
 
 // Baseline returns the result of net.Conn in r's cell and under its conditions.
+// For a service it is grpc-go's.
 func (s Set) Baseline(r bench.Result) (bench.Result, bool) {
 	key := KeyOf(r)
+	if key.Work != "" {
+		return s.Find(GRPC.At(key.Cell))
+	}
 	baseline := NetConn.At(key.Cell)
 	baseline.Options = key.Options.Conditions()
 	if unchecked, ok := s.Find(baseline.With(bench.OptionNoChecksum)); ok && key.Options.Has(bench.OptionNoChecksum) {

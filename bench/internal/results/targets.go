@@ -1,129 +1,213 @@
 package results
 
 import (
-	"cmp"
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/asyncmsgr/asyncmsgr/bench"
 )
 
-// A Group is a family of targets.
-type Group string
-
-// The groups.
-const (
-	AgainstNetConn Group = "Targets against net.Conn"
-	AgainstPeers   Group = "Targets against peers and limits"
-	AtScale        Group = "Targets at scale"
-	OfFeatures     Group = "Targets for the cost of features"
-)
+// A Group is the targets of one table.
+type Group struct {
+	Name, Title string
+	// targets returns those for one stack, named from below GROUP/STACK.
+	targets func(stack Contender) []Target
+}
 
 // Groups lists the groups in the order of a report.
-var Groups = []Group{AgainstNetConn, AgainstPeers, AtScale, OfFeatures}
-
-var stacks = []Contender{TCP, RDMA}
-
-// Judge checks the project's targets, as far as s has the results for them.
-func (s Set) Judge() []Verdict {
-	j := &judge{set: s}
-	j.againstNetConn()
-	if s.hasAny(Gnet, Netpoll, GRPC, DRPC, UCX, Iperf) {
-		j.againstPeers()
-	}
-	j.atScale()
-	j.soaks()
-	j.features()
-	return j.verdicts
+var Groups = []Group{
+	{"default", "The default dispatcher and plain slices", defaultPathTargets},
+	{"tuned", "Fast and pool buffers", tunedPathTargets},
+	{"services", "The same gRPC stubs, against grpc-go", serviceTargets},
+	{"garbage", "Beside 20 goroutines that allocate hard", garbageTargets},
+	{"limits", "Idle, quiet and on one core", limitTargets},
+	{"release", "Against the release", releaseTargets},
+	{"features", "The cost of features", featureTargets},
+	{"scale", "Many conns and huge messages", scaleTargets},
 }
 
-func (j *judge) againstNetConn() {
-	j.group = AgainstNetConn
-	both := func(key Key, metric Metric, onTCP, onRDMA float64) {
-		rival := NetConn.At(key.Cell)
-		j.ratio(key, metric, onTCP, rival)
-		key.Contender = RDMA
-		j.ratio(key, metric, onRDMA, rival)
+// Has reports whether t is one of the group's targets.
+func (g Group) Has(t Target) bool { return strings.HasPrefix(t.Name, g.Name+"/") }
+
+// Targets returns all of the project's targets.
+func Targets() []Target {
+	var all []Target
+	for _, group := range Groups {
+		for _, stack := range Stacks {
+			for _, t := range group.targets(stack) {
+				t.Name = path.Join(group.Name, string(stack), t.Name)
+				if t.Family != "" {
+					t.Family = path.Dir(t.Name)
+				}
+				all = append(all, t)
+			}
+		}
 	}
-	both(TCP.At(Ping), Median, 1, 0.1)
-	both(TCP.At(Ping).Call(), Median, 1.5, 0.5)
-	both(TCP.At(Small), MessageRate, 1.2, 1.8)
-	both(TCP.At(Page), ByteRate, 1.1, 2.5)
-	both(TCP.At(Large), ByteRate, 1, 3)
+	return all
 }
 
-func (j *judge) againstPeers() {
-	j.group = AgainstPeers
-	// UCX and iperf3 checksum nothing, so each is held against both our figures.
-	limit := func(stack Contender, cell Cell, ratio float64, tool Contender) {
-		j.ratio(stack.At(cell), cell.Headline(), ratio, tool.At(cell))
-		j.ratio(stack.At(cell).With(bench.OptionNoChecksum), cell.Headline(), ratio, tool.At(cell))
-	}
-	for _, row := range []struct {
-		cell       Cell
-		peers, ucx float64
-	}{{Ping, 0.9, 3}, {Small, 1.5, 1}, {Page, 1.25, 0.9}, {Medium, 1, 0.9}, {Large, 1, 0.9}} {
-		c := row.cell
-		j.ratio(TCP.At(c), c.Headline(), row.peers, NetConn.At(c), Gnet.At(c), Netpoll.At(c), GRPC.At(c), DRPC.At(c))
-		if c == Medium || c == Large {
-			limit(TCP, c, 0.9, Iperf)
+// SelectTargets returns the targets that any of the patterns names. A pattern is
+// "all", or the first parts of a name, where * stands for any part.
+func SelectTargets(patterns []string) ([]Target, error) {
+	all := Targets()
+	for _, pattern := range patterns {
+		if !slices.ContainsFunc(all, func(t Target) bool { return t.Matches(pattern) }) {
+			return nil, fmt.Errorf(`%q names no target; "msgrbench targets" lists them`, pattern)
 		}
-		limit(RDMA, c, row.ucx, UCX)
 	}
-	j.ratio(TCP.At(Ping).Call(), Median, 1.25, NetConn.At(Ping))
-	j.ratio(TCP.At(Ping).Call(), Median, 0.4, GRPC.At(Ping).Call())
-	j.ratio(RDMA.At(Ping).Call(), Median, 0.2, NetConn.At(Ping))
-	j.ratio(TCP.At(Small).Call(), MessageRate, 5, GRPC.At(Small).Call())
-	j.ratio(RDMA.At(Small).Call(), MessageRate, 8, GRPC.At(Small).Call())
-	j.ratio(TCP.At(Ping), P99, 1, NetConn.At(Ping))
-	j.ratio(RDMA.At(Ping), P99, 0.2, NetConn.At(Ping))
+	return slices.DeleteFunc(all, func(t Target) bool { return !slices.ContainsFunc(patterns, t.Matches) }), nil
 }
 
-func (j *judge) atScale() {
-	j.group = AtScale
-	if r, ok := j.set.Find(TCP.At(IdleCrowd).With(bench.OptionIdle)); ok && r.Idle != nil {
-		j.under(r, "memory for each conn", r.Idle.BytesPerConn, 8<<10, Bytes)
-		// The runtime's own goroutines come and go, so none means under one in 200 conns.
-		j.under(r, "goroutines for each conn", r.Idle.GoroutinesPerConn, 0.005, Number)
-		j.under(r, "CPU of the busier process", max(r.Idle.ServerCPUPercent, r.Idle.ClientCPUPercent), 1, Percent)
-	}
-	for _, stack := range stacks {
-		if r, ok := j.set.Find(stack.At(IdleFew).With(bench.OptionIdle)); ok && r.Idle != nil {
-			j.under(r, "CPU of the server", r.Idle.ServerCPUPercent, 1, Percent)
+// Matches reports whether a pattern of [SelectTargets] names t.
+func (t Target) Matches(pattern string) bool {
+	pattern = strings.ToLower(strings.Trim(pattern, " /"))
+	for name := t.Name; name != "."; name = path.Dir(name) {
+		if matched, _ := path.Match(pattern, name); matched {
+			return true
 		}
 	}
-	for _, stack := range stacks {
-		j.ratio(stack.At(Busy), MessageRate, 1, NetConn.At(Busy))
-		if r, ok := j.set.Find(stack.At(Busy)); ok {
-			j.add(r, "slowest conn over the mean", Ratio(r.SlowestConn), "at least 0.5×", r.SlowestConn >= 0.5)
+	return pattern == "all"
+}
+
+// cellNames spells the standard cells as --cells does.
+var cellNames = map[Cell]string{Ping: "64x1", Small: "64x64", Page1: "4kx1", Page: "4kx32", Medium: "64kx16", Large: "4mx4"}
+
+func against(name string, ours, rival Key, metric Metric, limit float64) Target {
+	return Target{Name: name, Ours: ours, Rival: rival, Metric: metric, Limit: limit}
+}
+
+// inCell holds a standard cell's main figure against a rival's.
+func inCell(ours Key, rival Contender, limit float64) Target {
+	return against(cellNames[ours.Cell], ours, rival.At(ours.Cell), ours.Headline(), limit)
+}
+
+// inEachCell returns a family with one target for each standard cell.
+func inEachCell(family string, target func(Cell) Target) []Target {
+	var targets []Target
+	for _, cell := range Standard {
+		t := target(cell)
+		t.Name, t.Family = path.Join(family, cellNames[cell]), family
+		targets = append(targets, t)
+	}
+	return targets
+}
+
+func defaultPathTargets(stack Contender) []Target {
+	limit := func(onTCP, onRDMA float64) float64 { return map[Contender]float64{TCP: onTCP, RDMA: onRDMA}[stack] }
+	return []Target{
+		inCell(stack.At(Ping).Default(), NetConn, limit(0.65, 0.12)),
+		inCell(stack.At(Small).Default(), NetConn, limit(1, 2)),
+		inCell(stack.At(Page).Default(), NetConn, limit(1, 2)),
+		inCell(stack.At(Medium).Default(), NetConn, limit(1.2, 2.5)),
+		inCell(stack.At(Large).Default(), NetConn, limit(0.9, 1.5)),
+		against("call", stack.At(Small).Call().Default(), NetConn.At(Small), MessageRate, limit(0.5, 0.8)),
+	}
+}
+
+func tunedPathTargets(stack Contender) []Target {
+	if stack == TCP {
+		return []Target{inCell(TCP.At(Ping), Sockperf, 1.15), inCell(TCP.At(Small), NetConn, 1.3), inCell(TCP.At(Page), NetConn, 1.2)}
+	}
+	return []Target{
+		inCell(RDMA.At(Ping), UCX, 2), inCell(RDMA.At(Small), UCX, 0.75), inCell(RDMA.At(Page), UCX, 0.9), inCell(RDMA.At(Medium), UCX, 0.9),
+	}
+}
+
+func serviceTargets(stack Contender) []Target {
+	if stack != TCP {
+		return nil
+	}
+	target := func(name string, cell Cell, metric Metric, limit float64) Target {
+		return against(name, TCP.At(cell), GRPC.At(cell), metric, limit)
+	}
+	return []Target{
+		target("unary/1", UnaryOne, MessageRate, 4),
+		target("unary/64", UnaryMany, MessageRate, 7),
+		target("blocking/64", BlockingFew, MessageRate, 1.5),
+		target("blocking/512", BlockingMany, MessageRate, 6),
+		target("read", ReadLarge, ByteRate, 2),
+		target("stream", StreamSmall, MessageRate, 4),
+		target("replicated/4k", ReplicatedPage, CPU, 0.3),
+		target("replicated/1m", ReplicatedLarge, CPU, 0.6),
+	}
+}
+
+func garbageTargets(stack Contender) []Target {
+	rival := NetConn.At(Ping).With(OptionGarbage)
+	return []Target{
+		against("default", stack.At(Ping).With(OptionGarbage).Default(), rival, P99, 1.5),
+		against("tuned", stack.At(Ping).With(OptionGarbage), rival, P99, 1.5),
+	}
+}
+
+// idleTarget bounds one cost of idle conns.
+func idleTarget(name string, key Key, figure string, of func(bench.IdleCost) float64, limit float64, format func(float64) string) Target {
+	gauge := Gauge{Name: figure, Format: format, LowerIsBetter: true, Of: func(r bench.Result) float64 {
+		if r.Idle == nil {
+			return math.NaN()
+		}
+		return of(*r.Idle)
+	}}
+	return Target{Name: "idle/" + name, Ours: key.With(bench.OptionIdle), Gauge: gauge, Limit: limit}
+}
+
+func limitTargets(stack Contender) []Target {
+	var targets []Target
+	if stack == TCP {
+		crowd := TCP.At(IdleCrowd)
+		targets = []Target{
+			idleTarget("memory", crowd, "memory for each conn", func(c bench.IdleCost) float64 { return c.BytesPerConn }, 8<<10, Bytes),
+			// The runtime's own goroutines come and go, so none means under one in 200 conns.
+			idleTarget("goroutines", crowd, "goroutines for each conn", func(c bench.IdleCost) float64 { return c.GoroutinesPerConn }, 0.005, Number),
+			idleTarget("crowd", crowd, "CPU of the busier process",
+				func(c bench.IdleCost) float64 { return max(c.ServerCPUPercent, c.ClientCPUPercent) }, 1, Percent),
 		}
 	}
-	for _, stack := range stacks {
-		j.ratio(stack.At(Quiet), CPU, 1.5, NetConn.At(Quiet))
-	}
-	for _, stack := range stacks {
-		j.ratio(stack.At(Huge), ByteRate, 0.5, stack.At(Large))
-	}
+	targets = append(targets,
+		idleTarget("few", stack.At(IdleFew), "CPU of the server", func(c bench.IdleCost) float64 { return c.ServerCPUPercent }, 1, Percent),
+		against("quiet/default", stack.At(Quiet).Default(), NetConn.At(Quiet), CPU, 1.5),
+		against("quiet/tuned", stack.At(Quiet), NetConn.At(Quiet), CPU, 1.5))
 	for _, limit := range []bench.Option{bench.OptionOneCore, bench.OptionOneProc} {
-		for _, stack := range stacks {
-			j.worstCell(stack, limit, 0.8, func(c Cell) Key { return NetConn.At(c).With(limit) })
-		}
+		targets = append(targets, inEachCell(string(limit), func(c Cell) Target {
+			return against("", stack.At(c).With(limit), NetConn.At(c).With(limit), MessageRate, 0.8)
+		})...)
 	}
+	return targets
 }
 
-func (j *judge) soaks() {
-	j.group = AtScale
-	for _, soak := range j.set.Soaks {
-		r, growth := soak.Result, soak.Growth()
-		j.add(r, "soak: growth of memory", Ratio(growth), "at most 1.1×", growth != 0 && growth <= 1.1)
-		j.add(r, "soak: faults and leaked chunks", cmp.Or(soak.Failure, "none"), "none", soak.Failure == "")
+func releaseTargets(stack Contender) []Target {
+	noSlower := func(name string, key Key) Target {
+		t := against(name, key, key.With(OptionRelease), key.Headline(), 1)
+		t.Slack = 0.05
+		return t
 	}
+	return slices.Concat(
+		inEachCell("default", func(c Cell) Target { return noSlower("", stack.At(c).Default()) }),
+		inEachCell("tuned", func(c Cell) Target { return noSlower("", stack.At(c)) }),
+		[]Target{noSlower("call/64x1", stack.At(Ping).Call()), noSlower("call/64x64", stack.At(Small).Call())})
 }
 
-func (j *judge) features() {
-	j.group = OfFeatures
-	for _, stack := range stacks {
-		j.worstCell(stack, bench.OptionLossless, 0.9, stack.At)
-		j.worstCell(stack, bench.OptionMultipath, 0.85, stack.At)
+func featureTargets(stack Contender) []Target {
+	cost := func(feature bench.Option, limit float64) []Target {
+		return inEachCell(string(feature), func(c Cell) Target {
+			return against("", stack.At(c).With(feature), stack.At(c), MessageRate, limit)
+		})
 	}
-	j.ratio(RDMA.At(Small).With(bench.OptionWRLog), MessageRate, 0.9, RDMA.At(Small))
-	j.ratio(TCP.At(Large).With(bench.OptionSecure), ByteRate, 1, TLS.At(Large))
+	own := against("secure", TCP.At(Large).With(bench.OptionSecure), TLS.At(Large), ByteRate, 1)
+	if stack == RDMA {
+		own = against("wr-log", RDMA.At(Small).With(bench.OptionWRLog), RDMA.At(Small), MessageRate, 0.9)
+	}
+	return slices.Concat(cost(bench.OptionLossless, 0.9), cost(bench.OptionMultipath, 0.85), []Target{own})
+}
+
+func scaleTargets(stack Contender) []Target {
+	fairness := Gauge{Name: "slowest conn over the mean", Of: func(r bench.Result) float64 { return r.SlowestConn }, Format: Ratio}
+	return []Target{
+		against("busy", stack.At(Busy), NetConn.At(Busy), MessageRate, 1),
+		{Name: "fairness", Ours: stack.At(Busy), Gauge: fairness, Limit: 0.5},
+		against("huge", stack.At(Huge), stack.At(Large), ByteRate, 0.5),
+	}
 }

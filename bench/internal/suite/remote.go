@@ -1,6 +1,7 @@
 package suite
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -26,6 +27,8 @@ type Directory struct {
 	Format  int                          `json:"format"`
 	Machine results.Machine              `json:"machine"`
 	Ports   map[results.Contender]uint16 `json:"ports"`
+	// QueuedPorts has each stack once more, with the default dispatcher.
+	QueuedPorts map[results.Contender]uint16 `json:"queued_ports,omitempty"`
 	// Options are those that the servers were started with.
 	Options results.Options `json:"options"`
 }
@@ -88,8 +91,12 @@ func (r *Remote) fetch(ctx context.Context, addr string) error {
 	return nil
 }
 
-func (r *Remote) addr(c results.Contender) string {
-	return net.JoinHostPort(r.host, strconv.Itoa(int(r.Ports[c])))
+func (r *Remote) addr(key results.Key) string {
+	port := r.Ports[key.Contender]
+	if key.ServerDispatch() == bench.Queued {
+		port = cmp.Or(r.QueuedPorts[key.Contender], port)
+	}
+	return net.JoinHostPort(r.host, strconv.Itoa(int(port)))
 }
 
 // ServerOptions returns those of o that a server must be started with.
@@ -104,11 +111,15 @@ func (r *Remote) obstacle(t Trial) string {
 	switch {
 	case r.Ports[t.Contender] == 0:
 		return fmt.Sprintf("%s was left out: the server does not offer it.", t.Contender)
+	case t.IsDefault() && r.QueuedPorts[t.Contender] == 0:
+		return "The default path was left out: the server's msgrbench is too old to offer it."
+	case t.Work != "", t.Options.Has(results.OptionRelease):
+		return "The services and the release were left out: they need servers of their own."
 	case t.Contender == results.RDMA && r.elsewhere && (r.Machine.Devices == nil || results.ThisMachine().Devices == nil):
 		return "rdma was left out: between two hosts it needs an RDMA device on each."
 	case t.Options.Conditions() != "":
 		return fmt.Sprintf("Trials with %s were left out: they need a server of their own.", t.Options.Conditions())
-	case slices.Contains(stacks, t.Contender) && ServerOptions(t.Options) != r.Options:
+	case t.IsOurs() && ServerOptions(t.Options) != r.Options:
 		return fmt.Sprintf("Trials with the options [%s] were left out: the server has [%s].", ServerOptions(t.Options), r.Options)
 	}
 	return ""

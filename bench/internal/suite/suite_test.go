@@ -13,69 +13,64 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 
-var allPeers = []Peer{{results.Gnet, false}, {results.Netpoll, false}, {results.GRPC, true}, {results.DRPC, false}}
+var allPeers = []Peer{{Name: results.Gnet}, {Name: results.Netpoll}, {Name: results.GRPC, Calls: true, Services: true}, {Name: results.DRPC}}
 
-// verdicts counts the targets of each group that a plan would have the results for.
-func verdicts(t *testing.T, request Request) map[results.Group]int {
-	trials, err := Plan(request)
+func newPlan(t *testing.T, request Request, targets ...string) Plan {
+	var err error
+	request.Targets, err = results.SelectTargets(targets)
 	require.NoError(t, err)
-	var set results.Set
-	for _, trial := range trials {
-		set.Results = append(set.Results, bench.Result{
-			Setup: bench.Setup{
-				System: string(trial.Contender), Dispatch: trial.Dispatch, Options: trial.Options.List(),
-				Size: trial.Size, Window: trial.Window, Conns: trial.Conns, Rate: trial.Rate,
-			},
-			Figures: bench.Figures{MsgsPerSec: 1, BytesPerSec: 1, P50: 1, P99: 1, CPUPerMsg: 1},
-			Idle:    &bench.IdleCost{},
-		})
-	}
-	counts := map[results.Group]int{}
-	for _, verdict := range set.Judge() {
-		counts[verdict.Group]++
-	}
-	return counts
+	plan, err := NewPlan(request)
+	require.NoError(t, err)
+	return plan
 }
 
-func TestSuitesCoverTheirTargets(t *testing.T) {
-	assert.Equal(t, map[results.Group]int{results.AgainstNetConn: 10}, verdicts(t, Request{Suites: []string{"standard"}}))
-	assert.Equal(t,
-		map[results.Group]int{results.AgainstNetConn: 10, results.AgainstPeers: 26, results.AtScale: 17, results.OfFeatures: 6},
-		verdicts(t, Request{Suites: []string{"all"}, Peers: allPeers}))
-	assert.Empty(t, verdicts(t, Request{Suites: []string{"standard"}, Options: "no-checksum"}), "targets are for default settings")
+func names(trials []Trial) (all []string) {
+	for _, trial := range trials {
+		all = append(all, trial.String())
+	}
+	return all
 }
 
 func TestDefaultComparisonFitsInAMinute(t *testing.T) {
 	const processes = 50 * time.Millisecond // To start and stop the pair.
-	trials, err := Plan(Request{Suites: []string{"standard", "curves"}})
-	require.NoError(t, err)
 	var total time.Duration
-	for _, trial := range trials {
+	for _, trial := range newPlan(t, Request{Suites: []string{"standard", "curves"}}).Trials {
 		total += time.Duration(trial.Rounds) * (trial.Duration + trial.Duration/4 + processes)
 	}
-	assert.Less(t, total, 50*time.Second)
+	assert.Less(t, total, 55*time.Second)
+}
+
+func TestTheDefaultPathComesFirst(t *testing.T) {
+	assert.Equal(t, []string{
+		"net.Conn, 64 B × 1", "tcp (default), 64 B × 1", "rdma (default), 64 B × 1", "tcp (tuned), 64 B × 1", "rdma (tuned), 64 B × 1",
+	}, names(newPlan(t, Request{Suites: []string{"standard"}}).Trials[:5]))
 }
 
 func TestPlanNarrows(t *testing.T) {
-	trials, err := Plan(Request{
+	plan := newPlan(t, Request{
 		Cells: []string{"4kx32", "64x1:call"}, Systems: []results.Contender{results.TCP, results.GRPC},
 		Peers: allPeers, Dispatch: bench.Queued, Options: "lossless", Rounds: 2, Duration: time.Second,
 	})
-	require.NoError(t, err)
-	var keys []string
-	for _, trial := range trials {
-		keys = append(keys, trial.String())
+	for _, trial := range plan.Trials {
 		assert.Equal(t, Trial{trial.Key, 2, time.Second}, trial)
 	}
 	assert.Equal(t, []string{
-		"tcp (call, lossless), 64 B × 1", "grpc (call), 64 B × 1", "tcp (queued, lossless), 4 KiB × 32", "grpc, 4 KiB × 32",
-	}, keys)
+		"tcp (tuned, call, lossless), 64 B × 1", "grpc (call), 64 B × 1", "tcp (queued, lossless), 4 KiB × 32", "grpc, 4 KiB × 32",
+	}, names(plan.Trials))
+}
+
+func TestTheDefaultPathIsDefaultAtBothEnds(t *testing.T) {
+	r := &Runner{Program: "ours", Release: "released"}
+	call := Trial{Key: results.TCP.At(results.Small).Call().Default().With(results.OptionRelease)}
+	assert.Contains(t, r.launch("serve", call).args, "--dispatch=queued")
+	assert.Subset(t, r.launch("run", call).args, []string{"--dispatch=call", "--buffers=plain"})
+	assert.Equal(t, []string{"released", "released"}, []string{r.launch("serve", call).program, r.launch("run", call).program})
 }
 
 func TestFailedTrialIsReportedAndNotRepeated(t *testing.T) {
 	testenv.NoLeaks(t)
-	set, err := (&Runner{Program: "false"}).Run(t.Context(), []Trial{{results.TCP.At(results.Ping), 3, time.Second}})
-	require.EqualError(t, err, "tcp, 64 B × 1 failed: the server did not start: exit status 1")
+	set, err := (&Runner{Program: "false"}).Run(t.Context(), Plan{Trials: []Trial{{results.TCP.At(results.Ping), 3, time.Second}}})
+	require.EqualError(t, err, "tcp (tuned), 64 B × 1 failed: the server did not start: exit status 1")
 	assert.Equal(t, []string{err.Error()}, set.Failures)
 }
 
@@ -89,6 +84,16 @@ func TestOneCoreReachesTheChild(t *testing.T) {
 const (
 	ucxOutput = "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n" +
 		" 200,0.690,0.820,0.820,74.42,74.42,1219274,1219274\n"
+	sockperfOutput = `sockperf: [Total Run] RunTime=1.001 sec; Warm up time=400 msec; SentMessages=8867; ReceivedMessages=8866
+sockperf: [Valid Duration] RunTime=0.500 sec; SentMessages=4256; ReceivedMessages=4255
+sockperf: ---> <MAX> observation = 14327.552
+sockperf: ---> percentile 99.990 = 14000.000
+sockperf: ---> percentile 99.900 = 9384.388
+sockperf: ---> percentile 99.000 = 4063.842
+sockperf: ---> percentile 90.000 =   14.659
+sockperf: ---> percentile 50.000 =   12.425
+sockperf: ---> percentile 25.000 =   10.705
+`
 	perftestLatency = " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]" +
 		"   99% percentile[usec]   99.9% percentile[usec] \nCPU Frequency is not max.\n" +
 		" 64      1000          1.00           9.00         1.50     \t       2.00        \t0.10   \t\t3.00    \t\t4.00   \n-----\n"
@@ -113,12 +118,16 @@ func TestToolsGiveWholeRoundTrips(t *testing.T) {
 	require.NoError(t, err)
 	assert.InDelta(t, 7812.5*(1<<20), figures.BytesPerSec, 1)
 
+	figures, err = parseSockperf(sockperfOutput, results.Ping)
+	require.NoError(t, err)
+	assert.Equal(t, []float64{12.425, 4063.842, 9384.388, 14327.552, 8510}, []float64{figures.P50, figures.P99, figures.P999, figures.Max, figures.MsgsPerSec})
+
 	_, err = parseIperf(`{"error":"unable to connect"}`, results.Large)
 	assert.EqualError(t, err, "unable to connect")
 }
 
 func FuzzToolOutput(f *testing.F) {
-	for _, output := range []string{ucxOutput, perftestLatency, perftestBandwidth, `{"end":{"sum_received":{"bytes":1e9,"seconds":1}}}`} {
+	for _, output := range []string{ucxOutput, sockperfOutput, perftestLatency, perftestBandwidth, `{"end":{"sum_received":{"bytes":1e9,"seconds":1}}}`} {
 		f.Add(output)
 	}
 	f.Fuzz(func(t *testing.T, output string) {
@@ -133,13 +142,15 @@ func FuzzToolOutput(f *testing.F) {
 }
 
 func TestInstalledTools(t *testing.T) {
-	for contender, program := range map[results.Contender]string{results.UCX: "ucx_perftest", results.Iperf: "iperf3"} {
+	for program, key := range map[string]results.Key{
+		"ucx_perftest": results.UCX.At(results.Large), "iperf3": results.Iperf.At(results.Large), "sockperf": results.Sockperf.At(results.Ping),
+	} {
 		t.Run(program, func(t *testing.T) {
+			t.Parallel()
 			if _, err := exec.LookPath(program); err != nil {
 				testenv.Missing(t, "limits", program)
 			}
-			key := contender.At(results.Large)
-			set, err := (&Runner{Host: "127.0.0.1"}).Run(t.Context(), []Trial{{key, 1, 10 * time.Millisecond}})
+			set, err := (&Runner{Host: "127.0.0.1"}).Run(t.Context(), Plan{Trials: []Trial{{key, 1, 10 * time.Millisecond}}})
 			require.NoError(t, err)
 			result, _ := set.Find(key)
 			assert.Positive(t, result.BytesPerSec)

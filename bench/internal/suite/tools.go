@@ -52,6 +52,10 @@ var tools = map[results.Contender]tool{
 		measures: func(c results.Cell) bool { return plainCell(c) && c.Size >= 64*bench.KiB && c.Window > 1 },
 		commands: iperfCommands, parse: parseIperf,
 	},
+	results.Sockperf: {
+		bounds: results.TCP, spins: true, timed: true,
+		measures: func(c results.Cell) bool { return c == results.Ping }, commands: sockperfCommands, parse: parseSockperf,
+	},
 	results.Perftest: {
 		bounds: results.RDMA, provider: "verbs", spins: true,
 		measures: plainCell, commands: perftestCommands, parse: parsePerftest,

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/bench"
 	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
@@ -70,9 +71,11 @@ func parseUCX(output string, cell results.Cell) (bench.Figures, error) {
 	return figures, err
 }
 
+func wholeSeconds(d time.Duration) string { return strconv.Itoa(int(math.Ceil(d.Seconds()))) }
+
 func iperfCommands(r toolRound) (program string, server, client []string) {
 	// It runs for whole seconds, and writes at most 1 MiB at a time.
-	seconds, length := strconv.Itoa(int(math.Ceil(r.duration.Seconds()))), strconv.Itoa(int(min(r.Size, bench.MiB)))
+	seconds, length := wholeSeconds(r.duration), strconv.Itoa(int(min(r.Size, bench.MiB)))
 	return "iperf3", []string{"--server", "--one-off", "--bind", r.host, "--port", r.port},
 		[]string{"--client", r.host, "--port", r.port, "--time", seconds, "--length", length, "--json"}
 }
@@ -92,6 +95,32 @@ func parseIperf(output string, cell results.Cell) (bench.Figures, error) {
 	}
 	count := report.End.Received.Bytes / float64(cell.Size)
 	return figuresAt(count, count/report.End.Received.Seconds, cell)
+}
+
+func sockperfCommands(r toolRound) (program string, server, client []string) {
+	// Both ends spin on a socket that never blocks. It runs for whole seconds.
+	shared := []string{"--tcp", "--ip", r.host, "--port", r.port, "--nonblocked", "--timeout", "0"}
+	return "sockperf", slices.Concat([]string{"server"}, shared),
+		slices.Concat([]string{"ping-pong"}, shared, []string{"--msg-size", strconv.Itoa(int(r.Size)), "--time", wholeSeconds(r.duration), "--full-rtt"})
+}
+
+var sockperfReport = regexp.MustCompile(`(?s)\[Valid Duration] RunTime=([\d.]+) sec;[^\n]*ReceivedMessages=(\d+)` +
+	`.*<MAX> observation = *([\d.]+).*99\.900 = *([\d.]+).*99\.000 = *([\d.]+).*50\.000 = *([\d.]+)`)
+
+// parseSockperf reads the part of the run that follows its warm-up: the seconds, the
+// replies, and the longest round trip and three percentiles in microseconds.
+func parseSockperf(output string, cell results.Cell) (bench.Figures, error) {
+	match := sockperfReport.FindStringSubmatch(output)
+	if match == nil {
+		return bench.Figures{}, errNoFigures
+	}
+	row, err := lastRow(strings.Join(match[1:], " "), 6)
+	if err != nil {
+		return bench.Figures{}, err
+	}
+	figures, err := figuresAt(row[1], row[1]/row[0], cell)
+	figures.Max, figures.P999, figures.P99, figures.P50 = row[2], row[3], row[4], row[5]
+	return figures, err
 }
 
 func perftestCommands(r toolRound) (program string, server, client []string) {
