@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/errno"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -104,8 +105,8 @@ func TestBadCredentialsAreRefusedEachWithItsOwnError(t *testing.T) {
 	}{
 		"our key or name is not valid": {byCephx(t, "client.a", keyringOf("client.a")), keyed, cephx.ErrWrongKey, syscall.EACCES},
 		"does not know our name":       {byCephx(t, "client.z", keyringOf("client.z")), keyed, cephx.ErrUnknownName, syscall.ENOENT},
-		"certificate is out of date":   {byTLS(t, ca.Config("client.a", authtest.Expired)), certified, mtls.ErrExpired, syscall.EKEYEXPIRED},
-		"does not trust":               {byTLS(t, stranger), certified, mtls.ErrUntrusted, syscall.EKEYREJECTED},
+		"certificate is out of date":   {byTLS(t, ca.Config("client.a", authtest.Expired)), certified, mtls.ErrExpired, errno.KeyExpired},
+		"does not trust":               {byTLS(t, stranger), certified, mtls.ErrUntrusted, errno.KeyRejected},
 	} {
 		atClient, atServer := refusal(t, msgr.Config{Auth: test.client}, msgr.Config{Auth: test.server})
 		require.ErrorIs(t, atServer, test.cause)

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/errno"
 )
 
 const (
@@ -92,10 +94,10 @@ func WriteReply(w io.Writer, body []byte) error {
 
 // WriteError sends a failure, numbered by the errno that it wraps, or EINVAL.
 func WriteError(w io.Writer, cause error) error {
-	errno := syscall.EINVAL
-	errors.As(cause, &errno)
-	name := errno.Error()
-	return WriteReply(w, fmt.Appendf(nil, "ERROR: (%d) %s%s\n%v", int(errno), strings.ToUpper(name[:1]), name[1:], cause))
+	told := syscall.EINVAL
+	errors.As(cause, &told)
+	name := told.Error()
+	return WriteReply(w, fmt.Appendf(nil, "ERROR: (%d) %s%s\n%v", errno.ToWire(told), strings.ToUpper(name[:1]), name[1:], cause))
 }
 
 // An Error is a failure that the daemon reported.
@@ -129,8 +131,8 @@ func ReadReply(r io.Reader) ([]byte, error) {
 		return nil, fmt.Errorf("the reply was cut short: %w", err)
 	}
 	if match := errorBody.FindSubmatch(body.Bytes()); match != nil {
-		errno, _ := strconv.Atoi(string(match[1]))
-		return nil, &Error{Errno: syscall.Errno(errno), Cause: strings.TrimSpace(string(match[2]))}
+		number, _ := strconv.Atoi(string(match[1]))
+		return nil, &Error{Errno: errno.Wire(number).Local(), Cause: strings.TrimSpace(string(match[2]))}
 	}
 	return body.Bytes(), nil
 }

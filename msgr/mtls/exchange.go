@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/errno"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
@@ -129,9 +130,9 @@ func withErrno(err error) error {
 		// First, since the cause may wrap a number of its own, such as ENOENT.
 		return fmt.Errorf("%w: %w", syscall.EIO, err)
 	case errors.Is(err, ErrExpired):
-		return fmt.Errorf("%w: %w", err, syscall.EKEYEXPIRED)
+		return fmt.Errorf("%w: %w", err, errno.KeyExpired)
 	case errors.Is(err, ErrUntrusted):
-		return fmt.Errorf("%w: %w", err, syscall.EKEYREJECTED)
+		return fmt.Errorf("%w: %w", err, errno.KeyRejected)
 	default:
 		return err
 	}

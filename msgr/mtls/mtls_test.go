@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/errno"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -78,10 +79,10 @@ func TestEachBadCertificateHasItsOwnError(t *testing.T) {
 		want   error
 		told   syscall.Errno
 	}{
-		"expired":           {ca.Config("a", authtest.Expired), mtls.ErrExpired, syscall.EKEYEXPIRED},
-		"unknown authority": {stranger, mtls.ErrUntrusted, syscall.EKEYREJECTED},
-		"other use":         {ca.Config("a", forOtherUse), mtls.ErrUntrusted, syscall.EKEYREJECTED},
-		"nameless":          {ca.Config(""), mtls.ErrUntrusted, syscall.EKEYREJECTED},
+		"expired":           {ca.Config("a", authtest.Expired), mtls.ErrExpired, errno.KeyExpired},
+		"unknown authority": {stranger, mtls.ErrUntrusted, errno.KeyRejected},
+		"other use":         {ca.Config("a", forOtherUse), mtls.ErrUntrusted, errno.KeyRejected},
+		"nameless":          {ca.Config(""), mtls.ErrUntrusted, errno.KeyRejected},
 	} {
 		err := exchange(t, test.config, ca.Config("good")).ServerErr
 		require.ErrorIs(t, err, test.want, name)

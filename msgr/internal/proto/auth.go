@@ -9,6 +9,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/errno"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -62,9 +63,9 @@ func (l *Link) answerAuth(a AuthAnswer) error {
 	switch {
 	case a.Err != nil:
 		if !l.dialled {
-			errno := syscall.EACCES
-			errors.As(a.Err, &errno)
-			l.refuse(step.Method, errno)
+			told := syscall.EACCES
+			errors.As(a.Err, &told)
+			l.refuse(step.Method, told)
 		}
 		return fmt.Errorf("%w: %w", ErrAuth, a.Err)
 	case l.dialled && step.Finish:
@@ -103,12 +104,12 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 		l.peer.Mode = f.Mode
 		h.authStep = &AuthStep{Method: h.method.ID, Finish: true, GlobalID: f.GlobalID, Secure: f.Mode == wire.ModeSecure, Payload: f.Payload}
 	case *wire.AuthBadMethod:
-		errno := syscall.Errno(uint32(-f.Result))
-		if errno == syscall.EIO {
+		told := errno.Wire(-f.Result).Local()
+		if told == syscall.EIO {
 			return errServerFailed
 		}
-		if errno != syscall.EOPNOTSUPP {
-			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, refusal{errno})
+		if told != syscall.EOPNOTSUPP {
+			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, refusal{told})
 		}
 		for i := h.tried + 1; i < len(l.config.Methods); i++ {
 			if slices.Contains(f.Methods, l.config.Methods[i].ID) {
@@ -117,7 +118,7 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 			}
 		}
 		return fmt.Errorf("%w: we offered %v in modes %v, and the peer takes %v in modes %v: %w",
-			ErrAuth, h.method.ID, h.method.Modes, f.Methods, f.Modes, errno)
+			ErrAuth, h.method.ID, h.method.Modes, f.Methods, f.Modes, told)
 	default:
 		return l.unexpected(wire.TagOf(frame))
 	}
@@ -131,12 +132,12 @@ var errServerFailed = fmt.Errorf("the server failed, and could not authenticate 
 type refusal struct{ errno syscall.Errno }
 
 var refusalTexts = map[syscall.Errno]string{
-	syscall.EACCES:       "our key or name is not valid there",
-	syscall.ENOENT:       "it does not know our name",
-	syscall.EPERM:        "we are not authorized",
-	syscall.EALREADY:     "it takes our handshake for a replay",
-	syscall.EKEYEXPIRED:  "our certificate is out of date",
-	syscall.EKEYREJECTED: "it does not trust our certificate",
+	syscall.EACCES:    "our key or name is not valid there",
+	syscall.ENOENT:    "it does not know our name",
+	syscall.EPERM:     "we are not authorized",
+	syscall.EALREADY:  "it takes our handshake for a replay",
+	errno.KeyExpired:  "our certificate is out of date",
+	errno.KeyRejected: "it does not trust our certificate",
 }
 
 func (r refusal) Error() string { return cmp.Or(refusalTexts[r.errno], r.errno.Error()) }
@@ -166,8 +167,8 @@ func (l *Link) handleAuthRequest(frame wire.Control) error {
 	return nil
 }
 
-func (l *Link) refuse(method wire.AuthMethod, errno syscall.Errno) {
-	answer := &wire.AuthBadMethod{Method: method, Result: -int32(errno)}
+func (l *Link) refuse(method wire.AuthMethod, told syscall.Errno) {
+	answer := &wire.AuthBadMethod{Method: method, Result: -int32(errno.ToWire(told))}
 	for _, m := range l.config.Methods {
 		answer.Methods = append(answer.Methods, m.ID)
 		for _, mode := range m.Modes {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/errno"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -25,7 +26,7 @@ import (
 // has a handshake again, for the method's steps.
 
 // renewalDue is the frame that asks for a renewal.
-var renewalDue = wire.AuthBadMethod{Result: -int32(syscall.ESTALE)}
+var renewalDue = wire.AuthBadMethod{Result: -int32(errno.ToWire(syscall.ESTALE))}
 
 // maxUnsent is more frames than a peer that reads can make us queue.
 const maxUnsent = 8
