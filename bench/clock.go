@@ -5,8 +5,6 @@ import (
 	"os"
 	"runtime/debug"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // An instant is a reading of the monotonic clock, which costs half as much as
@@ -17,13 +15,6 @@ var epoch = time.Now().Add(-time.Nanosecond)
 
 func now() instant { return instant(time.Since(epoch)) }
 
-// cpuTime returns the user and system time of all threads of this process.
-func cpuTime() time.Duration {
-	var t unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t) // Linux always has this clock.
-	return time.Duration(t.Nano())
-}
-
 // settledMemory returns this process's resident bytes once its garbage has gone
 // back to the system, or zero if /proc is not mounted.
 func settledMemory() uint64 {
@@ -33,30 +24,3 @@ func settledMemory() uint64 {
 	_, _ = fmt.Sscan(string(statm), &mapped, &resident)
 	return resident * uint64(os.Getpagesize())
 }
-
-// An alarm sleeps to the microsecond. An idle Go program rounds time.Sleep up to
-// a millisecond, which an open loop would count as latency.
-type alarm struct {
-	fd   int
-	file *os.File
-	buf  [8]byte
-}
-
-func newAlarm() (*alarm, error) {
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("timerfd_create", err)
-	}
-	return &alarm{fd: fd, file: os.NewFile(uintptr(fd), "timerfd")}, nil
-}
-
-// sleep waits for d, which is positive.
-func (a *alarm) sleep(d time.Duration) error {
-	if err := unix.TimerfdSettime(a.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil); err != nil {
-		return os.NewSyscallError("timerfd_settime", err)
-	}
-	_, err := a.file.Read(a.buf[:])
-	return err
-}
-
-func (a *alarm) close() { a.file.Close() }

@@ -6,6 +6,8 @@
 // a chunk, and a [List] is a sequence of them that slices and joins without
 // copying. Each event loop takes its chunks through a [Cache] of its own.
 //
+// On systems other than Linux the regions lie in the Go heap, and have no file.
+//
 // # Ownership
 //
 // Whoever holds a Buf releases it exactly once. Assigning a Buf does not make a

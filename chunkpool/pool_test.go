@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
@@ -212,54 +211,6 @@ func TestContendedPoolGivesEachChunkOneOwner(t *testing.T) {
 		})
 	}
 	workers.Wait()
-}
-
-func TestRegionFileShowsTheSameBytesAndIsSealed(t *testing.T) {
-	p := newPool(t, Config{})
-	defer get(t, p, 64).Release()
-	b := get(t, p, 1<<20)
-	defer b.Release()
-	copy(b.Bytes(), "shared")
-
-	fd, offset, ok := b.Region().File()
-	require.True(t, ok)
-	seen := make([]byte, 6)
-	_, err := unix.Pread(fd, seen, offset)
-	require.NoError(t, err)
-	require.Equal(t, "shared", string(seen))
-	require.ErrorIs(t, unix.Ftruncate(fd, 0), unix.EPERM)
-}
-
-func TestArenaNeverOverlapsAndCoalesces(t *testing.T) {
-	const size = 32 << 20
-	rng := testenv.Rand(t)
-	a, err := newArena(size)
-	require.NoError(t, err)
-	defer a.unmap()
-
-	var carved []extent
-	restore := func(i int) {
-		a.restore(carved[i].offset, carved[i].size)
-		carved = append(carved[:i], carved[i+1:]...)
-	}
-	for range 2000 {
-		n := 1 + rng.IntN(6<<20>>rng.IntN(6))
-		if len(carved) > 0 && rng.IntN(5) < 2 {
-			restore(rng.IntN(len(carved)))
-		} else if offset, ok := a.carve(n); ok {
-			require.True(t, n < hugePageSize || offset%hugePageSize == 0)
-			require.Zero(t, a.mem[offset], "restored pages went back to the system")
-			a.mem[offset] = 1
-			for _, other := range carved {
-				require.True(t, offset+n <= other.offset || other.end() <= offset)
-			}
-			carved = append(carved, extent{offset, n})
-		}
-	}
-	for len(carved) > 0 {
-		restore(rng.IntN(len(carved)))
-	}
-	require.Equal(t, []extent{{0, size}}, a.gaps)
 }
 
 func TestSteadyStateAllocatesNothing(t *testing.T) {

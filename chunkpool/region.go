@@ -19,7 +19,7 @@ type Region struct {
 }
 
 func newRegion(a *arena, offset, size int, class class) *Region {
-	r := &Region{mem: a.mem[offset : offset+size : offset+size], arena: a, offset: offset}
+	r := &Region{mem: a.bytes(offset, size), arena: a, offset: offset}
 	each := class.size()
 	r.chunks = make([]chunk, size/each)
 	r.free = len(r.chunks)
@@ -58,7 +58,7 @@ func (r *Region) File() (fd int, offset int64, ok bool) {
 	if r.arena == nil {
 		return -1, 0, false
 	}
-	fd = int(r.arena.fd.Load())
+	fd = r.arena.file()
 	return fd, int64(r.offset), fd >= 0
 }
 

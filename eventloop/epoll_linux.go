@@ -10,8 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const hasEpoll = true
-
 // eventBatch bounds the descriptor events of one turn.
 const eventBatch = 128
 

@@ -7,8 +7,6 @@ import (
 	"time"
 )
 
-const hasEpoll = false
-
 // epoll lets the code for Linux's loop compile. There is never a value of it.
 type epoll struct{ linuxOnly }
 

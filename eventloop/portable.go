@@ -27,6 +27,10 @@ func newPortable() *portable {
 	}
 }
 
+// Portable reports whether the loop is of the kind that [Config.Portable] asks for,
+// and so cannot watch descriptors.
+func (l *Loop) Portable() bool { return l.portable != nil }
+
 // runPortable takes turns and sleeps until the loop is closing.
 func (l *Loop) runPortable() {
 	for !l.closing.Load() {

@@ -78,7 +78,11 @@ func NoLeaks(tb testing.TB) {
 	})
 }
 
+// descriptors returns what the process has open, where the system can say.
 func descriptors(tb testing.TB) []string {
+	if runtime.GOOS != "linux" {
+		return nil
+	}
 	entries, err := os.ReadDir("/proc/self/fd")
 	require.NoError(tb, err)
 	var targets []string

@@ -4,7 +4,7 @@
 // The socket shows counters and conns, marks conns down, sets the log level,
 // steers multipath and dumps the RDMA work request log. An application adds its
 // own commands with [Server.Register]. Only the user who runs the process, and
-// root, may use it.
+// root, may use it. Windows cannot say who a client is, so there [Listen] fails.
 package admin
 
 import (
@@ -19,8 +19,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/asyncmsgr/asyncmsgr/internal/asok"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -34,7 +32,7 @@ const (
 	commandTimeout = 30 * time.Second
 	acceptPause    = 100 * time.Millisecond
 
-	maxPath = len(unix.RawSockaddrUnix{}.Path) - 1
+	maxPath = len(syscall.RawSockaddrUnix{}.Path) - 1
 )
 
 // A Server is an open admin socket. It is safe for concurrent use.
@@ -80,12 +78,7 @@ func bind(path string) (net.Listener, error) {
 	if isStale(path) {
 		_ = os.Remove(path) // If it stays, binding says so.
 	}
-	// The file takes its mode from the socket, so it is never open to others.
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		failed := raw.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) })
-		return errors.Join(failed, err)
-	}}
-	return config.Listen(context.Background(), "unix", path)
+	return listenPrivately(path)
 }
 
 func isStale(path string) bool {
@@ -174,10 +167,10 @@ func peerUser(conn *net.UnixConn) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	var peer *unix.Ucred
-	failed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	var user int
+	failed := raw.Control(func(fd uintptr) { user, err = peerUserOf(fd) })
 	if err = errors.Join(failed, err); err != nil {
 		return 0, fmt.Errorf("identify the client: %w", err)
 	}
-	return int(peer.Uid), nil
+	return user, nil
 }

@@ -73,6 +73,9 @@ func open(config Stack, host msgr.Host, loadCard func() (verbs.Provider, error),
 	if err != nil {
 		return nil, err
 	}
+	if err := checkSystem(host); err != nil {
+		return nil, err
+	}
 	n := &Network{config: config, host: host, shm: shm, control: newControlCalls(), workers: map[*eventloop.Loop]*worker{}, devices: map[deviceName]*device{}}
 	n.budget.memlock, n.budget.maxPinned = memlockLimit(), config.MaxPinned
 	if config.Provider != SHM {

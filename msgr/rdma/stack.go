@@ -155,7 +155,8 @@ func inRange(name string, value, least, most int) error {
 }
 
 // Open implements [msgr.Stack]. The result is a [*Network]. It fails if the stack
-// is limited to cards and the host has none.
+// is limited to cards and the host has none. On a system other than Linux, or on
+// portable loops, it fails with [errors.ErrUnsupported].
 func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
 	n, err := open(s, host, loadCard, &shm.Provider{})
 	if err != nil {

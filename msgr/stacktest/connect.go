@@ -5,13 +5,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"syscall"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -24,7 +23,7 @@ func testAddresses(f *fixture) {
 
 	to := f.target()
 	to.Source = f.Host
-	if f.Host == loopback {
+	if f.Host == loopback && runtime.GOOS != "darwin" { // macOS has only the one.
 		to.Source = loopback.Next() // Not the one that would be chosen anyway.
 	}
 	client, server := f.connect(to)
@@ -72,26 +71,6 @@ func testRefused(f *fixture) {
 func testTimedOut(f *fixture) {
 	client := f.dial(msgr.DialTarget{Addr: f.Unanswered(f.t), Timeout: quiet})
 	require.ErrorIs(f.t, testenv.Receive(f.t, client.outcome), os.ErrDeadlineExceeded)
-}
-
-// deafPort returns a TCP port whose backlog is full, so that the kernel drops
-// each further SYN.
-func deafPort(t *testing.T, host netip.Addr) string {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(host, 0)))
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	raw, err := listener.SyscallConn()
-	require.NoError(t, err)
-	require.NoError(t, raw.Control(func(fd uintptr) {
-		require.NoError(t, unix.Listen(int(fd), 0))
-		filler, err := net.Dial("tcp", listener.Addr().String())
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = filler.Close() })
-		for queued := 0; queued <= 0; {
-			queued, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
-		}
-	}))
-	return listener.Addr().String()
 }
 
 func testCloseWhileDialling(f *fixture) {

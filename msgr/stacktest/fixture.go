@@ -72,7 +72,7 @@ func openHost(t *testing.T, stack msgr.Stack) *host {
 	pool, err := chunkpool.New(chunkpool.Config{MaxBytes: 256 * mib, Debug: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
-	loops, err := eventloop.NewGroup(2, eventloop.Config{})
+	loops, err := eventloop.NewGroup(2, eventloop.Config{Portable: !msgr.NeedsDescriptors(stack)})
 	require.NoError(t, err)
 	t.Cleanup(loops.Close)
 

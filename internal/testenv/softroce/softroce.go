@@ -6,7 +6,6 @@ package softroce
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -14,7 +13,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -144,16 +142,6 @@ func Unprivileged(tb testing.TB, name string, memlock int) (path string) {
 	path = filepath.Join(tb.TempDir(), name)
 	require.NoError(tb, os.WriteFile(path, []byte(script), 0o700))
 	return path
-}
-
-// DropRoot makes this process an ordinary user's for good, as a daemon does that
-// was started as root.
-func DropRoot(tb testing.TB) {
-	tb.Helper()
-	const nobody = 65534
-	if os.Getuid() != nobody {
-		require.NoError(tb, errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody)))
-	}
 }
 
 func shell(tb testing.TB, script string) {

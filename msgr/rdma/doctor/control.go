@@ -7,9 +7,8 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
@@ -68,16 +67,16 @@ func (o opening) stack() msgr.Stack {
 // introduce examines this host. A fact that the system withholds stays empty.
 func introduce(ctx context.Context, device string) introduction {
 	report := examine(ctx, device, stepTimeout/2)
-	var system unix.Utsname
-	_ = unix.Uname(&system)
+	name, _ := os.Hostname()
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	host := Host{Kernel: unix.ByteSliceToString(system.Release[:]), Arch: runtime.GOARCH, Memlock: report.Memlock, Devices: report.Devices}
+	host := Host{Kernel: strings.TrimSpace(string(kernel)), Arch: runtime.GOARCH, Memlock: report.Memlock, Devices: report.Devices}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		host.Version = build.Main.Version
 	}
 	return introduction{
 		Host: host, Findings: report.Findings, Endpoints: endpointsOf(report.Devices),
-		Name: unix.ByteSliceToString(system.Nodename[:]), Boot: string(boot),
+		Name: name, Boot: string(boot),
 	}
 }
 

@@ -7,8 +7,6 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
 )
@@ -49,7 +47,7 @@ func NewRing(order int) (*Ring, error) {
 		return nil, fmt.Errorf("the order is %d, and must be from 0 to %d", order, MaxOrder)
 	}
 	size := int(unsafe.Sizeof(record{})) << order
-	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	memory, err := mapMemory(size)
 	if err != nil {
 		return nil, fmt.Errorf("mapping %d bytes: %w", size, err)
 	}
@@ -61,7 +59,7 @@ func (r *Ring) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.memory != nil {
-		_ = unix.Munmap(r.memory) // It fails only for memory that was not mapped.
+		unmapMemory(r.memory)
 	}
 	r.memory, r.records = nil, nil
 }

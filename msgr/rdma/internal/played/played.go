@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package played makes shared memory stand in for a card, for tests. It keeps to a
 // driver's limits, says that its control calls are slow, and notes each of those that
 // is made on a loop. It shows that the stack keeps a card's rules, and nothing of how

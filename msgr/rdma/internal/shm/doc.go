@@ -24,3 +24,6 @@
 // Unlike a card it hides nothing from a peer that ignores the keys: that peer
 // can read the whole of each file, as a process of the same user could anyway.
 package shm
+
+// DeviceName is the name of the provider's one device.
+const DeviceName = "shm"

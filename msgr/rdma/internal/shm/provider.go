@@ -1,3 +1,5 @@
+//go:build linux
+
 package shm
 
 import (
@@ -10,9 +12,6 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
-
-// DeviceName is the name of the provider's one device.
-const DeviceName = "shm"
 
 // A Profile makes the provider as awkward as some card. The zero Profile is the
 // provider at its best.

@@ -1,3 +1,5 @@
+//go:build !asyncmsgr_portable
+
 package chunkpool
 
 import (
@@ -99,6 +101,12 @@ func (a *arena) restore(offset, size int) {
 	}
 	a.gaps = slices.Replace(a.gaps, from, to, gap)
 }
+
+// bytes returns the memory that carve has granted.
+func (a *arena) bytes(offset, size int) []byte { return a.mem[offset : offset+size : offset+size] }
+
+// file returns the memory file's descriptor, which is negative if there is none.
+func (a *arena) file() int { return int(a.fd.Load()) }
 
 func (a *arena) closeFile() {
 	if fd := a.fd.Swap(-1); fd >= 0 {

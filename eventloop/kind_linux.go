@@ -1,0 +1,5 @@
+//go:build !asyncmsgr_portable
+
+package eventloop
+
+const hasEpoll = true
