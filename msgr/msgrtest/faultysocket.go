@@ -10,6 +10,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/heapread"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/notify"
 )
 
@@ -21,7 +22,7 @@ var errCut = fmt.Errorf("msgrtest: cut: %w", syscall.ECONNRESET)
 // A faultySocket reads ahead from the socket below, damages the bytes, and holds
 // them until they are due.
 type faultySocket struct {
-	reader
+	heapread.Reader
 	faulty      *Faulty
 	inner       msgr.ConnectedSocket
 	dialler     msgr.SocketHandler // the handler that was given to Dial
@@ -48,7 +49,7 @@ type batch struct {
 
 func (f *Faulty) newSocket(loop *eventloop.Loop) *faultySocket {
 	s := &faultySocket{faulty: f, number: f.opened.Add(1), era: f.era.Load()}
-	s.reader.take = s.take
+	s.Take = s.take
 	s.sit(loop)
 	return s
 }

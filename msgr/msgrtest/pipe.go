@@ -12,6 +12,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/heapread"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/notify"
 )
 
@@ -26,7 +27,7 @@ var (
 
 // A pipeEnd is a socket of a Memory.
 type pipeEnd struct {
-	reader
+	heapread.Reader
 	info      msgr.SocketInfo
 	peer      *pipeEnd
 	loop      *eventloop.Loop
@@ -44,7 +45,7 @@ func newPipe() (a, b *pipeEnd) {
 	mu := new(sync.Mutex)
 	newEnd := func() *pipeEnd {
 		e := &pipeEnd{mu: mu, info: msgr.SocketInfo{Stack: "memory"}}
-		e.reader.take = e.take
+		e.Take = e.take
 		return e
 	}
 	a, b = newEnd(), newEnd()

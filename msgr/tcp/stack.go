@@ -6,23 +6,23 @@
 // at each end. Small reads land in a chunk that all the sockets of a loop
 // share, so an idle socket holds no buffer. Bulk payloads are read straight
 // into their final buffers.
+//
+// On other systems, and on any portable loop, the stack runs on package net
+// instead: see [Stack.Portable].
 package tcp
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/resolve"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp/internal/portable"
 )
 
 const (
-	stackName = "tcp"
-	maxDSCP   = 63
+	maxDSCP = 63
 
 	defaultKeepAlive = 15 * time.Second
 	maxKeepAlive     = 9 * time.Hour // The kernel's limit is a little more.
@@ -44,6 +44,9 @@ type Stack struct {
 	// whole seconds. It is for package netconn: the messenger notices a dead
 	// peer sooner by itself. Zero means 15 s; negative means no probes.
 	KeepAlive time.Duration
+	// Portable runs the stack on package net and portable loops, as it does on
+	// systems other than Linux. That is slower, and is meant for development.
+	Portable bool
 }
 
 // Open implements [msgr.Stack].
@@ -51,12 +54,31 @@ func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
 	if err := s.check(); err != nil {
 		return nil, fmt.Errorf("tcp: %w", err)
 	}
-	n := &network{options: s, host: host, workers: map[*eventloop.Loop]*worker{}}
-	for _, loop := range host.Loops.Loops() {
-		cache := host.Pool.NewCache()
-		n.workers[loop] = &worker{network: n, loop: loop, cache: cache, input: cache.NewWriter(inputChunk)}
+	if s.Portable || host.Loops.Loops()[0].Portable() {
+		return s.openPortable(host), nil
 	}
-	return n, nil
+	return s.openNative(host), nil
+}
+
+// NeedsDescriptors returns false if the stack is Portable: see [msgr.NeedsDescriptors].
+func (s Stack) NeedsDescriptors() bool { return !s.Portable }
+
+func (s Stack) openPortable(host msgr.Host) msgr.Network {
+	return portable.Open(host, portable.Options{
+		SendBuffer: s.SendBuffer, ReceiveBuffer: s.ReceiveBuffer,
+		TrafficClass: s.trafficClass(), Nagle: s.Nagle, KeepAlive: s.probeInterval(),
+	})
+}
+
+// trafficClass returns the byte of an IP header whose low bits are ECN's.
+func (s Stack) trafficClass() int { return int(s.DSCP) << 2 }
+
+// probeInterval returns the keep-alive in whole seconds, or zero for none.
+func (s Stack) probeInterval() time.Duration {
+	if s.KeepAlive < 0 {
+		return 0
+	}
+	return max(cmp.Or(s.KeepAlive, defaultKeepAlive).Truncate(time.Second), time.Second)
 }
 
 func (s Stack) check() error {
@@ -70,44 +92,6 @@ func (s Stack) check() error {
 	}
 	if s.DSCP > maxDSCP {
 		return fmt.Errorf("DSCP %d is above %d", s.DSCP, maxDSCP)
-	}
-	return nil
-}
-
-type network struct {
-	options  Stack
-	host     msgr.Host
-	workers  map[*eventloop.Loop]*worker
-	resolver resolve.Resolver
-	// lingering counts the closed sockets that are still delivering.
-	lingering sync.WaitGroup
-}
-
-// A worker is what the sockets of one loop share.
-type worker struct {
-	network *network
-	loop    *eventloop.Loop
-	cache   *chunkpool.Cache
-	input   *chunkpool.Writer
-	vector  vector
-}
-
-func (n *network) worker(loop *eventloop.Loop) *worker {
-	w := n.workers[loop]
-	if w == nil {
-		panic("tcp: the loop does not belong to the stack's host")
-	}
-	return w
-}
-
-func (n *network) Close() error {
-	n.resolver.Wait()
-	n.lingering.Wait()
-	for _, w := range n.workers {
-		if w.loop.Do(w.input.Release) != nil {
-			w.input.Release()
-		}
-		w.cache.Close()
 	}
 	return nil
 }

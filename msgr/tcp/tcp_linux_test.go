@@ -19,6 +19,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp/internal/listening"
 )
 
 // A rig is the stack on one loop, listening.
@@ -171,8 +172,8 @@ func TestListenerOutlastsLackOfDescriptors(t *testing.T) {
 	start := time.Now()
 	_ = callWithAddr("connect", unix.Connect, fd, r.addr) // If a signal interrupts it, it goes on.
 	assert.Contains(t, testenv.Receive(t, r.logged), "too many open files")
-	time.Sleep(10 * minAcceptPause)
-	assert.Less(t, r.loop.Stats().Turns, uint64(10+time.Since(start)/minAcceptPause), "the loop spins")
+	time.Sleep(10 * listening.MinPause)
+	assert.Less(t, r.loop.Stats().Turns, uint64(10+time.Since(start)/listening.MinPause), "the loop spins")
 
 	restore()
 	testenv.Receive(t, r.accepted)

@@ -1,29 +1,22 @@
 package tcp
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp/internal/listening"
 )
 
-const (
-	// acceptBatch bounds the sockets that one callback accepts.
-	acceptBatch = 32
-
-	minAcceptPause = 5 * time.Millisecond
-	maxAcceptPause = 500 * time.Millisecond
-)
+// acceptBatch bounds the sockets that one callback accepts.
+const acceptBatch = 32
 
 type listener struct {
 	network *network
@@ -31,11 +24,11 @@ type listener struct {
 	addr    netip.AddrPort
 	accept  func(msgr.ConnectedSocket)
 
-	loop   *eventloop.Loop
-	watch  *eventloop.Watch
-	more   *eventloop.Task
-	resume *eventloop.Timer
-	pause  time.Duration // zero unless accepting fails
+	loop    *eventloop.Loop
+	watch   *eventloop.Watch
+	more    *eventloop.Task
+	resume  *eventloop.Timer
+	backoff listening.Backoff
 
 	closed    atomic.Bool
 	closeOnce sync.Once
@@ -62,20 +55,14 @@ func (n *network) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.S
 // bind returns a listening descriptor. Package net makes it, since it knows
 // about names, dual stacks and the longest backlog.
 func (s Stack) bind(addr string) (fd int, err error) {
-	family := "tcp"
-	if literal, err := netip.ParseAddrPort(addr); err == nil && literal.Addr().Is4() {
-		family = "tcp4" // Or 0.0.0.0 would mean IPv6 too.
-	}
-	config := net.ListenConfig{Control: func(family, _ string, raw syscall.RawConn) error {
+	bound, err := listening.Bind(addr, func(family, _ string, raw syscall.RawConn) error {
 		return control(raw, func(fd int) error { return s.apply(fd, family == "tcp6") })
-	}}
-	config.SetMultipathTCP(false)
-	bound, err := config.Listen(context.Background(), family, addr)
+	})
 	if err != nil {
 		return noFD, err
 	}
 	defer bound.Close()
-	raw, err := bound.(*net.TCPListener).SyscallConn()
+	raw, err := bound.SyscallConn()
 	if err != nil {
 		return noFD, err
 	}
@@ -100,26 +87,16 @@ func (l *listener) acceptSome() {
 		fd, peer, err := unix.Accept4(l.fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 		switch {
 		case err == nil:
-			l.pause = 0
+			l.backoff.Reset()
 			l.handOver(fd, addrPort(peer))
 		case errors.Is(err, unix.EAGAIN):
 			return
 		case !errors.Is(err, unix.ECONNABORTED) && !errors.Is(err, unix.EINTR):
-			l.backOff(err)
+			l.resume.Reset(l.backoff.Next(l.network.host.Logger, l.addr, err))
 			return
 		}
 	}
 	l.more.Defer()
-}
-
-// backOff waits out a lack of descriptors or memory, while peers wait in the
-// kernel's backlog.
-func (l *listener) backOff(cause error) {
-	if l.pause == 0 {
-		l.network.host.Logger.Warn().Err(cause).Stringer("addr", l.addr).Msg("cannot accept; backing off")
-	}
-	l.pause = min(max(2*l.pause, minAcceptPause), maxAcceptPause)
-	l.resume.Reset(l.pause)
 }
 
 func (l *listener) handOver(fd int, remote netip.AddrPort) {

@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -106,13 +105,12 @@ func (s Stack) apply(fd int, ipv6 bool) error {
 	if !s.Nagle {
 		set("TCP_NODELAY", unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	}
-	if s.KeepAlive >= 0 {
-		seconds := int(max(cmp.Or(s.KeepAlive, defaultKeepAlive)/time.Second, 1))
+	if seconds := int(s.probeInterval() / time.Second); seconds > 0 {
 		set("SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
 		set("TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds)
 		set("TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, seconds)
 	}
-	class := int(s.DSCP) << 2 // The low bits are ECN's.
+	class := s.trafficClass()
 	set("IP_TOS", unix.IPPROTO_IP, unix.IP_TOS, class)
 	if ipv6 {
 		set("IPV6_TCLASS", unix.IPPROTO_IPV6, unix.IPV6_TCLASS, class)
