@@ -157,6 +157,14 @@ func (c *candidate) start(peer terms, then func(error)) {
 	})
 }
 
+// greetAgain repeats a greeting that has had no answer. The control credits allow that once.
+func (c *candidate) greetAgain() {
+	s := c.socket
+	s.queue.lock()
+	defer s.queue.unlock()
+	s.dialect.greetAgain()
+}
+
 // greeted reports whether the peer's greeting has been heard.
 func (c *candidate) greeted() bool {
 	s := c.socket

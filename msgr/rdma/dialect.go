@@ -10,6 +10,8 @@ type dialect interface {
 	start(peer terms) terms
 	// greeted reports whether the peer has shown that data passes, if it ever will.
 	greeted() bool
+	// greetAgain has the greeting sent once more, if it has had no answer.
+	greetAgain()
 
 	// stamp pays for a send, and writes its header to the start of space.
 	stamp(k kind, r run, space []byte)

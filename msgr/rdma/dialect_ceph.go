@@ -22,6 +22,7 @@ func (cephDialect) needs(d *device) needs {
 
 func (c cephDialect) start(terms) terms     { return terms{ChunkSize: c.socket.receiver.needs.chunkSize} }
 func (cephDialect) greeted() bool           { return true }
+func (cephDialect) greetAgain()             {}
 func (cephDialect) stamp(kind, run, []byte) {}
 
 // confirmed is never so: Ceph answers a FIN by hanging up.

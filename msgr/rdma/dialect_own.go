@@ -39,6 +39,11 @@ func (o *ownDialect) start(peer terms) terms {
 	return peer
 }
 
+func (o *ownDialect) greetAgain() {
+	o.owesNews = o.owesNews || !o.heard
+	o.socket.scheduleUpkeep()
+}
+
 func (o *ownDialect) greeted() bool   { return o.heard }
 func (o *ownDialect) confirmed() bool { return o.unconfirmed == 0 }
 

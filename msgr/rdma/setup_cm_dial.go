@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -12,12 +13,20 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
+// greetAgainAfter is how long a dialler waits for an answer before it greets once more.
+//
+// Soft-iWARP sends its acceptance before it has the queue pair listen to the TCP socket,
+// and looks in that socket only when a segment arrives. A greeting that comes in
+// between lies there unread, until something follows it.
+const greetAgainAfter = 500 * time.Millisecond
+
 // A cmDial is the dialler's side of rdma_cm. It tries each address of the host.
 type cmDial struct {
 	setup   *cmSetup
 	worker  *worker
 	pending *pending
 	walk    *resolve.Walk
+	regreet *eventloop.Timer
 
 	attempt    resolve.Attempt
 	end        *cmEnd // of that attempt
@@ -27,6 +36,7 @@ type cmDial struct {
 func (c *cmSetup) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.SocketHandler) msgr.ConnectedSocket {
 	d := &cmDial{setup: c, worker: c.network.worker(loop)}
 	d.walk = c.resolver.NewWalk(loop, to, d)
+	d.regreet = loop.NewTimer(func() { d.end.candidate.greetAgain() })
 	d.pending = newPending(loop, to, handler, func() {
 		d.walk.Stop()
 		d.Drop()
@@ -49,6 +59,7 @@ func (d *cmDial) Try(attempt resolve.Attempt) error {
 
 // Drop implements [resolve.Dialler].
 func (d *cmDial) Drop() {
+	d.regreet.Stop()
 	if d.end != nil {
 		d.end.abort()
 		d.end = nil
@@ -131,6 +142,7 @@ func (d *cmDial) accepted(offer verbs.CMOffer) {
 		d.resolve()
 	default:
 		d.end.connect(peer, d.end.id.Establish, d.finish)
+		d.regreet.Reset(greetAgainAfter)
 	}
 }
 
@@ -140,6 +152,7 @@ func (d *cmDial) finish(err error) {
 		return
 	}
 	d.walk.Stop()
+	d.regreet.Stop()
 	e := d.end
 	d.end = nil
 	d.pending.succeed(e.establish())

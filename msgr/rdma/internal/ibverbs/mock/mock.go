@@ -77,6 +77,9 @@ type Host struct {
 	NoExtensions bool
 	// Unreliable makes the devices like EFA.
 	Unreliable bool
+	// OverlooksFirstSend makes iWARP's listening end notice the first send only when a
+	// second follows, as Soft-iWARP does if the first is quick.
+	OverlooksFirstSend bool
 }
 
 // Play makes the devices behave as the profile says until the test ends, by when all
@@ -93,7 +96,7 @@ func Play(t *testing.T, p drivers.Profile, host Host) {
 		no_posts_after_error: C.bool(p.NoPostsAfterError), drained: uint32(p.Drained), loses_read_depth: C.bool(p.LosesReadDepth),
 
 		dropped_root: C.bool(host.DroppedRoot), old_kernel: C.bool(host.OldKernel),
-		no_extensions: C.bool(host.NoExtensions), unreliable: C.bool(host.Unreliable),
+		no_extensions: C.bool(host.NoExtensions), unreliable: C.bool(host.Unreliable), overlooks_first_send: C.bool(host.OverlooksFirstSend),
 	})
 	t.Cleanup(func() { assert.Zero(t, Count().Objects, "objects are left on the devices") })
 }

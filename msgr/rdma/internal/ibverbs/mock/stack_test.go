@@ -37,6 +37,7 @@ func TestStackOnMock(t *testing.T) {
 	t.Run("a failover", testFailover)
 	t.Run("dropped root", testDroppedRoot)
 	t.Run("a silent peer on iWARP", testSilentPeer)
+	t.Run("an overlooked greeting on iWARP", testOverlookedGreeting)
 }
 
 var byCM = rdma.Stack{Provider: rdma.Verbs, Setup: rdma.SetupCM}
@@ -116,6 +117,11 @@ func testWildcard(t *testing.T) {
 	for _, host := range []netip.Addr{mock.First, mock.Second, netip.IPv6Loopback()} {
 		assert.NoError(t, echo(t, client, netip.AddrPortFrom(host, port), 64), host)
 	}
+}
+
+func testOverlookedGreeting(t *testing.T) {
+	mock.Play(t, drivers.Named("irdma-iwarp"), mock.Host{OverlooksFirstSend: true})
+	assert.NoError(t, echo(t, newMessenger(t, byCM), serve(t, byCM, "127.0.0.1:0"), 64, 16<<10, 1<<20))
 }
 
 func testFailover(t *testing.T) {

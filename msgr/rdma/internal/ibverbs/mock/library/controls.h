@@ -20,7 +20,7 @@ struct traits {
 	enum drained drained;
 	bool loses_read_depth;
 
-	bool dropped_root, old_kernel, no_extensions, unreliable;
+	bool dropped_root, old_kernel, no_extensions, unreliable, overlooks_first_send;
 };
 
 // These are the fields of Counts in mock.go.

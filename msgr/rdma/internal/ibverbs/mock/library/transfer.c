@@ -122,6 +122,8 @@ static int carry_out(struct qp *qp, struct request *r) {
 		return IBV_WC_RETRY_EXC_ERR;
 	if (peer->public.state < IBV_QPS_RTR || qp->must_hear_first)
 		return WAIT;
+	if (driver.overlooks_first_send && peer->must_hear_first && !r->next)
+		return WAIT;
 	if (peer->attr.dest_qp_num != qp->public.qp_num || !packets_fit(qp, peer, r->length))
 		return IBV_WC_RETRY_EXC_ERR;
 	return r->wr.opcode == IBV_WR_SEND ? send_to(qp, peer, r) : read_from(qp, peer, r);
