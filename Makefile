@@ -11,6 +11,9 @@ LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The linter's cache names files by their full path, so each checkout keeps its own.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
+# The race detector otherwise sleeps for a second as each process ends.
+export GORACE ?= atexit_sleep_ms=0
+
 SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
@@ -19,14 +22,20 @@ FUZZTIME ?= 30s
 
 all: tidy lint cross test bench-once
 
+# Many tests mostly wait, so more packages run at once than there are cores. Vet is part of lint.
+TEST = test -vet=off -p $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+
+# having lists the main module's packages that have a function of some name, to spare linking the rest.
+having = $(filter-out $(foreach module,$(MODULES),./$(module)/%),$(sort $(dir $(shell grep -rlE --include='*_test.go' '^func $(1)' .))))
+
 # The race detector changes what allocates, so those tests run once more without it.
 # cloudwego/netpoll has other code under it, so the peers never run with it.
 test:
-	go test -race ./...
-	go test -run 'Alloc|TestSeeds' ./...
-	go -C examples/blobstore test -race ./...
-	go -C examples/grpc test -race ./...
-	go -C bench/peers test ./...
+	go $(TEST) -race ./...
+	go $(TEST) -run 'Alloc|TestSeeds' $(call having,Test(\w*Alloc|Seeds))
+	go -C examples/blobstore $(TEST) -race ./...
+	go -C examples/grpc $(TEST) -race ./...
+	go -C bench/peers $(TEST) ./...
 
 bench:
 	@go build -o bin/ ./cmd/msgrbench
@@ -68,10 +77,10 @@ cross:
 	GOOS=windows go build ./eventloop
 
 bench-once:
-	go test -short -run '^$$' -bench . -benchtime 1x ./...
+	go $(TEST) -short -run '^$$' -bench . -benchtime 1x $(call having,Benchmark)
 
 # On one core a thread is stopped at any instruction, and for long, which shows races that two cores hide.
-ONE_CORE = go test -race -count=1 -exec "taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')"
+ONE_CORE = go test -vet=off -race -count=1 -exec "taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')"
 one-core:
 	$(ONE_CORE) ./eventloop ./msgr
 	$(ONE_CORE) -count=$(ROUNDS) -run TestNoWakeUpIsLost ./eventloop
@@ -81,7 +90,7 @@ model:
 
 # It takes the release from git's history, and so needs a full clone.
 compat:
-	go test -count=1 ./internal/release -release
+	go $(TEST) -count=1 ./internal/release -release
 
 # qemu-user runs arm64's instructions, but keeps the host's stronger order of memory. There is no cgo
 # and no race detector. It ignores MADV_REMOVE, which the first test left out needs. The others are
@@ -91,8 +100,8 @@ arm64: LEFT_OUT = ArenaNeverOverlaps|Allocates|SecureModeOnEach|Simultaneous|Any
 arm64: export GOARCH = arm64
 arm64: export ASYNCMSGR_EMULATOR = qemu-aarch64
 arm64:
-	go test -exec qemu-aarch64 -skip '$(LEFT_OUT)' ./eventloop ./chunkpool ./msgr ./msgr/rdma/internal/shm
-	go test -exec qemu-aarch64 -run '^TestConformance$$' ./msgr/rdma
+	go $(TEST) -exec qemu-aarch64 -skip '$(LEFT_OUT)' ./eventloop ./chunkpool ./msgr ./msgr/rdma/internal/shm
+	go $(TEST) -exec qemu-aarch64 -run '^TestConformance$$' ./msgr/rdma
 
 sim:
 	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)

@@ -66,6 +66,9 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 }
 
 func newPool(t testing.TB, config chunkpool.Config) *chunkpool.Pool {
+	if config.MaxBytes == 0 && testenv.IsEmulated() {
+		config.MaxBytes = 256 << 20 // qemu-user pays for each page of address space.
+	}
 	pool, err := chunkpool.New(config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })

@@ -52,8 +52,8 @@ var prepare = sync.OnceValue(func() error {
 	for _, step := range []*exec.Cmd{
 		command(ctx, ours.source, "git", "archive", "--prefix=source/", "-o", archive, commit),
 		command(ctx, filepath.Dir(archive), "tar", "-xf", archive),
-		command(ctx, released.source, "go", "build", "-trimpath", "-o", released.bin+"/", "./cmd/..."),
-		command(ctx, ours.source, "go", "build", "-trimpath", "-o", ours.bin+"/", "./cmd/..."),
+		command(ctx, released.source, "go", "build", "-o", released.bin+"/", "./cmd/..."),
+		command(ctx, ours.source, "go", "build", "-o", ours.bin+"/", "./cmd/..."),
 	} {
 		if output, err := step.CombinedOutput(); err != nil {
 			return fmt.Errorf("%v: %w: %s", step, err, output)

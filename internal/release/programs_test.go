@@ -77,7 +77,7 @@ func TestItsExamplesPassOnOurLibrary(t *testing.T) {
 			// Vet would look for what each example is named after in the empty package beside it.
 			// gRPC takes long to compile, and `make test` has done so with the race detector.
 			race := fmt.Sprint("-race=", name == "grpc")
-			assert.Contains(t, run(t, dir, "go", "test", race, "-trimpath", "-mod=mod", "-vet=off", "-count=1", "-v", "./..."), "--- PASS")
+			assert.Contains(t, run(t, dir, "go", "test", race, "-mod=mod", "-vet=off", "-count=1", "-v", "./..."), "--- PASS")
 		})
 	}
 }

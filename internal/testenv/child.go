@@ -15,6 +15,9 @@ const childMarker = "ASYNCMSGR_TEST_CHILD"
 // InChild reports whether [ChildCommand] started this process.
 func InChild() bool { return os.Getenv(childMarker) != "" }
 
+// IsEmulated reports whether this test was built for another processor.
+func IsEmulated() bool { return len(Emulated()) > 0 }
+
 // Emulated returns a command line for a program that was built as this test was.
 // If that is for another processor, ASYNCMSGR_EMULATOR names what runs it.
 func Emulated(command ...string) []string {
