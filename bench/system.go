@@ -78,7 +78,7 @@ func (s callSlot) serve(caller Caller, flow *Flow) {
 			return
 		case tag := <-s.inbox:
 			for more := true; more; tag, more = flow.Next() {
-				reply, err := caller.Call(flow, tag)
+				reply, err := call(caller, flow, tag)
 				if err != nil {
 					flow.Fail(err)
 					return
@@ -87,4 +87,14 @@ func (s callSlot) serve(caller Caller, flow *Flow) {
 			}
 		}
 	}
+}
+
+// call answers the probes that mark a phase itself, since a caller has nothing else
+// in flight to wait for. From hundreds of callers they would be a load of their own,
+// which would count most against the slowest system.
+func call(caller Caller, flow *Flow, tag Tag) (Tag, error) {
+	if tag == probeBegin || tag == probeEnd {
+		return tag, nil
+	}
+	return caller.Call(flow, tag)
 }

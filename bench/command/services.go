@@ -11,7 +11,7 @@ import (
 )
 
 // notForServices are the flags whose matter a service's stubs and handlers decide.
-var notForServices = []string{"dispatch", "buffers", "delay", "verify", "mixed", "all"}
+var notForServices = []string{"dispatch", "buffers", "delay", "verify", "mixed", "all", "lossless"}
 
 // services returns the peer that has the stubs, or nil.
 func (e *endpoint) services() *Peer {

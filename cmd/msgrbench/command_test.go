@@ -187,7 +187,7 @@ func TestCompareShowsBothPathsAndNoTargets(t *testing.T) {
 // One target of each kind: its processes must give the results that it looks for.
 func TestTargetsAreMeasuredAndJudged(t *testing.T) {
 	t.Parallel()
-	const targets = "default/rdma/call,garbage/tcp/default,limits/tcp/one-core/64x1,limits/rdma/idle,release/tcp/default/4kx1," +
+	const targets = "default/rdma/call,garbage/tcp,limits/tcp/one-core/64x1,limits/rdma/idle,release/tcp/default/4kx1," +
 		"features/tcp/secure,features/rdma/wr-log,features/rdma/lossless/64x64,features/rdma/multipath/64x64"
 	release, err := program()
 	require.NoError(t, err)

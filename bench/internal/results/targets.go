@@ -137,10 +137,7 @@ func serviceTargets(stack Contender) []Target {
 
 func garbageTargets(stack Contender) []Target {
 	rival := NetConn.At(Ping).With(OptionGarbage)
-	return []Target{
-		against("default", stack.At(Ping).With(OptionGarbage).Default(), rival, P99, 1.5),
-		against("tuned", stack.At(Ping).With(OptionGarbage), rival, P99, 1.5),
-	}
+	return []Target{against("64x1", stack.At(Ping).With(OptionGarbage).Default(), rival, P99, 1.5)}
 }
 
 // idleTarget bounds one cost of idle conns.

@@ -201,8 +201,10 @@ func roundLength(key results.Key) time.Duration {
 		return 2 * time.Second
 	case key.Cell == results.Busy, key.Cell == results.Huge, key.Options.Has(results.OptionGarbage):
 		return time.Second
-	case key.Cell == results.Quiet, key.Work != "" && key.Size >= bench.MiB:
-		return 500 * time.Millisecond
+	case key.Work != "" && key.Size >= bench.MiB:
+		return 800 * time.Millisecond
+	case key.Cell == results.Quiet, key.Work != "":
+		return 400 * time.Millisecond // A service's goroutines and heap take a while to grow.
 	}
 	return defaultDuration
 }
