@@ -1,5 +1,5 @@
 // Command msgrbench measures the messenger, on TCP and on RDMA, beside plain
-// net.Conn. See docs/performance.md, or run it with --help.
+// net.Conn. See docs/benchmarks.md, or run it with --help.
 package main
 
 import "github.com/asyncmsgr/asyncmsgr/bench/command"
