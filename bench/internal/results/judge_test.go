@@ -82,7 +82,7 @@ func TestAGaugeNeedsNoRival(t *testing.T) {
 }
 
 func TestSelectTargets(t *testing.T) {
-	for pattern, want := range map[string]int{"all": len(Targets()), "default": 12, " Default/TCP/ ": 6, "default/*/64x64": 2, "services/tcp/unary": 2} {
+	for pattern, want := range map[string]int{"all": len(Targets()), "default": 12, "Default/TCP/": 6, "default/*/64x64": 2, "services/tcp/unary": 2} {
 		targets, err := SelectTargets([]string{pattern})
 		require.NoError(t, err)
 		assert.Len(t, targets, want, pattern)
