@@ -9,7 +9,7 @@ import (
 	"text/tabwriter"
 	"unicode/utf8"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 // Text escapes whatever in s is not printable, so that a peer's words cannot
@@ -74,9 +74,6 @@ func Terminal(w io.Writer) (columns, rows int, ok bool) {
 	if !ok {
 		return 0, 0, false
 	}
-	size, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
-	if err != nil {
-		return 0, 0, false
-	}
-	return int(size.Col), int(size.Row), true
+	columns, rows, err := term.GetSize(int(file.Fd()))
+	return columns, rows, err == nil
 }

@@ -14,8 +14,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
 )
 
@@ -53,10 +51,11 @@ func Prepare(dir string) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	if err := unix.Access(dir, unix.W_OK); err != nil {
-		return &os.PathError{Op: "write to", Path: dir, Err: err}
+	probe, err := os.CreateTemp(dir, ".probe")
+	if err != nil {
+		return &os.PathError{Op: "write to", Path: dir, Err: errors.Unwrap(err)}
 	}
-	return nil
+	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
 // Save writes a set and its report to dir. The results go first, so that nothing

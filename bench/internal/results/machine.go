@@ -8,8 +8,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // A Machine describes a host, and the build that ran on it. It leaves out the
@@ -41,14 +39,12 @@ func ThisMachine() Machine {
 	}
 	m.Virtual = hypervisor.Match(cpuinfo)
 
-	var system unix.Sysinfo_t
-	if unix.Sysinfo(&system) == nil {
-		m.MemoryBytes = system.Totalram * uint64(system.Unit)
-	}
-	var name unix.Utsname
-	if unix.Uname(&name) == nil {
-		m.Kernel = unix.ByteSliceToString(name.Release[:])
-	}
+	meminfo, _ := os.ReadFile("/proc/meminfo")
+	var kibibytes uint64
+	_, _ = fmt.Sscanf(string(meminfo), "MemTotal: %d kB", &kibibytes)
+	m.MemoryBytes = kibibytes << 10
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	m.Kernel = strings.TrimSpace(string(kernel))
 	devices, _ := os.ReadDir("/sys/class/infiniband")
 	for _, device := range devices {
 		m.Devices = append(m.Devices, device.Name())

@@ -14,8 +14,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -70,7 +68,7 @@ func (l launch) start(ctx context.Context) (*process, error) {
 	p.cmd = exec.CommandContext(ctx, l.program, l.args...)
 	p.cmd.Env = append(os.Environ(), l.env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p.cmd.SysProcAttr = diesWithItsThread()
 	p.cmd.Cancel = func() error { return p.cmd.Process.Signal(syscall.SIGTERM) }
 	p.cmd.WaitDelay = stopLimit
 
@@ -94,22 +92,6 @@ func (l launch) start(ctx context.Context) (*process, error) {
 		}
 	}()
 	return p, <-started
-}
-
-// pinThread keeps this thread to the nth processor that it may use, from 1.
-func pinThread(n int) error {
-	var allowed, only unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil || allowed.Count() < n {
-		return os.NewSyscallError("sched_getaffinity", err)
-	}
-	cpu := -1
-	for n > 0 {
-		if cpu++; allowed.IsSet(cpu) {
-			n--
-		}
-	}
-	only.Set(cpu)
-	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &only))
 }
 
 // wait waits for the process to exit. If it fails, the error has its last words.
