@@ -1,107 +1,45 @@
+//go:build !asyncmsgr_portable
+
 package tcp
 
 import (
-	"fmt"
-	"io"
 	"net"
-	"net/netip"
 	"runtime"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp/internal/listening"
 )
 
-// A rig is the stack on one loop, listening.
-type rig struct {
-	t        *testing.T
-	loop     *eventloop.Loop
-	pool     *chunkpool.Pool
-	network  msgr.Network
-	addr     netip.AddrPort
-	accepted chan *socket
-	logged   chan string
-	sockets  []msgr.ConnectedSocket
+// nativePeer is plainPeer for a test of the native socket's insides.
+func (r *rig) nativePeer() (*net.TCPConn, *socket) {
+	peer, s := r.plainPeer()
+	return peer, s.(*socket)
 }
 
-func newRig(t *testing.T, stack Stack, addr string) *rig {
-	testenv.NoLeaks(t)
-	loops, err := eventloop.NewGroup(1, eventloop.Config{})
-	require.NoError(t, err)
-	r := &rig{t: t, loop: loops.Pick(), accepted: make(chan *socket, 1000), logged: make(chan string, 100)}
-	r.pool, err = chunkpool.New(chunkpool.Config{})
-	require.NoError(t, err)
-	r.network, err = stack.Open(msgr.Host{Loops: loops, Pool: r.pool, Logger: zerolog.New(r)})
-	require.NoError(t, err)
-	listener, err := r.network.Listen(addr, func(s msgr.ConnectedSocket) {
-		r.sockets = append(r.sockets, s)
-		r.accepted <- s.(*socket)
-	})
-	require.NoError(t, err)
-	r.addr = listener.Addr()
-	t.Cleanup(func() {
-		assert.NoError(t, listener.Close())
-		r.do(func() {
-			for _, s := range r.sockets {
-				s.Abort()
-			}
-		})
-		assert.NoError(t, r.network.Close())
-		loops.Close()
-		assert.NoError(t, r.pool.Close())
-	})
-	return r
+// descriptorOf finds a socket of either form among the process's descriptors.
+func descriptorOf(t *testing.T, s msgr.ConnectedSocket) int {
+	for fd := range 1024 {
+		peer, _ := unix.Getpeername(fd)
+		if localAddr(fd) == s.Info().Local && addrPort(peer) == s.Info().Remote {
+			return fd
+		}
+	}
+	require.FailNow(t, "no descriptor", "for %+v", s.Info())
+	return noFD
 }
 
-func (r *rig) Write(line []byte) (int, error) {
-	r.logged <- string(line)
-	return len(line), nil
-}
+func TestOptionsReachBothEnds(t *testing.T) { bothForms(t, testOptions) }
 
-func (r *rig) do(fn func()) { require.NoError(r.t, r.loop.Do(fn)) }
-
-type dialResult chan error
-
-func (d dialResult) Connected(err error) { d <- err }
-func (dialResult) Readable()             {}
-func (dialResult) Writable()             {}
-
-func (r *rig) dial(to msgr.DialTarget) (s *socket, err error) {
-	result := make(dialResult, 1)
-	r.do(func() {
-		s = r.network.Dial(r.loop, to, result).(*socket)
-		r.sockets = append(r.sockets, s)
-	})
-	return s, testenv.Receive(r.t, result)
-}
-
-// plainPeer returns a conn of package net, and our end of it.
-func (r *rig) plainPeer() (*net.TCPConn, *socket) {
-	peer, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(r.addr))
-	require.NoError(r.t, err)
-	r.t.Cleanup(func() { _ = peer.Close() })
-	return peer, testenv.Receive(r.t, r.accepted)
-}
-
-// until runs a step on the loop until it reports true.
-func (r *rig) until(step func() bool) {
-	require.Eventually(r.t, func() (done bool) {
-		r.do(func() { done = step() })
-		return done
-	}, testenv.Patience, time.Millisecond)
-}
-
-func TestOptionsReachBothEnds(t *testing.T) {
+func testOptions(t *testing.T, form Stack) {
 	for _, c := range []struct {
 		stack Stack
 		want  map[[2]int]int
@@ -120,12 +58,13 @@ func TestOptionsReachBothEnds(t *testing.T) {
 			{unix.SOL_SOCKET, unix.SO_RCVBUF}:    80_000,
 		}},
 	} {
+		c.stack.Portable = form.Portable
 		r := newRig(t, c.stack, "127.0.0.1:0")
 		client, err := r.dial(msgr.DialTarget{Addr: r.addr.String()})
 		require.NoError(t, err)
-		for _, s := range []*socket{client, testenv.Receive(t, r.accepted)} {
+		for _, s := range []msgr.ConnectedSocket{client, testenv.Receive(t, r.accepted)} {
 			for option, want := range c.want {
-				got, err := unix.GetsockoptInt(s.fd, option[0], option[1])
+				got, err := unix.GetsockoptInt(descriptorOf(t, s), option[0], option[1])
 				require.NoError(t, err)
 				assert.Equal(t, want, got, "option %v of %+v", option, c.stack)
 			}
@@ -133,32 +72,10 @@ func TestOptionsReachBothEnds(t *testing.T) {
 	}
 }
 
-func TestBadSettingsAreNamed(t *testing.T) {
-	for cause, stack := range map[string]Stack{"DSCP 64": {DSCP: 64}, "-1 bytes": {ReceiveBuffer: -1}, "keep-alive of 10h": {KeepAlive: 10 * time.Hour}} {
-		_, err := stack.Open(msgr.Host{})
-		assert.ErrorContains(t, err, cause)
-	}
-	r := newRig(t, Stack{}, "127.0.0.1:0")
-	for cause, to := range map[string]msgr.DialTarget{
-		"missing port":         {Addr: "localhost"},
-		`port "http"`:          {Addr: "localhost:http"},
-		"no such host":         {Addr: "not a name:1"},
-		"family of the source": {Addr: r.addr.String(), Source: netip.IPv6Loopback()},
-	} {
-		_, err := r.dial(to)
-		assert.ErrorContains(t, err, cause)
-	}
-}
+func TestListenerOutlastsLackOfDescriptors(t *testing.T) { bothForms(t, testLackOfDescriptors) }
 
-func TestWildcardListenerIsReachedByItsOwnAddress(t *testing.T) {
-	r := newRig(t, Stack{}, ":0")
-	_, err := r.dial(msgr.DialTarget{Addr: r.addr.String()})
-	require.NoError(t, err)
-	assert.Equal(t, fmt.Sprintf("127.0.0.1:%d", r.addr.Port()), testenv.Receive(t, r.accepted).local.String())
-}
-
-func TestListenerOutlastsLackOfDescriptors(t *testing.T) {
-	r := newRig(t, Stack{}, "127.0.0.1:0")
+func testLackOfDescriptors(t *testing.T, stack Stack) {
+	r := newRig(t, stack, "127.0.0.1:0")
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 	defer unix.Close(fd)
@@ -184,7 +101,7 @@ func TestListenerOutlastsLackOfDescriptors(t *testing.T) {
 func TestBulkRunsLandDirectly(t *testing.T) {
 	const run, header = 16 << 10, 50
 	r := newRig(t, Stack{}, "127.0.0.1:0")
-	peer, s := r.plainPeer()
+	peer, s := r.nativePeer()
 	_, err := peer.Write(make([]byte, run+header+run))
 	require.NoError(t, err)
 	r.until(func() bool {
@@ -207,7 +124,7 @@ func TestBulkRunsLandDirectly(t *testing.T) {
 
 func TestResetThatAWriteSawIsNotAnEnd(t *testing.T) {
 	r := newRig(t, Stack{}, "127.0.0.1:0")
-	peer, s := r.plainPeer()
+	peer, s := r.nativePeer()
 	require.NoError(t, peer.SetLinger(0))
 	require.NoError(t, peer.Close())
 	r.until(func() bool { return s.peerEnded })
@@ -218,23 +135,6 @@ func TestResetThatAWriteSawIsNotAnEnd(t *testing.T) {
 		_, err := s.Read(make([]byte, 1))
 		assert.ErrorIs(t, err, unix.ECONNRESET)
 	})
-}
-
-// A plain close would answer the unread input with a reset, and lose the output.
-func TestCloseDeliversToALateReader(t *testing.T) {
-	r := newRig(t, Stack{}, "127.0.0.1:0")
-	peer, s := r.plainPeer()
-	_, err := peer.Write([]byte("never read"))
-	require.NoError(t, err)
-	const offered = 64 << 20
-	var src chunkpool.List
-	src.Append(chunkpool.Lend(make([]byte, offered), nil))
-	r.until(func() bool { _ = s.Write(&src); return s.blocked && s.hasInput })
-	r.do(s.Close)
-
-	n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{peer}, nil)
-	require.NoError(t, err)
-	assert.EqualValues(t, offered-src.Len(), n)
 }
 
 func TestIdleSocketsAreSmall(t *testing.T) {
