@@ -1,6 +1,6 @@
 # Plain `make` runs the checks that need no daemon or device. .ci/run adds the rest.
 
-MODULES := . bench/peers examples/blobstore examples/grpc
+MODULES := . bench/peers examples/blobstore examples/grpc scripts/sourcevet
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := 8b8c12b
@@ -18,9 +18,9 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers performance overload lint lint-tool tidy cross bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce dist clean
+.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce dist clean
 
-all: tidy lint cross test bench-once
+all: tidy lint cross test portable bench-once
 
 # Many tests mostly wait, so more packages run at once than there are cores. Vet is part of lint.
 TEST = test -vet=off -p $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
@@ -70,11 +70,21 @@ $(LINT):
 tidy:
 	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
 
+# A native build on macOS or Windows has cgo on, so no file that uses it may be left for them.
+cross: LIBRARY = ./bench/... ./chunkpool/... ./eventloop/... ./msgr/...
 cross:
 	CGO_ENABLED=0 go build ./...
 	GOARCH=arm64 go vet ./...
-	GOOS=darwin go build ./eventloop
-	GOOS=windows go build ./eventloop
+	go -C scripts/sourcevet build -o ../../bin/ .
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 bin/sourcevet $(LIBRARY)
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 bin/sourcevet $(LIBRARY)
+	for system in darwin windows; do \
+		! CGO_ENABLED=1 GOOS=$$system go list -f '{{range .CgoFiles}}{{.}} needs //go:build linux{{end}}' $(LIBRARY) | grep . || exit; \
+	done
+
+# With this tag Linux runs what other systems do: the portable loop, pool and TCP stack. They allocate.
+portable:
+	go $(TEST) -tags asyncmsgr_portable -skip Alloc ./chunkpool ./msgr
 
 bench-once:
 	go $(TEST) -short -run '^$$' -bench . -benchtime 1x $(call having,Benchmark)

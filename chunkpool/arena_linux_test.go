@@ -4,6 +4,7 @@ package chunkpool
 
 import (
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -57,4 +58,17 @@ func TestArenaNeverOverlapsAndCoalesces(t *testing.T) {
 		restore(rng.IntN(len(carved)))
 	}
 	require.Equal(t, []extent{{0, size}}, a.gaps)
+}
+
+func TestHugePagesGrowInWholeHugePages(t *testing.T) {
+	p := newPool(t, Config{HugePages: true})
+	b := get(t, p, 64)
+	region := b.Region().Bytes()
+	require.Len(t, region, hugePageSize)
+	require.Zero(t, uintptr(unsafe.Pointer(&region[0]))%hugePageSize)
+	require.Contains(t, []int{0, hugePageSize}, p.Stats().HugeBytes, "the kernel may refuse")
+	b.Release()
+	p.Trim()
+	p.Trim()
+	require.Zero(t, p.Stats().HugeBytes)
 }

@@ -103,19 +103,6 @@ func TestPoolGrowsOnDemandAndTrimShrinksIt(t *testing.T) {
 	require.Equal(t, regionSize, p.Stats().MappedBytes)
 }
 
-func TestHugePagesGrowInWholeHugePages(t *testing.T) {
-	p := newPool(t, Config{HugePages: true})
-	b := get(t, p, 64)
-	region := b.Region().Bytes()
-	require.Len(t, region, hugePageSize)
-	require.Zero(t, uintptr(unsafe.Pointer(&region[0]))%hugePageSize)
-	require.Contains(t, []int{0, hugePageSize}, p.Stats().HugeBytes, "the kernel may refuse")
-	b.Release()
-	p.Trim()
-	p.Trim()
-	require.Zero(t, p.Stats().HugeBytes)
-}
-
 func TestUrgentReserveOutlastsOrdinaryRequests(t *testing.T) {
 	const size = 64 << 10
 	p := newPool(t, Config{MaxBytes: leastMaxBytes})

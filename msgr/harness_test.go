@@ -2,6 +2,7 @@ package msgr_test
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"testing"
 	"testing/synctest"
@@ -46,6 +47,9 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 	}
 	var err error
 	n.Messenger, err = msgr.New(stack, config)
+	if testenv.Portable() && errors.Is(err, errors.ErrUnsupported) {
+		t.Skipf("skipped: %v", err)
+	}
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, n.Close())

@@ -56,6 +56,15 @@ func Race() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// Portable reports whether every loop is portable, as on a system other than Linux
+// or with the build tag asyncmsgr_portable.
+func Portable() bool {
+	info, ok := debug.ReadBuildInfo()
+	return runtime.GOOS != "linux" || ok && slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
+		return s.Key == "-tags" && strings.Contains(s.Value, "asyncmsgr_portable")
+	})
+}
+
 // NoLeaks fails the test if it ends with more goroutines or descriptors than it
 // has now. Call it first, and not in a parallel test.
 func NoLeaks(tb testing.TB) {
