@@ -42,12 +42,44 @@ func (b Buf) current(state uint64) bool { return (state^b.marks)>>generationShif
 // reference. It panics if b is longer than [MaxSize].
 func Lend(b []byte, done func()) Buf { return lend(nil, b, done) }
 
-func lend(r *Region, b []byte, done func()) Buf {
+func lend(r *Region, b []byte, done func()) Buf { return (&chunk{region: r, done: done}).lend(b) }
+
+func (c *chunk) lend(b []byte) Buf {
 	if len(b) > MaxSize {
 		panic("chunkpool: lent memory is longer than MaxSize")
 	}
-	return (&chunk{mem: b, region: r, done: done}).first(len(b))
+	c.mem = b
+	return c.first(len(b))
 }
+
+// A Lender is [Lend] with no callback, for one goroutine at a time. It allocates nothing if
+// what it lent last has been released. The zero Lender is ready.
+type Lender struct{ last *chunk }
+
+// Lend wraps the caller's own memory in a Buf.
+func (l *Lender) Lend(b []byte) Buf {
+	if l.last == nil || uint32(l.last.state.Load()) != 0 {
+		l.last = &chunk{}
+	}
+	return l.last.lend(b)
+}
+
+// Lent reports whether b is a part of what l lent last.
+func (l *Lender) Lent(b Buf) bool { return b.chunk != nil && b.chunk == l.last }
+
+// Lend returns a Buf for b's bytes whose references are counted apart, so that its
+// holder can tell when those that it has given out are gone: then done is called. It
+// keeps a reference to b until then.
+func (b Buf) Lend(done func()) Buf {
+	b.Share()
+	return lend(b.Region(), b.Bytes(), func() {
+		b.Release()
+		done()
+	})
+}
+
+// IsLent reports whether b came from a Lend, and not straight from a pool.
+func (b Buf) IsLent() bool { return b.chunk != nil && b.chunk.cache == nil }
 
 // first makes the first reference to a free chunk.
 func (c *chunk) first(n int) Buf {

@@ -37,7 +37,7 @@ func (c *Conn) refusalLocked(o *sendOptions) error {
 		return c.life.err
 	case o.answers != nil && o.answers.epoch != c.status.epoch:
 		return resetError(ErrRemoteReset)
-	case o.answers != nil:
+	case o.answers != nil, o.inStream:
 		return nil
 	case c.life.stage == stageClosing && !c.nestedInACallLocked(o.level.Depth()):
 		return c.life.err
@@ -47,25 +47,32 @@ func (c *Conn) refusalLocked(o *sendOptions) error {
 	return nil
 }
 
+func (c *Conn) checkSizeLocked(size outbox.Size) error {
+	if limit := c.messenger.config.MaxMessageSize; size.Total > limit {
+		return fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size.Total, limit)
+	}
+	if limit := c.messenger.protocol.MaxMessage; size.Copied > limit {
+		return fmt.Errorf("msgr: %w for the pool: it has %d bytes to copy, and the limit is %d", ErrTooLarge, size.Copied, limit)
+	}
+	if limit := c.status.peerLimit; limit != 0 && size.Total > limit {
+		return fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size.Total, limit)
+	}
+	return nil
+}
+
 // admitLocked charges a message to one of the outbox's accounts. It lets go of the lock
 // while it waits.
 func (c *Conn) admitLocked(ctx context.Context, size outbox.Size, o *sendOptions) (account wire.Level, err error) {
-	if limit := c.messenger.config.MaxMessageSize; size.Total > limit {
-		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the limit is %d", ErrTooLarge, size.Total, limit)
-	}
-	if limit := c.messenger.protocol.MaxMessage; size.Copied > limit {
-		return 0, fmt.Errorf("msgr: %w for the pool: it has %d bytes to copy, and the limit is %d", ErrTooLarge, size.Copied, limit)
+	if err := c.checkSizeLocked(size); err != nil {
+		return 0, err
 	}
 	if err := c.refusalLocked(o); err != nil {
 		return 0, err
 	}
-	if limit := c.status.peerLimit; limit != 0 && size.Total > limit {
-		return 0, fmt.Errorf("msgr: %w: it has %d bytes, and the peer's limit is %d", ErrTooLarge, size.Total, limit)
-	}
 	switch {
 	case c.outbox.Admit(o.level, size):
 		return o.level, nil
-	case o.kind.IsFailure():
+	case o.own:
 		return outbox.Failures, c.admitFailureLocked(size.Total)
 	case o.level == wire.LevelReserve:
 		return 0, ErrOverloaded
@@ -116,6 +123,11 @@ func (c *Conn) admitFailureLocked(size int) error {
 func (c *Conn) waitInLineLocked(ctx context.Context, level wire.Level, size outbox.Size, o *sendOptions) error {
 	waiter := c.outbox.Enter(level, size)
 	defer c.outbox.Leave(waiter)
+	// An answer waits only for as long as its call lives.
+	call := context.Background()
+	if in := o.answers; in != nil && o.kind.IsAnswer() {
+		call = in.callContext(in.handlerContext(), &callContext{})
+	}
 	for {
 		if err := c.refusalLocked(o); err != nil {
 			return err
@@ -126,11 +138,15 @@ func (c *Conn) waitInLineLocked(ctx context.Context, level wire.Level, size outb
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if call.Err() != nil {
+			return errNobodyWaits
+		}
 		c.mu.Unlock()
 		c.driver.service.Post() // To ask for an acknowledgement.
 		select {
 		case <-waiter.Turn():
 		case <-ctx.Done():
+		case <-call.Done():
 		}
 		c.mu.Lock()
 	}

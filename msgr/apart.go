@@ -13,7 +13,7 @@ type sideGoroutine struct {
 
 func (g *sideGoroutine) init(w *worker) {
 	g.done, g.run = make(chan struct{}, 1), w.runApart
-	g.dispatch = func() { g.message.dispatch() }
+	g.dispatch = func() { g.message.dispatch(g.message.handlerContext(), g.message.target) }
 }
 
 // apart runs job on the side goroutine, and waits for it.
@@ -38,7 +38,7 @@ func (w *worker) runApart() {
 // dispatchFast runs a fast dispatcher. Only the loop's own goroutine does so directly.
 func (w *worker) dispatchFast(in *inbound) {
 	if !w.loop.Borrowed() {
-		in.dispatch()
+		in.dispatch(in.handlerContext(), in.target)
 		return
 	}
 	w.side.message = in

@@ -14,7 +14,7 @@ type role uint8
 
 const (
 	application role = iota
-	// inCallback is a queued dispatcher, an event handler or authentication. It may
+	// inCallback is a plain or concurrent dispatcher, an event handler or authentication. It may
 	// wait, but Close waits for it.
 	inCallback
 	// onLoop is a fast dispatcher, or anything else that a loop has called. It must not wait.
@@ -29,9 +29,10 @@ var (
 
 func init() {
 	name := func(fn reflect.Value) string { return runtime.FuncForPC(fn.Pointer()).Name() }
-	serveName = name(reflect.ValueOf((*Conn).serve))
+	servingNames = [...]string{name(reflect.ValueOf((*Conn).serve)), name(reflect.ValueOf((*Conn).serveJob))}
 	roles = map[string]role{
-		serveName:                                 inCallback,
+		servingNames[0]:                           inCallback,
+		servingNames[1]:                           inCallback,
 		name(reflect.ValueOf((*exchange).run)):    inCallback,
 		name(reflect.ValueOf((*worker).runApart)): onLoop,
 	}

@@ -47,6 +47,11 @@ type Config struct {
 	// OnEvent hears of each change in a conn. It runs as a queued dispatcher
 	// does, in order with the conn's messages, fast ones included.
 	OnEvent func(Event)
+	// WrapCall and WrapOpen are middleware around every [Conn.Call] and [Conn.OpenStream].
+	// Each is called once, by New. The request is a copy whose fields it may set. For
+	// handlers, see [Wrap].
+	WrapCall func(next CallFunc) CallFunc
+	WrapOpen func(next OpenFunc) OpenFunc
 
 	// Policy applies to each peer whose type is not in Policies, and to a
 	// dial until the peer has said what it is. Zero is lossy.

@@ -66,12 +66,14 @@ type Conn struct {
 	name     atomic.Pointer[connName]
 
 	// mu guards the rest. Methods whose names end in Locked are called with it held.
-	mu       sync.Mutex
-	life     lifecycle
-	outbox   outbox.Outbox
-	ours     calls.Ours[*call]
-	pings    calls.Pings
-	releases releases
+	mu          sync.Mutex
+	life        lifecycle
+	outbox      outbox.Outbox
+	ours        calls.Ours[*call]
+	pings       calls.Pings
+	streams     streams
+	withdrawals []withdrawal
+	releases    releases
 	// copying counts the senders that have been admitted, and have let go of the lock
 	// to copy their payload.
 	copying int
@@ -94,6 +96,8 @@ type status struct {
 	bundleLimit int
 	// peerGoingAway says that the peer would refuse a call that is not nested.
 	peerGoingAway bool
+	// peerHasLevels says that the peer knows all that a call can carry.
+	peerHasLevels bool
 	// peerIsLinux says that the peer is the kernel's Ceph client.
 	peerIsLinux bool
 
@@ -115,6 +119,9 @@ func newConn(w *worker, id ConnID, key proto.Key) *Conn {
 
 // ID returns the conn's number.
 func (c *Conn) ID() ConnID { return c.id }
+
+// Messenger returns the messenger that the conn belongs to.
+func (c *Conn) Messenger() *Messenger { return c.messenger }
 
 // String names the conn for a log.
 func (c *Conn) String() string { return fmt.Sprintf("conn %d (%s)", c.id, c.target) }

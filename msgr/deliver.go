@@ -8,49 +8,74 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// This file takes each received message, on the loop, to a call, a fast dispatcher or the
-// dispatch queue.
+// This file takes each received message, on the loop, to a call, a stream, a dispatcher or
+// the dispatch queue.
 
 // deliver passes on a message that the link has just offered.
 func (d *driver) deliver(m *proto.Incoming) {
 	c, w, h, size := d.conn, d.worker, &m.Header, m.Size()
+	if h.Kind.IsSignal() {
+		d.takeSignal(m)
+		return
+	}
 	d.counters.MessagesReceived++
 	d.counters.BytesReceived += uint64(size)
 	if w.tracing {
 		w.trace(d.traceOf(TraceReceived, h, size))
 	}
+	var md Metadata
+	if h.Kind.HasMetadata() {
+		var err error
+		if md, _, err = wire.ParseMetadata(m.Segments[0]); err != nil {
+			d.reject(m, err)
+			return
+		}
+		h.Kind = h.Kind.Base()
+	}
 
 	// A Ceph peer marks its replies only by their TID.
 	unmarked := h.TID > wire.FirstCallTID && !d.session.Peer().Has(wire.ExtCalls)
 	switch {
-	case (h.Kind.IsAnswer() || unmarked) && d.answer(m):
+	case (h.Kind.IsAnswer() || unmarked) && d.answer(m, md):
 		d.checkThrottles()
 		return
-	case h.Kind.IsAnswer():
+	case h.Kind.IsAnswer(), unmarked && m.Landed.Len() > 0:
 		d.counters.LateReplies++
 		d.discard(m)
 		return
+	case h.Kind.InCall():
+		d.deliverToStream(m, md)
+		return
 	}
 
-	target, fast := w.route(MessageType(h.Type))
-	atOnce := fast && c.dispatch.queue.Clear()
-	if atOnce && !w.debugging && !d.goingAway {
+	target, where := w.route(MessageType(h.Type))
+	opens, unblocked := h.Kind == wire.KindOpen, c.dispatch.queue.Clear()
+	if where.fast && unblocked && !w.debugging && !d.goingAway && !opens && md == nil {
 		d.deliverLent(m, target)
 		return
 	}
+	if opens {
+		h.Kind = wire.KindRequest
+	}
 	in := w.inbounds.next()
 	in.fill(d, m)
-	in.target, in.item.Priority = target, uint8(in.Priority)
+	in.setMetadata(md)
+	in.target, in.pool, in.item.Priority = target, where.pool, uint8(in.Priority)
 	in.hold()
 	d.checkThrottles()
 	switch {
 	case d.goingAway && in.kind == wire.KindRequest && !c.admitsLateCall(in.depth):
 		d.refuseCall(in)
-	case atOnce:
+	case opens && !c.startStream(in):
+		in.refuse(errTooManyStreams)
+		in.drop(dispatcherRef)
+	case unblocked && where.pool != nil:
+		d.addJob(in, !d.goingAway)
+	case unblocked && where.fast:
 		defer in.drop(dispatcherRef)
 		w.enterCallbacks()
 		w.dispatchFast(in)
-	case fast:
+	case where.fast || where.pool != nil:
 		in.item.Class = dispatch.Fast
 		fallthrough
 	default:
@@ -58,11 +83,19 @@ func (d *driver) deliver(m *proto.Incoming) {
 	}
 }
 
+// reject ends the conn over a message that makes no sense. It has been counted as received,
+// so a new socket would go on without it.
+func (d *driver) reject(m *proto.Incoming, cause error) {
+	d.discard(m)
+	d.session.End(cause)
+}
+
 // discard gives back the room and the memory of a message that nothing holds.
 func (d *driver) discard(m *proto.Incoming) {
 	d.releaseAtOnce(m.Header.Level, room.One(m.Size()))
 	m.Body.Release()
-	m.Body = chunkpool.Buf{}
+	m.Landed.Release()
+	m.Body, m.Landed = chunkpool.Buf{}, chunkpool.Buf{}
 }
 
 // deliverLent runs a fast dispatcher on a message where it lies.
@@ -89,7 +122,8 @@ func (w *worker) lend() *inbound {
 func (d *driver) takeBack(in *inbound, lent room.Load) {
 	if in.lent {
 		if in.kind == wire.KindRequest {
-			in.answerWith(errNoReply)
+			in.answerByDefault()
+			in.deadline = 0
 		}
 		in.lent = false
 		if in.body.Len() > 0 {
@@ -106,7 +140,8 @@ func (d *driver) takeBack(in *inbound, lent room.Load) {
 	d.checkThrottles()
 }
 
-// dispatchDeferred runs the fast dispatchers that were waiting for an event's handler.
+// dispatchDeferred starts the fast and concurrent dispatchers that were waiting for an
+// event's handler.
 func (d *driver) dispatchDeferred() {
 	var item *dispatch.Item[*inbound]
 	defer func() {
@@ -116,9 +151,19 @@ func (d *driver) dispatchDeferred() {
 		}
 	}()
 	for item = d.conn.dispatch.queue.NextFast(); item != nil; item = d.conn.dispatch.queue.NextFast() {
-		d.worker.enterCallbacks()
-		d.worker.dispatchFast(item.Value)
-		d.conn.finishQueued(item.Value)
+		in := item.Value
+		switch {
+		case in.pool != nil:
+			d.addJob(in, true)
+			d.conn.dispatch.queue.Done(item.Class)
+			continue
+		case in.unwanted():
+			in.shed()
+		default:
+			d.worker.enterCallbacks()
+			d.worker.dispatchFast(in)
+		}
+		d.conn.finishQueued(in)
 	}
 }
 
@@ -148,6 +193,6 @@ func (d *driver) refuseCall(in *inbound) {
 		o.kind = wire.KindGoingAway
 	}
 	in.answered.Store(true)
-	in.fail(o, "the call did not run: the conn is going away")
+	in.sendOwnAnswer(&Message{Front: []byte("the call did not run: the conn is going away")}, o)
 	in.drop(dispatcherRef)
 }

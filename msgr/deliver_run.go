@@ -12,8 +12,8 @@ import (
 // mayDeliverRun reports whether the first message of a run is such a case.
 func (d *driver) mayDeliverRun(run wire.Records) bool {
 	w := d.worker
-	_, fast := w.route(MessageType(run.First().Type()))
-	return fast && d.conn.dispatch.queue.Clear() && !w.tracing && !w.debugging && !d.goingAway
+	_, where := w.route(MessageType(run.First().Type()))
+	return where.fast && d.conn.dispatch.queue.Clear() && !w.tracing && !w.debugging && !d.goingAway
 }
 
 // deliverRun stops when leave bytes are left, after a message that is retained, or
@@ -36,8 +36,8 @@ func (d *driver) deliverRun(now proto.Time, run wire.Records, leave int) (delive
 		record := (*wire.Record)(run[next : next+wire.RecordHeaderSize])
 		record.Get(&h)
 		if w.dispatcher == nil {
-			target, fast := w.route(MessageType(h.Type))
-			if !fast {
+			target, where := w.route(MessageType(h.Type))
+			if !where.fast {
 				break
 			}
 			in.target = target
@@ -50,7 +50,7 @@ func (d *driver) deliverRun(now proto.Time, run wire.Records, leave int) (delive
 		at, delivered = next, delivered+1
 		w.dispatchFast(in)
 		if in.kind == wire.KindRequest && in.lent {
-			in.answerWith(errNoReply)
+			in.answerByDefault()
 		}
 	}
 	return delivered

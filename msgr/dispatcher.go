@@ -7,7 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// A Dispatcher receives messages.
+// A Dispatcher receives messages. A plain one gets each conn's messages one at a time, in
+// order, and may block.
 type Dispatcher interface {
 	// Dispatch handles one message, which is valid until it returns unless it
 	// is retained. The context ends when the conn is marked down or the
@@ -32,7 +33,7 @@ func Fast(d Dispatcher) Dispatcher { return fastDispatcher{d} }
 type fastDispatcher struct{ Dispatcher }
 
 // A Mux is a Dispatcher that picks a handler by the message's type. Each handler
-// may be [Fast] or not. The zero Mux is ready, and handlers can be added at any
+// may be [Fast], [Concurrent] or plain. The zero Mux is ready, and handlers can be added at any
 // time.
 type Mux struct {
 	mu       sync.Mutex
@@ -57,36 +58,21 @@ func (x *Mux) HandleFunc(t MessageType, f func(ctx context.Context, m *Message) 
 }
 
 // Dispatch calls the handler for m's type, or returns [ErrUnhandled].
-func (x *Mux) Dispatch(ctx context.Context, m *Message) error {
-	d, _ := route(x, m.Type)
-	return d.Dispatch(ctx, m)
+func (x *Mux) Dispatch(ctx context.Context, m *Message) error { return dispatchByHand(ctx, m, x) }
+
+func (x *Mux) handler(t MessageType) Dispatcher {
+	if handlers := x.handlers.Load(); handlers != nil {
+		return (*handlers)[t]
+	}
+	return nil
 }
 
-// unhandled is fast, so that a caller learns of it at once.
-var unhandled = DispatcherFunc(func(context.Context, *Message) error { return ErrUnhandled })
-
-// route finds the handler for a type, and whether it runs on the loop.
-func route(d Dispatcher, t MessageType) (_ Dispatcher, fast bool) {
-	d, fast = unwrap(d)
-	mux, ok := d.(*Mux)
-	if !ok {
-		return d, fast
-	}
-	d = nil
-	if handlers := mux.handlers.Load(); handlers != nil {
-		d = (*handlers)[t]
-	}
-	d, inner := route(d, t)
-	return d, fast || inner
-}
-
-// unwrap takes off the mark of [Fast].
-func unwrap(d Dispatcher) (_ Dispatcher, fast bool) {
-	for marked, ok := d.(fastDispatcher); ok; marked, ok = d.(fastDispatcher) {
-		d, fast = marked.Dispatcher, true
-	}
-	if d == nil {
-		return unhandled, true
-	}
-	return d, fast
+// A Router is a Dispatcher that picks handlers as a [Mux] does, in a way of its own. The
+// messenger calls HandlerFor in place of Dispatch, and so sees each handler's [Fast] or
+// [Concurrent].
+type Router interface {
+	Dispatcher
+	// HandlerFor returns the handler for a type, or nil if there is none. It is called on
+	// the loops, for each message, and must not block.
+	HandlerFor(t MessageType) Dispatcher
 }

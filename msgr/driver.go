@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -29,6 +30,13 @@ type driver struct {
 	epoch   epoch
 	// goingAway says that the loop has seen the conn leave stageOpen.
 	goingAway bool
+
+	// served has the peer's calls that the application holds, and jobs the messages of this
+	// batch that are for concurrent dispatchers.
+	served calls.Held[servedCall]
+	jobs   fairq.FIFO[*job]
+	// toWake has the readers and writers of streams that this batch has news for.
+	toWake []*eventloop.Signal
 
 	// intake is the room for what arrives. Once the conn has ended, its lock guards it.
 	intake room.Intake
@@ -93,6 +101,12 @@ func (d *driver) settle() {
 		d.setTimer(now)
 		d.publish()
 	}
+	if len(d.toWake) > 0 {
+		d.wakeStreams()
+	}
+	if !d.jobs.Empty() {
+		d.startJobs()
+	}
 	d.conn.dispatch.handOver(d.worker.loop)
 }
 
@@ -129,6 +143,7 @@ func (d *driver) expire() {
 			d.conn.mu.Lock()
 			d.conn.outbox.Shrink()
 			d.conn.mu.Unlock()
+			d.served.Sweep()
 		}
 		check.at, check.sent = now, d.counters.MessagesSent
 	}
@@ -145,11 +160,17 @@ func (d *driver) collect(now proto.Time) {
 	if c.life.stage != stageOpen {
 		d.followLifecycleLocked()
 	}
-	stage, cause := c.life.stage, c.life.err
+	stage, cause, withdrawals := c.life.stage, c.life.err, c.withdrawals
+	if withdrawals != nil {
+		c.withdrawals = nil
+	}
 	c.mu.Unlock()
 
 	if !batch.Envelopes.Empty() {
 		d.queue(now, &batch)
+	}
+	for _, w := range withdrawals {
+		d.withdraw(now, w)
 	}
 	if d.throttled && (released || c.ours.Any() && !d.pausedWhileCalling) {
 		d.wake.Defer()
@@ -267,7 +288,7 @@ func (d *driver) publish() {
 	d.traceAll(TraceSent, &finished)
 	for n := finished.Peek(); n != nil; n = n.Next() {
 		if n.Item.Tail.Len() > 0 {
-			n.Item.Tail.Reset() // Not under the lock, since lent memory has a callback.
+			n.Item.DropTail() // Not under the lock, since lent memory has a callback.
 		}
 	}
 	d.counters.Replayed, d.counters.Duplicates = s.Replayed, s.Duplicates

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -42,7 +43,9 @@ func (d *driver) take(event proto.Event) {
 		c.pings.Answered(event.Sent, time.Since(c.messenger.epoch))
 		c.mu.Unlock()
 	case proto.Overloaded:
-		d.refused(event.Unacked)
+		d.refused(event.Unacked, ErrOverloaded)
+	case proto.Unsupported:
+		d.refused(event.Unacked, errPeerTooOld)
 	case proto.PeerGoingAway:
 		c.mu.Lock()
 		c.status.peerGoingAway = true
@@ -61,17 +64,14 @@ func (d *driver) opened(event proto.Event) {
 	if event.Resumed {
 		d.counters.Reconnects++
 	}
-	info := d.socket.describe()
-	if d.socket.writeCost < kernelWrite {
-		d.socket.link.SetDirect()
-	}
-	d.socket.exchange, d.batchesReleases = nil, p.Has(wire.ExtLevels)
+	info := d.socket.opened()
+	d.batchesReleases = p.Has(wire.ExtLevels)
 
 	c.mu.Lock()
 	status := &c.status
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
 	status.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
-	status.peerIsLinux = p.Linux
+	status.peerIsLinux, status.peerHasLevels = p.Linux, p.Has(wire.ExtLevels)
 	status.sizeLimit = min(c.messenger.protocol.MaxMessage, cmp.Or(status.peerLimit, maxMessageSize))
 	status.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pings.Repeat()
@@ -95,17 +95,19 @@ func (d *driver) faulted(cause error) {
 	c.status.lastErr, c.status.peerGoingAway = cause, false
 }
 
-// refused fails the calls that the peer had no room for.
-func (d *driver) refused(requests []*proto.Envelope) {
+// refused fails the calls whose requests the session will not send.
+func (d *driver) refused(messages []*proto.Envelope, cause error) {
 	c := d.conn
-	for _, e := range requests {
+	for _, e := range messages {
 		e.Tail.Reset()
 		c.mu.Lock()
 		c.outbox.Refund(e.Account, e.Load())
 		c.mu.Unlock()
+		if !e.Header.Kind.IsCall() {
+			continue
+		}
 		if k := c.takeCall(TID(e.Header.TID)); k != nil {
-			k.err = ErrOverloaded
-			d.worker.loop.Fire(&k.signal)
+			d.endCall(k, nil, notRun(cause))
 		}
 	}
 }
@@ -116,13 +118,15 @@ func (d *driver) remoteReset(event proto.Event) {
 	d.epoch++
 	c.mu.Lock()
 	c.status.epoch, c.status.lastErr, c.releases.refund = d.epoch, err, room.Load{}
-	unacked := d.giveUpLocked(event.Unacked, err)
+	unacked, failed := d.giveUpLocked(event.Unacked)
 	if c.life.stage != stageOpen && len(unacked) > 0 {
 		c.undeliveredLocked(err)
 	}
 	c.life.announce()
 	c.outbox.WakeAll() // A reply that waits for room has nowhere to go now.
 	c.mu.Unlock()
+	d.failCalls(failed, unacked, err)
+	d.callersLost(err)
 	d.report(Event{Kind: EventRemoteReset, Err: err}, unacked)
 }
 
@@ -135,7 +139,7 @@ func (d *driver) end(event proto.Event) {
 	c.mu.Lock()
 	err, callErr := d.endErrorsLocked(event.Err)
 	c.status.lastErr = err
-	unacked := d.giveUpLocked(event.Unacked, callErr)
+	unacked, failed := d.giveUpLocked(event.Unacked)
 	if event.Err != nil && (len(unacked) > 0 || !d.session.Delivered()) {
 		c.undeliveredLocked(err)
 	}
@@ -147,6 +151,8 @@ func (d *driver) end(event proto.Event) {
 	c.mu.Unlock()
 
 	d.publish()
+	d.failCalls(failed, unacked, callErr)
+	d.callersLost(err)
 	d.report(Event{Kind: EventReset, Err: err}, unacked)
 }
 
@@ -174,9 +180,9 @@ func (c *Conn) undeliveredLocked(cause error) {
 	c.life.undelivered = fmt.Errorf("msgr: %v may not have delivered everything: %w", c, cause)
 }
 
-// giveUpLocked fails the calls, and adds the messages that the session never saw to
-// those that it has given up.
-func (d *driver) giveUpLocked(unacked []*proto.Envelope, cause error) []*proto.Envelope {
+// giveUpLocked takes all our calls, and returns the application's messages that the session
+// has given up or never saw.
+func (d *driver) giveUpLocked(unacked []*proto.Envelope) ([]*proto.Envelope, []*call) {
 	c := d.conn
 	batch := c.outbox.Take()
 	for n := batch.Envelopes.Pop(); n != nil; n = batch.Envelopes.Pop() {
@@ -185,10 +191,30 @@ func (d *driver) giveUpLocked(unacked []*proto.Envelope, cause error) []*proto.E
 	for _, e := range unacked {
 		c.outbox.Refund(e.Account, e.Load())
 	}
+	unacked = slices.DeleteFunc(unacked, func(e *proto.Envelope) bool { return e.Header.Kind.IsSignal() })
 	d.counters.Unacked += uint64(len(unacked))
-	for k := range c.ours.EndAll() {
-		k.err = cause
-		d.worker.loop.Fire(&k.signal)
+	failed := slices.Collect(c.ours.EndAll())
+	for _, k := range failed {
+		if k.stream != nil {
+			c.streams.opened--
+		}
 	}
-	return unacked
+	c.withdrawals = nil
+	return unacked, failed
+}
+
+// failCalls ends the calls of a session that is over.
+func (d *driver) failCalls(failed []*call, unacked []*proto.Envelope, cause error) {
+	unwritten := map[TID]bool{}
+	for _, e := range unacked {
+		if e.Header.Kind.IsCall() && e.Header.Seq == 0 {
+			unwritten[TID(e.Header.TID)] = true
+		}
+		if d.conn.messenger.config.OnEvent == nil {
+			e.Tail.Reset() // Otherwise it would be copied for the event.
+		}
+	}
+	for _, k := range failed {
+		d.endCall(k, nil, &callError{cause, unwritten[k.tid] || errors.Is(cause, ErrGoingAway)})
+	}
 }

@@ -26,6 +26,9 @@ var (
 	// ErrGoingAway means that a call did not run, because the peer is closing. It is
 	// safe to make it again, elsewhere or later. It wraps ErrPeerClosed.
 	ErrGoingAway = fmt.Errorf("msgr: the call did not run: the conn is being %w", ErrPeerClosed)
+	// ErrNotRun is wrapped by the error of a call that certainly did not run, and so is
+	// safe to make again. A handler that returns such an error does not pass that on.
+	ErrNotRun = errors.New("msgr: the call did not run")
 	// ErrUnhandled means that nothing handles a message's type. A dispatcher
 	// returns it to say so, and the peer's Call then fails with it.
 	ErrUnhandled = errors.New("msgr: no handler for the message's type")
@@ -58,10 +61,13 @@ var (
 	ErrTooLarge = proto.ErrTooLarge
 )
 
-// A RemoteError is the error of a call that the peer received and did not answer.
+// A RemoteError is the error of a call whose handler failed, or did not reply. It wraps an
+// [*Error], if the handler's had a code.
 type RemoteError struct {
 	// Text is that of the error that the peer's dispatcher returned, cut to 1 KiB.
 	Text string
+
+	coded *Error
 }
 
 // Error quotes the text, which comes from the peer.
@@ -69,7 +75,33 @@ func (e *RemoteError) Error() string {
 	return fmt.Sprintf("msgr: the peer's handler failed: %q", e.Text)
 }
 
+// Unwrap returns the [*Error], or else CodeUnknown.
+func (e *RemoteError) Unwrap() error {
+	if e.coded == nil {
+		return CodeUnknown
+	}
+	return e.coded
+}
+
 const maxRemoteError = 1024
+
+// A callError is what the messenger, and not a handler, has to say of a call.
+type callError struct {
+	cause  error
+	notRun bool
+}
+
+func notRun(cause error) error { return &callError{cause, true} }
+
+func (e *callError) Error() string { return e.cause.Error() }
+func (e *callError) Unwrap() error { return e.cause }
+
+func (e *callError) Is(target error) bool {
+	if code, ok := target.(Code); ok { //nolint:errorlint // errors.Is does the unwrapping.
+		return code == CodeOf(e.cause)
+	}
+	return e.notRun && target == ErrNotRun //nolint:errorlint // As above.
+}
 
 var (
 	errMarkedDown      = fmt.Errorf("%w: the conn was marked down", ErrClosed)
@@ -78,6 +110,7 @@ var (
 	errWaitOnLoop      = errors.New("msgr: a fast dispatcher cannot wait, nor can anything else that runs on a loop")
 	errWaitOnSelf      = errors.New("msgr: a dispatcher cannot wait for a conn that is waiting for it")
 	errCallbackExited  = errors.New("the callback ended its goroutine")
+	errPeerTooOld      = fmt.Errorf("msgr: %w: Ceph and our first release have neither streams nor metadata", ErrIncompatible)
 	errNoReply         = errors.New("the request was released without a reply")
 )
 

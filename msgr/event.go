@@ -3,6 +3,7 @@ package msgr
 import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // An EventKind says what happened to a conn.
@@ -83,14 +84,10 @@ func (d *driver) report(event Event, unacked []*proto.Envelope) {
 // handleEvent runs on the dispatch goroutine.
 func (c *Conn) handleEvent(queued *queuedEvent) {
 	handler, event := c.messenger.config.OnEvent, queued.Event
+	c.awaitJobs(event.Kind)
 	for _, e := range queued.unacked {
-		if h := &e.Header; handler != nil && !h.Kind.IsFailure() {
-			segments := e.Segments(make([]byte, 0, e.Size()))
-			event.Unacked = append(event.Unacked, &Message{
-				Type: MessageType(h.Type), Version: h.Version, CompatVersion: h.CompatVersion,
-				Priority: Priority(h.Priority), TID: TID(h.TID),
-				Front: segments[0], Middle: segments[1], Data: segments[2],
-			})
+		if handler != nil && canBeSentAgain(e.Header.Kind) {
+			event.Unacked = append(event.Unacked, copyOf(e))
 		}
 		e.Tail.Reset()
 	}
@@ -100,4 +97,20 @@ func (c *Conn) handleEvent(queued *queuedEvent) {
 	if handler != nil {
 		handler(event)
 	}
+}
+
+// canBeSentAgain is false for what has no meaning outside its call: errors, and streams.
+func canBeSentAgain(kind wire.Kind) bool { return kind.Base() <= wire.KindReply }
+
+func copyOf(e *proto.Envelope) *Message {
+	h, segments := &e.Header, e.Segments(make([]byte, 0, e.Size()))
+	m := &Message{
+		Type: MessageType(h.Type), Version: h.Version, CompatVersion: h.CompatVersion,
+		Priority: Priority(h.Priority), TID: TID(h.TID),
+		Front: segments[0], Middle: segments[1], Data: segments[2],
+	}
+	if h.Kind.HasMetadata() {
+		m.Metadata, m.Front, _ = wire.ParseMetadata(m.Front) // We encoded it.
+	}
+	return m
 }

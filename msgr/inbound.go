@@ -1,12 +1,11 @@
 package msgr
 
 import (
-	"context"
-	"errors"
 	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -26,9 +25,12 @@ const inlineSize = 1024
 type inbound struct {
 	Message
 	item   dispatch.Item[*inbound]
+	unread fairq.Node[*inbound] // its place in a stream
 	event  *queuedEvent
 	conn   *Conn
 	target Dispatcher
+	// pool is where it is to run, if it waits behind an event for a concurrent dispatcher.
+	pool *concurrent
 	// body holds the payload, unless that is in the heap or the socket's buffers.
 	body  chunkpool.Buf
 	tid   TID
@@ -46,6 +48,16 @@ type inbound struct {
 	// refs adds up an owned message's references, each of the weight below.
 	refs     atomic.Int32
 	answered atomic.Bool
+
+	// The rest is for a call of the peer's. Its deadline is zero if it has none, and its
+	// context is nil until something needs it.
+	caller   atomic.Uint32 // a callerState
+	deadline proto.Time
+	context  atomic.Pointer[callContext]
+	metadata Metadata
+	stream   *Stream
+	// concurrent says that it has been given to a concurrent dispatcher.
+	concurrent bool
 }
 
 // The weights differ, so that a Release cannot take the dispatcher's reference.
@@ -96,8 +108,18 @@ func (in *inbound) fill(d *driver, m *proto.Incoming) {
 	in.place(d, m.Header.Level)
 	in.Front, in.Middle, in.Data = m.Segments[0], m.Segments[1], m.Segments[2]
 	in.describe(&m.Header, m.Size())
+	if m.Header.Timeout != 0 && in.kind == wire.KindRequest {
+		in.deadline = d.worker.now() + m.Header.Timeout.Duration()
+	}
 	if m.Body.Len() > 0 {
 		in.body, m.Body = m.Body, chunkpool.Buf{}
+	}
+}
+
+// setMetadata takes the metadata off the front. It still counts in the message's size.
+func (in *inbound) setMetadata(md Metadata) {
+	if md != nil {
+		in.Metadata, in.metadata, in.Front = md, md, wire.SkipMetadata(in.Front)
 	}
 }
 
@@ -155,6 +177,9 @@ func (in *inbound) hold() {
 	in.count()
 	w := in.conn.worker
 	w.held.add(in, w.now())
+	if in.kind == wire.KindRequest {
+		in.conn.driver.served.Add(servedCall{in})
+	}
 }
 
 func (in *inbound) count() {
@@ -193,7 +218,9 @@ func (in *inbound) drop(ref int32) bool {
 }
 
 func (in *inbound) release() {
-	in.answerWith(errNoReply)
+	if in.kind == wire.KindRequest {
+		in.endCall()
+	}
 	if in.isReply && in.body.Len() > 0 {
 		in.conn.messenger.replies.Subtract(room.Load{Bytes: in.size()})
 	}
@@ -202,36 +229,4 @@ func (in *inbound) release() {
 	if in.counted {
 		in.conn.noteReleased(in)
 	}
-}
-
-// claimAnswer reports whether the caller is the one to answer a call.
-func (in *inbound) claimAnswer() bool {
-	return in.kind == wire.KindRequest && in.answered.CompareAndSwap(false, true)
-}
-
-// answerWith fails the peer's call, unless it has been answered.
-func (in *inbound) answerWith(cause error) (told bool) {
-	if !in.claimAnswer() {
-		return false
-	}
-	kind := wire.KindError
-	if errors.Is(cause, ErrUnhandled) {
-		kind = wire.KindUnhandled
-	}
-	in.fail(sendOptions{kind: kind}, cause.Error())
-	return true
-}
-
-// fail sends the answer that the caller has claimed.
-func (in *inbound) fail(o sendOptions, text string) {
-	c := in.conn
-	o.level, o.tid, o.answers = wire.LevelAnswer, in.tid, in
-	c.mu.Lock()
-	// The answer must fit both ends' limits, or the call would never end.
-	limit := min(maxRemoteError, c.status.sizeLimit)
-	c.mu.Unlock()
-	answer := Message{Type: in.Type, Priority: in.Priority, Front: []byte(text[:min(len(text), limit)])}
-	// If this fails the session is over, and that fails the call.
-	_ = c.submit(context.Background(), &answer, &o)
-	c.noteAnswered(in.depth)
 }

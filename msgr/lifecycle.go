@@ -78,6 +78,7 @@ func (l *lifecycle) announce() {
 // advanceLocked moves the conn on, and has its waiting senders look again.
 func (c *Conn) advanceLocked(to stage, cause error) {
 	c.life.advance(to, cause)
+	c.life.announce() // Even if it is past that stage, since it may have been fenced.
 	c.outbox.WakeAll()
 }
 

@@ -1,8 +1,6 @@
 package msgr
 
 import (
-	"context"
-
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -47,7 +45,22 @@ type Message struct {
 	// never change their bytes again. It is nil in a received message.
 	Bufs []chunkpool.Buf
 
+	// Metadata is for calls, their answers and their streams. A received message's is
+	// read-only, and stays behind if that very message is sent on.
+	Metadata Metadata
+	// Into, in a request, is the place for the reply's data, which is then a prefix of it.
+	// If that does not fit, Call fails with ErrTooLarge. For a plain slice, use [chunkpool.Lend].
+	Into chunkpool.Buf
+
 	in *inbound
+}
+
+func (m *Message) size() int {
+	size := len(m.Front) + len(m.Middle) + len(m.Data)
+	for i := range m.Bufs {
+		size += m.Bufs[i].Len()
+	}
+	return size
 }
 
 func (m *Message) received() *inbound {
@@ -98,26 +111,4 @@ func (m *Message) DataBuf() chunkpool.Buf {
 	}
 	part.Claim()
 	return part.Share()
-}
-
-// Reply sends a message back, with this one's TID, and with its priority unless
-// the reply has one. If the sender is in [Conn.Call], the first reply goes to
-// it; any other goes to the sender's dispatcher. Reply fails with [ErrRemoteReset] if
-// the peer has restarted since, since the reply would reach a process that never asked.
-//
-// The reply to a call waits for room for as long as it takes, except on the loop. Any
-// other waits as [Conn.Send] does.
-func (m *Message) Reply(ctx context.Context, reply *Message) error {
-	in := m.received()
-	o := sendOptions{tid: in.tid, answers: in, priority: m.Priority}
-	if !in.claimAnswer() {
-		return in.conn.submit(ctx, reply, &o)
-	}
-	o.kind, o.level = wire.KindReply, wire.LevelAnswer
-	if err := in.conn.submit(ctx, reply, &o); err != nil {
-		in.answered.Store(false)
-		return err
-	}
-	in.conn.noteAnswered(in.depth)
-	return nil
 }

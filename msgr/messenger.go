@@ -32,7 +32,15 @@ type Messenger struct {
 	// clientNonce names us to peers for as long as we do not listen.
 	clientNonce wire.Nonce
 
+	// These are nil unless the Config has middleware.
+	wrappedCall CallFunc
+	wrappedOpen OpenFunc
+	// warnedOfHiddenMark says that warnOfHiddenMark has done so.
+	warnedOfHiddenMark atomic.Bool
+
 	sendRoom *room.Ledger
+	// streamRoom is what the windows of streams grow from.
+	streamRoom *room.Budget
 	// held is what the conns have received and the application has not released, and
 	// replies the pool's part of the replies that it has not released.
 	held, replies room.Meter

@@ -41,6 +41,8 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	// Peers are told of this limit, so that their Send refuses what could never fit here.
 	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())
 	m.sendRoom = room.NewLedger(room.Load(m.config.Send))
+	m.streamRoom = room.NewBudget(room.Load(m.config.Receive))
+	m.wrapCalls()
 	m.replyLimit = m.pool.Stats().MaxBytes / 2
 	m.spareCalls.New = func() any { return &call{} }
 	m.startLog()

@@ -27,7 +27,7 @@ const (
 // pump feeds the link and does what it asks, until the input runs out or
 // something must be waited for. All that it delivers is answered by one flush.
 func (s *socket) pump() {
-	if s.closed {
+	if s.closed || s.recalled.Len() > 0 && !s.unpost() {
 		return
 	}
 	returned := false
@@ -95,7 +95,7 @@ func (s *socket) takeInput() (stillHere bool) {
 				return false
 			}
 		case proto.NeedMemory:
-			s.link.Provide(now, s.worker.allocate(s.link.Need()))
+			s.provideMemory(now)
 		case proto.NeedRoom:
 			s.conn.driver.throttle()
 		case proto.Changed:

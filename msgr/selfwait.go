@@ -18,15 +18,19 @@ type connAddress uintptr
 
 func addressOf(c *Conn) connAddress { return connAddress(reflect.ValueOf(c).Pointer()) }
 
-// serveName is the name of Conn.serve in a stack trace.
-var serveName string
+// servingNames are those of Conn.serve and Conn.serveJob in a stack trace.
+var servingNames [2]string
 
 // servedConn returns the conn whose dispatcher the calling goroutine is, or zero. Go has
 // no goroutine-local storage, but a trace shows each function's arguments. That is slow,
 // and costs dispatch itself nothing.
 func servedConn() (served connAddress) {
-	if caller() == inCallback {
-		_, arguments, _ := strings.Cut(string(debug.Stack()), serveName+"(")
+	if caller() != inCallback {
+		return 0
+	}
+	trace := string(debug.Stack())
+	for _, name := range servingNames {
+		_, arguments, _ := strings.Cut(trace, name+"(")
 		_, _ = fmt.Sscanf(arguments, "0x%x", &served) // Authentication serves no conn.
 	}
 	return served

@@ -1,10 +1,12 @@
 package msgr
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -15,11 +17,16 @@ type sendOptions struct {
 	level    wire.Level
 	priority Priority // submit replaces it with the message's own, if that has one
 	noWait   bool
+	// own marks what the messenger itself says of a call, which never waits.
+	own bool
+	// inStream marks a stream's message or answer, which keeps the stream's priority.
+	inStream bool
 	// refusal marks the answer to a call that came too late, which even a drained conn takes.
-	refusal bool
-	tid     TID
-	answers *inbound // the message that this one replies to
-	call    *call    // the call that it starts
+	refusal  bool
+	tid      TID
+	deadline proto.Time // of the call, or zero
+	answers  *inbound   // the message that this one replies to
+	call     *call      // the call that it starts
 }
 
 // shareAbove is the size up to which copying a message costs less than counting
@@ -51,11 +58,15 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	size := len(m.Front) + len(m.Middle) + len(m.Data)
-	for i := range m.Bufs {
-		size += m.Bufs[i].Len()
+	if m.Metadata != nil {
+		encoded, err := m.encodeMetadata(&o.kind)
+		if err = cmp.Or(err, c.checkPeerTakes(o)); err != nil {
+			return err
+		}
+		m = &encoded
 	}
-	if m.Priority != 0 {
+	size := m.size()
+	if m.Priority != 0 && !o.inStream {
 		o.priority = m.Priority
 	} else if o.priority == 0 {
 		o.priority = PriorityDefault
@@ -81,7 +92,10 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 
 func (c *Conn) startCallLocked(o *sendOptions) {
 	o.tid = TID(c.ours.Start(o.call, o.level.Depth()))
-	o.call.tid = o.tid
+	o.call.tid, o.call.priority = o.tid, o.priority
+	if s := o.call.stream; s != nil {
+		s.tid, s.priority = o.tid, o.priority
+	}
 }
 
 // bundleLocked packs a small message beside the last, if there is room at once.
@@ -97,6 +111,9 @@ func (c *Conn) bundleLocked(m *Message, o *sendOptions, size int) (queued bool) 
 		c.startCallLocked(o)
 	}
 	record := e.Add()
+	if o.deadline != 0 {
+		e.SetDeadline(o.deadline)
+	}
 	record.SetIdentity(uint64(o.tid), o.kind, uint8(o.priority), uint16(m.Type), m.Version, m.CompatVersion)
 	record.SetLens(len(m.Front), len(m.Middle), size-len(m.Front)-len(m.Middle))
 	appendAny(&e.Head, m.Front)
@@ -125,29 +142,45 @@ func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, si
 			return err
 		}
 	}
-	var copied chunkpool.Buf
-	if plain > inlineSize {
-		if copied, err = c.copyPayloadLocked(m, o); err != nil {
+	var e *proto.Envelope
+	switch {
+	case o.call != nil && o.call.borrowed:
+		e = c.outbox.Envelope()
+		o.call.borrow(e, m)
+	case plain > inlineSize:
+		copied, err := c.copyPayloadLocked(m, o)
+		if err != nil {
 			c.outbox.Refund(account, room.One(size))
 			return err
 		}
+		e = c.outbox.Envelope()
+		e.Tail.Append(copied)
+		shareBufs(e, m, size)
+	default:
+		e = c.outbox.Envelope()
+		if plain > 0 {
+			e.Head = append(append(append(e.Head, m.Front...), m.Middle...), m.Data...)
+		}
+		shareBufs(e, m, size)
 	}
 	if o.call != nil {
 		c.startCallLocked(o)
+		if o.deadline != 0 {
+			e.SetDeadline(o.deadline)
+		}
 	}
 
 	// The fields are set one by one. A literal would be built on the stack and
 	// then copied, which stalls the processor.
-	e := c.outbox.Envelope()
 	h := &e.Header
 	h.Seq, h.TID, h.Kind, e.Level, e.Account = 0, uint64(o.tid), o.kind, o.level, account
 	h.Type, h.Priority, h.Version, h.CompatVersion = uint16(m.Type), uint16(o.priority), m.Version, m.CompatVersion
 	e.Lens[0], e.Lens[1], e.Lens[2] = uint32(len(m.Front)), uint32(len(m.Middle)), uint32(size-len(m.Front)-len(m.Middle))
-	if plain > inlineSize {
-		e.Tail.Append(copied)
-	} else if plain > 0 {
-		e.Head = append(append(append(e.Head, m.Front...), m.Middle...), m.Data...)
-	}
+	c.outbox.Push(e)
+	return nil
+}
+
+func shareBufs(e *proto.Envelope, m *Message, size int) {
 	for _, buf := range m.Bufs {
 		if size <= shareAbove {
 			e.Head = append(e.Head, buf.Bytes()...)
@@ -155,8 +188,6 @@ func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, si
 			e.Tail.AppendShared(buf)
 		}
 	}
-	c.outbox.Push(e)
-	return nil
 }
 
 // copyPayloadLocked copies a large message's slices. That happens once the message has

@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -24,19 +23,11 @@ type dispatcher struct {
 
 	// pendingEvents have been reported and not handled.
 	pendingEvents atomic.Int32
-	// These count messages: nothing handles them, their handler failed, or they came
-	// to the fence.
-	unhandled, failed, dropped atomic.Uint64
-	errorLog                   logLimiter
-}
-
-// nestedLevelKey finds in a handler's context the level of the calls that it makes.
-type nestedLevelKey struct{}
-
-// levelFor returns the level of a call that is made with ctx.
-func levelFor(ctx context.Context) wire.Level {
-	level, _ := ctx.Value(nestedLevelKey{}).(wire.Level)
-	return level
+	jobs          jobCount
+	// These count messages: nothing handles them, their handler failed, they came
+	// to the fence, or nobody waited for them.
+	unhandled, failed, dropped, shed atomic.Uint64
+	errorLog                         logLimiter
 }
 
 func (d *dispatcher) init(c *Conn) {
@@ -80,10 +71,13 @@ func (c *Conn) serve() {
 		if in == nil {
 			break
 		}
-		if in.event != nil {
+		switch {
+		case in.event != nil:
 			c.handleEvent(in.event)
-		} else {
-			in.dispatch()
+		case in.unwanted():
+			in.shed()
+		default:
+			in.dispatch(in.handlerContext(), in.target)
 		}
 		if last := c.finishQueued(in); last {
 			break
@@ -138,20 +132,20 @@ func (c *Conn) finishQueued(in *inbound) (last bool) {
 }
 
 // dispatch runs the message's handler, and deals with its error.
-func (in *inbound) dispatch() {
+func (in *inbound) dispatch(ctx context.Context, handler Dispatcher) {
 	d := &in.conn.dispatch
 	if d.queue.Fenced() {
 		d.dropped.Add(1)
 		return
 	}
 	messageType := in.Type
-	if err := in.target.Dispatch(d.contexts[in.depth], &in.Message); err != nil {
+	if err := handler.Dispatch(ctx, &in.Message); err != nil {
 		in.handlerFailed(messageType, err)
 	}
 }
 
 func (in *inbound) handlerFailed(t MessageType, err error) {
-	if errors.Is(err, ErrUnhandled) {
+	if isOwnUnhandled(err) {
 		in.conn.dispatch.unhandled.Add(1)
 	} else {
 		in.conn.dispatch.failed.Add(1)

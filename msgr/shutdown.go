@@ -89,7 +89,7 @@ func (c *Conn) awaitWork(ctx context.Context, depth wire.Depth) {
 	_ = c.awaitLocked(ctx, func() bool { // The steps after it report what is lost.
 		backlog := c.life.backlog
 		answered := c.life.stage >= stageEnded || !c.theirs.ShallowerThan(depth+1) && !c.ours.AnyMarked()
-		return backlog != nil && c.dispatch.queue.Reached(*backlog) && answered
+		return backlog != nil && c.dispatch.queue.Reached(*backlog) && !c.dispatch.jobs.has(earlyJob) && answered
 	})
 }
 

@@ -19,6 +19,8 @@ type socket struct {
 	conn   *Conn // nil until an accepted socket has found its own
 	link   *proto.Link
 	stream ConnectedSocket
+	// borrower is the stream, once it has opened, if it can be given the application's memory.
+	borrower Borrower
 
 	// in has been read. The link has taken the first used bytes of it.
 	in   chunkpool.List
@@ -26,6 +28,8 @@ type socket struct {
 	// posted is the buffer that the stream is filling, and filled how far.
 	posted chunkpool.Buf
 	filled int
+	// recalled is the application's memory in which posted lies, if that is wanted back.
+	recalled chunkpool.Buf
 
 	paused   bool // reading waits for resume
 	blocked  bool // writing waits for Writable
@@ -87,6 +91,20 @@ func (s *socket) InfoChanged() {
 		defer c.mu.Unlock()
 		c.status.info = info
 	}
+}
+
+// opened suits the link to its stream, and returns the stream's Info.
+func (s *socket) opened() SocketInfo {
+	info := s.describe()
+	if s.writeCost < kernelWrite {
+		s.link.SetDirect()
+	}
+	s.borrower, _ = s.stream.(Borrower)
+	if s.borrower != nil && s.borrower.WriteCopies() {
+		s.link.SetWriteCopies()
+	}
+	s.exchange = nil
+	return info
 }
 
 // describe returns the stream's Info, and notes what a write costs.

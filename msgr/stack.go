@@ -168,6 +168,21 @@ type ConnectedSocket interface {
 	Abort()
 }
 
+// A Borrower is a ConnectedSocket that can be trusted with memory whose owner may want it
+// back at any moment, as a caller does when its context ends. For any other the messenger
+// copies. A socket that wraps another passes these on only if they hold for it too.
+type Borrower interface {
+	// WriteCopies reports whether Write keeps no reference to what it has taken. It is asked
+	// once the socket is connected.
+	WriteCopies() bool
+	// UnpostBulk ends the posting of ReadBulk's buffer early, drops the socket's reference to
+	// it, and returns how long a prefix is filled. Reading goes on from there, in any of the
+	// three ways. If a device is writing to the buffer, it starts no more of that, reports
+	// false, and calls Readable when it is worth calling again. It must never wait for the
+	// peer's process.
+	UnpostBulk() (filled int, ok bool)
+}
+
 // SocketInfo describes a socket.
 type SocketInfo struct {
 	// Stack names what carries the bytes: "tcp", "rdma", "multipath".

@@ -65,6 +65,7 @@ type Counters struct {
 	Unhandled      uint64 `json:"unhandled"`       // messages that nothing handles
 	DispatchErrors uint64 `json:"dispatch_errors"` // other errors from dispatchers
 	LateReplies    uint64 `json:"late_replies"`    // answers to calls that had given up
+	Shed           uint64 `json:"shed"`            // the peer's calls that were not run, since nobody waited for them
 }
 
 func (c *Counters) add(more Counters) {
@@ -83,6 +84,7 @@ func (c *Counters) add(more Counters) {
 	c.Unhandled += more.Unhandled
 	c.DispatchErrors += more.DispatchErrors
 	c.LateReplies += more.LateReplies
+	c.Shed += more.Shed
 }
 
 // ConnStats is a snapshot of a conn, as of its loop's last turn.
@@ -116,6 +118,7 @@ func (c *Conn) Stats() ConnStats {
 		ReceiveQueue: Throttle(status.held.Minus(c.releases.total()).Max(room.Load{})),
 	}
 	stats.Unhandled, stats.DispatchErrors = c.dispatch.unhandled.Load(), c.dispatch.failed.Load()
+	stats.Shed = c.dispatch.shed.Load()
 	if status.lastErr != nil {
 		stats.LastError = status.lastErr.Error()
 	}

@@ -62,7 +62,10 @@ func (d *driver) traceAll(kind TraceKind, messages *fairq.FIFO[*proto.Envelope])
 func (d *driver) traceEach(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
 	var traces []Trace
 	for n := messages.Peek(); n != nil; n = n.Next() {
-		traces = append(traces, d.traceOf(kind, &n.Item.Header, n.Item.Size()))
+		h := &n.Item.Header
+		if withdrawn := kind == TraceSent && h.Seq == 0; !withdrawn && !h.Kind.IsSignal() {
+			traces = append(traces, d.traceOf(kind, h, n.Item.Size()))
+		}
 	}
 	d.worker.trace(traces...)
 }

@@ -18,9 +18,9 @@ type worker struct {
 	clockOffset proto.Time
 	pauses      pauseMeter
 
-	// dispatcher takes every message, unless it is nil and a Mux decides.
+	// dispatcher takes every message, in one place, unless it is nil and their types decide.
 	dispatcher Dispatcher
-	fast       bool
+	where      placement
 	// tracing says that Config.Trace is set, and debugging that the pool is a Debug one.
 	// Either takes messages off the fastest paths.
 	tracing, debugging bool
@@ -47,9 +47,8 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 		tracing:     m.config.Trace != nil, debugging: m.pool.Debug(),
 		callbackCounter: nextCallbackCounter(),
 	}
-	w.dispatcher, w.fast = unwrap(m.config.Dispatcher)
-	if _, byType := w.dispatcher.(*Mux); byType {
-		w.dispatcher = nil
+	if !routesByType(m.config.Dispatcher) {
+		w.dispatcher, w.where = route(m.config.Dispatcher, 0, placement{})
 	}
 	w.side.init(w)
 	w.pauses.start(loop, min(m.config.Liveness, m.config.HandshakeTimeout))
@@ -59,12 +58,12 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 
 func (w *worker) now() proto.Time { return w.loop.Uptime() + w.clockOffset }
 
-// route finds the handler for a type, and whether it runs on the loop.
-func (w *worker) route(t MessageType) (_ Dispatcher, fast bool) {
+// route finds the handler for a type, and where it runs.
+func (w *worker) route(t MessageType) (Dispatcher, placement) {
 	if w.dispatcher != nil {
-		return w.dispatcher, w.fast
+		return w.dispatcher, w.where
 	}
-	return route(w.messenger.config.Dispatcher, t)
+	return route(w.messenger.config.Dispatcher, t, placement{})
 }
 
 // enterCallbacks is called before the loop runs the application's code, and

@@ -36,6 +36,7 @@ func messengerGroup(s msgr.Stats) Group {
 		Total("spills", s.Spills, "Payloads put in the Go heap, since the pool was full."),
 		Total("unhandled_messages", s.Unhandled, "Messages that nothing handles."),
 		Total("dispatch_errors", s.DispatchErrors, "Other errors from dispatchers."),
+		Total("shed", s.Shed, "Calls of the peers' that were not run, since nobody waited for them."),
 		Total("late_replies", s.LateReplies, "Answers to calls that had given up."),
 	}}
 }

@@ -1,5 +1,5 @@
 // Package calls keeps track of what a conn and its peer are waiting for from each
-// other: our calls, the peer's calls, and pings. It never waits: the conn does.
+// other: our calls, the peer's calls, streams and pings. It never waits: the conn does.
 package calls
 
 import (
@@ -39,6 +39,23 @@ func (o *Ours[W]) Start(waiter W, depth wire.Depth) (tid uint64) {
 		o.any.Store(true)
 	}
 	return wire.FirstCallTID + o.started
+}
+
+// Find returns a call that has not ended.
+func (o *Ours[W]) Find(tid uint64) (waiter W, ok bool) {
+	k, ok := o.byTID[tid]
+	return k.waiter, ok
+}
+
+// All yields the calls, in no order.
+func (o *Ours[W]) All() iter.Seq[W] {
+	return func(yield func(W) bool) {
+		for _, k := range o.byTID {
+			if !yield(k.waiter) {
+				return
+			}
+		}
+	}
 }
 
 // End removes a call, unless it has ended already. So of an answer, a reset and a

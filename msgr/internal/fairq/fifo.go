@@ -68,3 +68,12 @@ func (q *FIFO[T]) Append(other *FIFO[T]) {
 		*other = FIFO[T]{}
 	}
 }
+
+// RemoveAfter removes the node that follows prev, which is in q and is not its last.
+func (q *FIFO[T]) RemoveAfter(prev *Node[T]) {
+	n := prev.next
+	prev.next, n.next = n.next, nil
+	if q.tail == n {
+		q.tail = prev
+	}
+}

@@ -81,6 +81,13 @@ func (o *Outbox) Push(e *proto.Envelope) {
 	o.batch.push(e)
 }
 
+// PushSignal adds a signal that has been admitted. It is no message of the application's,
+// and so is left out of the batch's load.
+func (o *Outbox) PushSignal(e *proto.Envelope) {
+	o.pay()
+	o.batch.push(e)
+}
+
 // Take empties the batch, and returns what it held.
 func (o *Outbox) Take() Batch {
 	o.pay()

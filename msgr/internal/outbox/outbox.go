@@ -12,8 +12,9 @@ import (
 // failureSlack keeps a small limit from ending conns over a burst of failed calls.
 const failureSlack = 16 << 10
 
-// Failures is the account of the errors that answer calls. They have no sender to turn
-// away, so they are bounded by number alone. The other accounts are the levels.
+// Failures is the account of what the messenger itself says of calls: errors, signals and
+// the ends of streams. They have no sender to turn away, so they are bounded by number alone.
+// The other accounts are the levels.
 const Failures wire.Level = wire.Levels
 
 // An Outbox is one conn's.

@@ -15,7 +15,7 @@ func (s *Session) admit(l *Link, h *wire.Header, size int) error {
 	if !l.peer.Has(wire.ExtLevels) {
 		return s.admitUnpromised(l, h, size)
 	}
-	if !h.Kind.Known() || h.Level >= wire.Levels || h.Kind.IsAnswer() != (h.Level == wire.LevelAnswer) {
+	if !h.Kind.Known() || h.Level >= wire.Levels || h.Kind.InCall() != (h.Level == wire.LevelAnswer) {
 		return wire.Malformed("a message has the unknown kind %d, at level %d", h.Kind, uint8(h.Level))
 	}
 	if !room.One(size).Within(s.intake.Promised(h.Level)) {
@@ -28,7 +28,7 @@ func (s *Session) admit(l *Link, h *wire.Header, size int) error {
 func (s *Session) admitUnpromised(l *Link, h *wire.Header, size int) error {
 	if !l.peer.Has(wire.ExtCalls) {
 		h.Kind = wire.KindPlain
-	} else if !h.Kind.Known() {
+	} else if h.Kind.NeedsLevels() {
 		return wire.Malformed("a message has the unknown kind %d", h.Kind)
 	}
 	if l.peer.Has(wire.ExtCredits) && !h.Kind.IsAnswer() {

@@ -21,7 +21,7 @@ var FullBundle = room.Load{Bytes: bundleTarget + wire.MaxBundled, Messages: bund
 func (e *Envelope) StartBundle(priority uint8, kind wire.Kind) {
 	e.Header.Seq, e.Header.Priority, e.Header.Kind = 0, uint16(priority), kind
 	e.Head = slices.Grow(e.Head[:0], wire.BundleHeaderSize)[:wire.BundleHeaderSize]
-	e.bundled, e.overhead = 0, wire.BundleHeaderSize
+	e.Deadlines, e.bundled, e.overhead = e.Deadlines[:0], 0, wire.BundleHeaderSize
 }
 
 // Takes reports whether e is a bundle that such a message may join.
@@ -60,9 +60,39 @@ func (e *Envelope) cutFirst(left room.Load) *Envelope {
 	first.Head = append(first.Head, e.records()[:len(e.records())-len(rest)]...)
 	first.Level, first.Account = e.Level, e.Account
 	first.setCount(taken)
+	if timed := min(taken, len(e.Deadlines)); timed > 0 {
+		first.Deadlines = slices.Clone(e.Deadlines[:timed])
+		e.Deadlines = slices.Delete(e.Deadlines, 0, timed)
+	}
 	e.Head = append(e.Head[:wire.BundleHeaderSize], rest...)
 	e.setCount(e.bundled - taken)
 	return first
+}
+
+// cutOut takes the message with the TID from a bundle that has others too, or returns nil.
+func (e *Envelope) cutOut(tid uint64) *Envelope {
+	for i, rest := 0, e.records(); len(rest) > 0; i, rest = i+1, rest.Rest() {
+		if rest.First().TID() != tid {
+			continue
+		}
+		one := NewEnvelope()
+		one.Account, one.Lens[0] = e.Account, uint32(rest.First().Size())
+		e.Head = append(e.Head[:len(e.Head)-len(rest)], rest.Rest()...)
+		e.setCount(e.bundled - 1)
+		if i < len(e.Deadlines) {
+			e.Deadlines = slices.Delete(e.Deadlines, i, i+1)
+		}
+		return one
+	}
+	return nil
+}
+
+// firstTID returns the TID of e's first message.
+func (e *Envelope) firstTID() uint64 {
+	if e.bundled > 0 {
+		return e.records().First().TID()
+	}
+	return e.Header.TID
 }
 
 func (e *Envelope) setCount(n int) {
@@ -83,6 +113,9 @@ func (e *Envelope) Messages() []*Envelope {
 		one.Level = e.Level
 		one.Lens = [...]uint32{uint32(front), uint32(middle), uint32(data)}
 		one.Head, one.Account = slices.Clip(records[wire.RecordHeaderSize:][:front+middle+data]), e.Account
+		if i := len(all); i < len(e.Deadlines) {
+			one.SetDeadline(e.Deadlines[i])
+		}
 		all = append(all, one)
 		if e.Header.Seq != 0 {
 			one.Header.Seq = e.Header.Seq - wire.Seq(e.bundled-len(all))
@@ -92,13 +125,23 @@ func (e *Envelope) Messages() []*Envelope {
 }
 
 // writeBundle writes a bundle for the first time.
-func (s *Session) writeBundle(l *Link, e *Envelope) {
+func (s *Session) writeBundle(now Time, l *Link, e *Envelope) {
 	if !l.peer.Has(wire.ExtBundles) || !l.peer.Has(wire.ExtCalls) {
 		s.writeSingly(l, e) // It was packed for another process at the address.
 		return
 	}
 	wire.PutBundleHeader(e.Head, e.Header.Seq-wire.Seq(e.bundled)+1, s.acknowledging(), e.Header.Level)
-	l.enc.bundle(e.Head)
+	if len(e.Deadlines) == 0 || !l.peer.Has(wire.ExtLevels) {
+		l.enc.bundle(e.Head)
+		return
+	}
+	segment := e.Head
+	for i := range e.bundled {
+		segment = e.timeout(now, i).Append(segment)
+	}
+	segment = wire.EndTimeouts(segment, e.bundled)
+	l.enc.bundle(segment)
+	e.Head = segment[:len(e.Head)] // It may have grown.
 }
 
 // writeSingly writes each message of an envelope that the peer has yet to acknowledge

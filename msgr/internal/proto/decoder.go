@@ -67,6 +67,7 @@ type decoder struct {
 	counted              int // its segments, less any empty ones at the end
 	need                 int
 	body                 chunkpool.Buf
+	landing              bool // body is the place that Link.Land was given
 	filled               int
 	sums                 [payloadSegments]wire.Checksum
 	expanded             [payloadSegments]int
@@ -303,7 +304,11 @@ func (d *decoder) finish(aborted bool) (decoded, error) {
 	if d.preamble.Compressed {
 		return decodedPart, d.measureExpansion()
 	}
-	d.message.Body, d.body = d.body, chunkpool.Buf{}
+	if d.landing {
+		d.message.Landed, d.body, d.landing = d.body, chunkpool.Buf{}, false
+	} else {
+		d.message.Body, d.body = d.body, chunkpool.Buf{}
+	}
 	return decodedFrame, nil
 }
 
@@ -311,5 +316,6 @@ func (d *decoder) finish(aborted bool) (decoded, error) {
 func (d *decoder) release() {
 	d.body.Release()
 	d.message.Body.Release()
-	d.body, d.message.Body = chunkpool.Buf{}, chunkpool.Buf{}
+	d.message.Landed.Release()
+	d.body, d.message.Body, d.message.Landed, d.landing = chunkpool.Buf{}, chunkpool.Buf{}, chunkpool.Buf{}, false
 }

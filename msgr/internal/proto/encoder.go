@@ -13,6 +13,8 @@ type encoder struct {
 	compressor  *Compressor
 	compressMin int
 	noChecksum  bool
+	// socketCopies says that the socket may be given borrowed memory.
+	socketCopies bool
 
 	// Frames of one shape tend to follow each other, so the last preamble is
 	// kept with its checksum.

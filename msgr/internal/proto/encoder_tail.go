@@ -16,6 +16,8 @@ const (
 	// So it does not hold up the loop, the peer starts on it at once, and the
 	// socket finds each stretch in the cache. A stretch fills the output.
 	stretch = 4 * outLimit
+
+	cachedPart = 64 << 10
 )
 
 // tail is the progress of a payload. No other frame can be written until it ends.
@@ -23,6 +25,8 @@ type tail struct {
 	rest chunkpool.List          // what is yet to join the output
 	left [payloadSegments]uint32 // how much of each segment is yet to be summed
 	sums [payloadSegments]wire.Checksum
+	// copyLent says that its lent pieces must not reach the socket.
+	copyLent bool
 }
 
 // add checksums the next bytes of the payload.
@@ -42,6 +46,7 @@ func (e *encoder) midFrame() bool { return e.tail.rest.Len() > 0 }
 func (e *encoder) startTail(m *Envelope) {
 	t := &e.tail
 	t.left, t.sums = m.Lens, [...]wire.Checksum{wire.EmptyChecksum, wire.EmptyChecksum, wire.EmptyChecksum}
+	t.copyLent = m.Loan != nil && !e.socketCopies
 	if !e.noChecksum {
 		t.add(m.Head)
 	}
@@ -72,13 +77,24 @@ func (e *encoder) continueTail() {
 }
 
 func (e *encoder) piece(piece chunkpool.Buf) {
+	if piece.Len() < copyBelow || e.tail.copyLent && piece.IsLent() {
+		e.copyPiece(piece.Bytes())
+		return
+	}
 	if !e.noChecksum {
 		e.tail.add(piece.Bytes())
 	}
-	if piece.Len() < copyBelow {
-		e.write(piece.Bytes())
-	} else {
-		e.share(piece)
+	e.share(piece)
+}
+
+// copyPiece sums each part while its copy has left it in the cache.
+func (e *encoder) copyPiece(src []byte) {
+	for dst := e.room(len(src)); len(src) > 0; {
+		n := copy(dst, src[:min(len(src), cachedPart)])
+		if !e.noChecksum {
+			e.tail.add(src[:n])
+		}
+		dst, src = dst[n:], src[n:]
 	}
 }
 

@@ -22,6 +22,12 @@ type Envelope struct {
 	// Level is the room that it is to take at the peer, and Account where the driver has
 	// charged it here.
 	Level, Account wire.Level
+	// Deadlines are those of its calls, in order. Zero is none, and so is a missing one.
+	Deadlines []Time
+	// Loan, unless it is nil, says that the lent pieces of Tail may be wanted back at any moment.
+	Loan *Loan
+	// spent says that the session will not read its payload again.
+	spent bool
 
 	// These are set while it waits in a lane.
 	place        place
@@ -40,7 +46,26 @@ func NewEnvelope() *Envelope {
 }
 
 // StartMessage makes e, which has no Tail, an envelope for one message.
-func (e *Envelope) StartMessage() { e.Head, e.bundled, e.overhead = e.Head[:0], 0, 0 }
+func (e *Envelope) StartMessage() {
+	e.Head, e.Deadlines, e.bundled, e.overhead = e.Head[:0], e.Deadlines[:0], 0, 0
+	e.spent = false
+}
+
+// SetDeadline gives a deadline to the last message.
+func (e *Envelope) SetDeadline(deadline Time) {
+	for len(e.Deadlines) < e.Count()-1 {
+		e.Deadlines = append(e.Deadlines, 0)
+	}
+	e.Deadlines = append(e.Deadlines, deadline)
+}
+
+// timeout returns the time that message i has left.
+func (e *Envelope) timeout(now Time, i int) wire.Timeout {
+	if i >= len(e.Deadlines) || e.Deadlines[i] == 0 {
+		return 0
+	}
+	return wire.TimeoutOf(e.Deadlines[i] - now)
+}
 
 // Size returns the size of the payload, or of them all.
 func (e *Envelope) Size() int { return len(e.Head) + e.Tail.Len() - e.overhead }
@@ -78,6 +103,8 @@ type Incoming struct {
 	Segments [payloadSegments][]byte
 	// Body is the buffer that the driver provided for it, if it did.
 	Body chunkpool.Buf
+	// Landed is the place that the driver gave to [Link.Land], if the data is there.
+	Landed chunkpool.Buf
 }
 
 // Size returns the size of the payload.

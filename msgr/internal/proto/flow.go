@@ -27,6 +27,8 @@ type flow struct {
 	// queues them again instead.
 	replay   *fairq.Node[*Envelope]
 	finished fairq.FIFO[*Envelope]
+	// withdrawn are the requests among unacked that are not to be sent again, oldest first.
+	withdrawn []withdrawal
 
 	// intake is the room for what arrives. It outlasts resets, as the messages do.
 	intake *room.Intake
@@ -84,10 +86,13 @@ func (f *flow) renumber() {
 
 // takeUnacked empties unacked, and returns the messages that the peer lacks one by one.
 func (f *flow) takeUnacked() (all []*Envelope) {
+	withdrawn := f.takeWithdrawn()
 	for n := f.unacked.Pop(); n != nil; n = f.unacked.Pop() {
 		for _, e := range n.Item.Messages() {
-			if seq := e.Header.Seq; seq != 0 && seq <= f.acked {
-				f.finished.Push(&e.Node) // The rest of its bundle has kept it.
+			h := &e.Header
+			received := h.Seq != 0 && h.Seq <= f.acked // The rest of its bundle has kept it.
+			if received || h.Kind.IsCall() && withdrawn[h.TID] {
+				f.finish(e)
 			} else {
 				all = append(all, e)
 			}
@@ -104,6 +109,11 @@ func (f *flow) surrender() []*Envelope {
 		all = append(all, e.Messages()...)
 	}
 	return all
+}
+
+func (f *flow) finish(e *Envelope) {
+	e.spent = true
+	f.finished.Push(&e.Node)
 }
 
 // Finished takes the envelopes that the session no longer needs.

@@ -22,8 +22,23 @@ type outgoing struct {
 	sent  int
 }
 
+// takesWhole reports whether an envelope of the size may go now, in one frame.
+func (l *Link) takesWhole(e *Envelope, size int) bool {
+	return size <= l.pacer.wholeLimit && l.pacer.open() && (size < minLanding || !l.dataGoesApart(e))
+}
+
 func (l *Link) needsFragments(e *Envelope) bool {
-	return e.bundled == 0 && e.Size() > l.pacer.wholeLimit
+	return e.bundled == 0 && (e.Size() > l.pacer.wholeLimit || l.dataGoesApart(e))
+}
+
+// dataGoesApart reports whether a message's data must share no frame with its front and
+// middle, so that it can land in a buffer of the reader's.
+func (l *Link) dataGoesApart(e *Envelope) bool {
+	return e.Lens[2] >= minLanding && e.Lens[0]|e.Lens[1] != 0 && e.Header.Kind.InCall() && l.carriesPlainFragments()
+}
+
+func (l *Link) carriesPlainFragments() bool {
+	return l.peer.Has(wire.ExtLevels) && l.dec.cipher == nil && l.dec.compressor == nil
 }
 
 // writeFragment writes the next fragment of a lane's first message.
@@ -32,16 +47,20 @@ func (s *Session) writeFragment(now Time, l *Link, ln *lane, level wire.Level) {
 	if !t.begun {
 		l.lastTransfer++
 		l.transfers++
-		t.begun, t.id, e.Header.Level = true, l.lastTransfer, level
+		t.begun, t.id, e.Header.Level, e.Header.Timeout = true, l.lastTransfer, level, e.timeout(now, 0)
 		l.grants.spend(level, e.Load())
 		s.work.notes = (&wire.Begin{ID: t.id, Header: e.Header, Lens: e.Lens}).Append(s.work.notes[:0])
 		l.enc.control(wire.TagBegin, s.work.notes)
 	}
 	from, n := t.sent, e.Size()-t.sent
+	if dataAt := int(e.Lens[0] + e.Lens[1]); from < dataAt && l.dataGoesApart(e) {
+		n = dataAt - from
+	}
 	if n > l.pacer.wholeLimit {
 		n = l.pacer.fragment
 	}
 	f := s.work.startFragment(t.id, n)
+	f.Loan = e.Loan
 	head := min(len(e.Head), from+n) - min(len(e.Head), from)
 	f.Head = e.Head[min(len(e.Head), from):][:head]
 	e.Tail.ShareTo(&f.Tail, max(from-len(e.Head), 0), n-head)
@@ -56,8 +75,17 @@ func (s *Session) writeFragment(now Time, l *Link, ln *lane, level wire.Level) {
 		f.Header.Seq = e.Header.Seq
 	}
 	s.writeMessage(l, f)
-	f.Head = nil
+	f.Head, f.Loan = nil, nil
 	f.Tail.Reset()
+}
+
+// writeAbandoned ends each abandoned transfer with an empty fragment.
+func (s *Session) writeAbandoned(l *Link) {
+	for _, id := range l.abandoned {
+		s.writeMessage(l, s.work.startFragment(id, 0))
+	}
+	l.transfers -= len(l.abandoned)
+	l.abandoned = nil
 }
 
 // startFragment returns the envelope in which every fragment is given to the encoder.
@@ -73,7 +101,23 @@ type incoming struct {
 	size, filled int
 	// body is empty until the driver has provided it. It has slack after the payload.
 	body chunkpool.Buf
+	// landing, unless it is empty, takes the data, and then body only what comes before.
+	landing chunkpool.Buf
 }
+
+// next returns the place for the payload's next n bytes, or false if they have no one place.
+func (in *incoming) next(n int) (_ chunkpool.Buf, ok bool) {
+	buf, at := in.body, in.filled
+	if in.landing.Len() > 0 && at >= in.body.Len() {
+		buf, at = in.landing, at-in.body.Len()
+	}
+	if at+n > buf.Len() {
+		return chunkpool.Buf{}, false
+	}
+	return buf.Slice(at, at+n), true
+}
+
+var errDataNotApart = wire.Malformed("a fragment of a large answer has both data and what comes before it")
 
 // sealedSlack is what a sealed fragment has beyond its payload. It is opened in place, and
 // so overruns into the next fragment's part of the body, or at the end into the slack.
@@ -110,7 +154,7 @@ func (l *Link) slack() int {
 
 // unprovided returns the message that has just begun, if it has no memory yet.
 func (l *Link) unprovided() *incoming {
-	if n := len(l.arriving); n > 0 && l.arriving[n-1].body.Len() == 0 {
+	if n := len(l.arriving); n > 0 && l.arriving[n-1].body.Len()+l.arriving[n-1].landing.Len() == 0 {
 		return &l.arriving[n-1]
 	}
 	return nil
@@ -144,7 +188,11 @@ func (l *Link) placeFragment(size int) (placed bool, err error) {
 	if err != nil || d.preamble.Compressed && d.stage == stageMemory {
 		return false, err
 	}
-	d.provide(in.body.Slice(in.filled, in.filled+d.need).Share())
+	place, ok := in.next(d.need)
+	if !ok {
+		return false, errDataNotApart
+	}
+	d.provide(place.Share())
 	return true, nil
 }
 
@@ -158,7 +206,11 @@ func (s *Session) receiveFragment(l *Link) (whole bool, err error) {
 		return false, err
 	}
 	if m.Body.Len() == 0 { // It was small, and was taken where it lay.
-		copy(in.body.Bytes()[in.filled:], part)
+		place, ok := in.next(len(part))
+		if !ok {
+			return false, errDataNotApart
+		}
+		copy(place.Bytes(), part)
 	}
 	l.dec.release()
 	in.filled += len(part)
@@ -176,13 +228,17 @@ func (s *Session) receiveFragment(l *Link) (whole bool, err error) {
 		return false, err
 	}
 	done.Header.Seq = m.Header.Seq
-	m.Header, m.Body = done.Header, done.body.Slice(0, done.size)
+	m.Header, m.Body, m.Landed = done.Header, done.body.Slice(0, done.size-done.landing.Len()), done.landing
 	m.Segments[0], m.Segments[1], m.Segments[2] = cut(m.Body.Bytes(), done.Lens[0], done.Lens[1])
+	if m.Landed.Len() > 0 {
+		m.Segments[2] = m.Landed.Bytes()
+	}
 	return true, nil
 }
 
 func (s *Session) abandonArrival(in *incoming) {
 	in.body.Release()
+	in.landing.Release()
 	s.intake.Release(in.Header.Level, room.One(in.size))
 }
 

@@ -121,6 +121,8 @@ type Link struct {
 	transfers    int
 	lastTransfer wire.TransferID
 	arriving     []incoming
+	// abandoned are the transfers that the peer must be told will never end.
+	abandoned []wire.TransferID
 
 	// Without it, admittedAt is the level of the peer's last message, or of the one being
 	// read if that has been admitted.
@@ -237,7 +239,7 @@ func (l *Link) stepOpen(now Time) Step {
 }
 
 // Message returns the message that Receive has just offered. The driver takes
-// over its Body, and must set that to zero.
+// over its Body and Landed, and must set them to zero.
 func (l *Link) Message() *Incoming { return &l.dec.message }
 
 // Need returns the size of the buffer that the link is asking for.

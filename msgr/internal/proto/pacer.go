@@ -97,9 +97,6 @@ func (p *pacer) setWindow(window uint64) {
 
 func (p *pacer) open() bool { return p.sent-p.read < p.window }
 
-// takesWhole reports whether a payload may go now, in one frame.
-func (p *pacer) takesWhole(size int) bool { return size <= p.wholeLimit && p.open() }
-
 // note counts a frame's payload.
 func (p *pacer) note(now Time, size int, priority uint16) {
 	p.sent += uint64(size)

@@ -101,7 +101,7 @@ func (s *Session) acknowledged(seq wire.Seq) error {
 		if s.replay == n {
 			s.replay = n.Next()
 		}
-		s.finished.Push(s.unacked.Pop())
+		s.finish(s.unacked.Pop().Item)
 		s.backoff = 0
 	}
 	s.acked = max(s.acked, seq)

@@ -62,7 +62,7 @@ func (s *Session) writeMessages(now Time, l *Link) (err error) {
 				l.grants.wanted = 0
 				break
 			}
-			if e, load := n.Item, n.Item.Load(); l.pacer.takesWhole(load.Bytes) && load.Within(s.roomFor(l, e, e.Level)) {
+			if e, load := n.Item, n.Item.Load(); l.takesWhole(e, load.Bytes) && load.Within(s.roomFor(l, e, e.Level)) {
 				err = s.send(now, l, q.fresh.Pop().Item, e.Level)
 				continue
 			}
@@ -136,7 +136,7 @@ func (s *Session) candidate(l *Link, ln *lane) (*lane, wire.Level) {
 		return ln, e.Level
 	case !s.mayNeverMove(l, ahead, e):
 		return nil, 0
-	case e.Header.Kind.IsAnswer():
+	case e.Header.Kind.InCall():
 		return ln, e.Level
 	}
 	return ahead, e.Level
@@ -151,7 +151,7 @@ func (s *Session) mayNeverMove(l *Link, oneWay *lane, e *Envelope) bool {
 	first := true
 	for calls := range s.queue.callsAhead(oneWay) {
 		first = false
-		if s.heldBack(l, calls) && (e.Header.Kind.IsAnswer() || e.Level.Depth() > calls.key.level.Depth()) {
+		if s.heldBack(l, calls) && (e.Header.Kind.InCall() || e.Level.Depth() > calls.key.level.Depth()) {
 			return true
 		}
 	}
@@ -201,17 +201,21 @@ func (s *Session) send(now Time, l *Link, e *Envelope, level wire.Level) error {
 		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), s.peer.Offer.MaxMessage)
 	}
 	load := e.Load()
-	e.Header.Level = 0
-	if l.peer.Has(wire.ExtLevels) {
-		e.Header.Level = level
+	switch {
+	case l.peer.Has(wire.ExtLevels):
+		e.Header.Level, e.Header.Timeout = level, e.timeout(now, 0)
 		l.grants.spend(level, load)
 		l.pacer.note(now, load.Bytes, e.Header.Priority)
-	} else {
+	case e.Header.Kind.NeedsLevels():
+		s.emit(Event{Kind: Unsupported, Unacked: e.Messages()})
+		return nil
+	default:
+		e.Header.Level, e.Header.Timeout = 0, 0
 		s.credit.spend(e, load)
 	}
 	s.number(e)
 	if e.bundled > 0 {
-		s.writeBundle(l, e)
+		s.writeBundle(now, l, e)
 	} else {
 		s.writeMessage(l, e)
 	}
@@ -223,7 +227,7 @@ func (s *Session) number(e *Envelope) {
 	s.outSeq += wire.Seq(e.Count())
 	e.Header.Seq = s.outSeq
 	if s.policy.Lossy {
-		s.finished.Push(&e.Node)
+		s.finish(e)
 	} else {
 		s.unacked.Push(&e.Node)
 	}
@@ -246,6 +250,9 @@ func (f *flow) acknowledging() wire.Seq {
 // writeControl writes the frames that are due. Each is a flag until now, so a
 // peer that does not read cannot make them pile up.
 func (s *Session) writeControl(now Time, l *Link) {
+	if len(l.abandoned) > 0 {
+		s.writeAbandoned(l)
+	}
 	if l.peer.Has(wire.ExtLevels) && l.roomNotesDue() {
 		s.writeRoom(now, l)
 	}

@@ -49,11 +49,12 @@ const (
 	Pong
 	DialFailed    // a lossless session's dial came to nothing, and was not turned away
 	Overloaded    // the calls in Unacked were nested too deeply to wait for the peer's room
+	Unsupported   // the messages in Unacked are of a kind that the peer does not know
 	PeerGoingAway // the peer will run no new calls that come by this link
 )
 
 func (k EventKind) String() string {
-	return [...]string{"connected", "accepted", "interrupted", "refused", "remote-reset", "ended", "pong", "dial-failed", "overloaded", "peer-going-away"}[k]
+	return [...]string{"connected", "accepted", "interrupted", "refused", "remote-reset", "ended", "pong", "dial-failed", "overloaded", "unsupported", "peer-going-away"}[k]
 }
 
 // An Event is something that the driver or the application should know.

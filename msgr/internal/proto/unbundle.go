@@ -20,7 +20,7 @@ func (s *Session) receiveBundle(l *Link) error {
 	if err := b.Parse(l.dec.control); err != nil {
 		return err
 	}
-	l.dec.cleared = b.First == s.inSeq+1 && !b.HasAnswers && s.clearBundle(l, b)
+	l.dec.cleared = b.First == s.inSeq+1 && b.Simple && s.clearBundle(l, b)
 	if b.Ack > s.acked {
 		return s.acknowledged(b.Ack)
 	}
@@ -32,7 +32,7 @@ func (d *decoder) nextBundled() {
 	m, b := &d.message, &d.bundle
 	front, middle, data := b.Records.First().Lens()
 	b.Records.First().Get(&m.Header)
-	m.Header.Seq, m.Header.Ack, m.Header.Level = b.First, b.Ack, b.Level
+	m.Header.Seq, m.Header.Ack, m.Header.Level, m.Header.Timeout = b.First, b.Ack, b.Level, b.Timeouts.Pop()
 	at := wire.RecordHeaderSize
 	m.Segments[0], at = b.Records.Cut(at, front)
 	m.Segments[1], at = b.Records.Cut(at, middle)
@@ -45,7 +45,7 @@ func (d *decoder) nextBundled() {
 func (l *Link) Unread() int { return len(l.dec.bundle.Records) }
 
 // Run returns the messages that Receive would offer next, if they are bundled and
-// none is an answer. A driver may take them as they lie, which is faster, and
+// simple. A driver may take them as they lie, which is faster, and
 // then call [Link.Took].
 func (l *Link) Run() wire.Records {
 	if !l.dec.cleared || l.phase != phaseOpen {

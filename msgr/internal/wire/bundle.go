@@ -9,6 +9,9 @@ package wire
 //
 //	TID (8), Type (2), Version (2), CompatVersion (2), Priority (1), Kind (1),
 //	the lengths of front, middle and data (2 each), and then their bytes
+//
+// If the level has timedBit, the records are followed by a Timeout for each (6), and
+// their number (2).
 const (
 	BundleHeaderSize = 16
 	RecordHeaderSize = 22
@@ -18,6 +21,8 @@ const (
 	MaxBundled = 1 << 10
 
 	levelShift = 56
+	timedBit   = 0x80
+	countSize  = 2
 )
 
 // PutBundleHeader encodes the start of a bundle.
@@ -26,20 +31,38 @@ func PutBundleHeader(b []byte, first, ack Seq, level Level) {
 	le.PutUint64(b[8:], uint64(ack))
 }
 
+// EndTimeouts finishes a bundle to which a timeout has been appended for each of its records.
+func EndTimeouts(b []byte, records int) []byte {
+	b[levelShift/8] |= timedBit
+	return le.AppendUint16(b, uint16(records))
+}
+
 // A Bundle is a bundle's segment, parsed.
 type Bundle struct {
 	First, Ack Seq
 	Level      Level
 	Records    Records
-	// Load is that of all its messages, and HasAnswers says whether any is neither plain nor a request.
-	Load       Load
-	HasAnswers bool
+	// Timeouts is empty, or has one for each record.
+	Timeouts Timeouts
+	// Load is that of all its messages.
+	Load Load
+	// Simple says that each is plain, or a request with neither timeout nor metadata.
+	Simple bool
 }
 
 // Parse checks the whole of a bundle's segment. The records stay in b.
 func (f *Bundle) Parse(b []byte) error {
 	if len(b) < BundleHeaderSize+RecordHeaderSize {
 		return Malformed("a bundle of %d bytes holds no message", len(b))
+	}
+	f.Timeouts = nil
+	if b[levelShift/8]&timedBit != 0 {
+		end := len(b) - countSize
+		start := end - TimeoutSize*int(le.Uint16(b[end:]))
+		if start == end || start < BundleHeaderSize {
+			return Malformed("a bundle of %d bytes cannot hold %d timeouts", len(b), le.Uint16(b[end:]))
+		}
+		b, f.Timeouts = b[:start], b[start:end]
 	}
 	count, most := 0, KindPlain
 	for at := BundleHeaderSize; at < len(b); count++ {
@@ -53,10 +76,13 @@ func (f *Bundle) Parse(b []byte) error {
 		}
 		most = max(most, r.Kind())
 	}
-	f.Level = Level(b[levelShift/8])
+	if n := len(f.Timeouts); n > 0 && n != count*TimeoutSize {
+		return Malformed("a bundle has %d messages and %d timeouts", count, n/TimeoutSize)
+	}
+	f.Level = Level(b[levelShift/8] &^ timedBit)
 	f.First, f.Ack, f.Records = Seq(le.Uint64(b)&(1<<levelShift-1)), Seq(le.Uint64(b[8:])), b[BundleHeaderSize:]
 	f.Load.Messages, f.Load.Bytes = uint64(count), uint64(len(f.Records)-count*RecordHeaderSize)
-	f.HasAnswers = most > KindRequest
+	f.Simple = most <= KindRequest && len(f.Timeouts) == 0
 	return nil
 }
 
@@ -96,11 +122,14 @@ func (r *Record) SetLens(front, middle, data int) {
 	le.PutUint16(r[20:], uint16(data))
 }
 
-// Get fills in all of h but Seq, Ack and Level.
+// Get fills in all of h but Seq, Ack, Level and Timeout.
 func (r *Record) Get(h *Header) {
 	h.TID, h.Type, h.Version, h.CompatVersion = le.Uint64(r[:]), r.Type(), le.Uint16(r[10:]), le.Uint16(r[12:])
 	h.Priority, h.Kind = uint16(r[14]), r.Kind()
 }
+
+// TID returns the message's TID.
+func (r *Record) TID() uint64 { return le.Uint64(r[:]) }
 
 // Type returns the message's type.
 func (r *Record) Type() uint16 { return le.Uint16(r[8:]) }

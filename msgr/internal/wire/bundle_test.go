@@ -28,7 +28,7 @@ func TestABundlesBytes(t *testing.T) {
 
 	var f wire.Bundle
 	require.NoError(t, f.Parse(sampleBundle()))
-	assert.Equal(t, wire.Bundle{First: 7, Ack: 3, Records: f.Records, Load: wire.Load{Bytes: 6, Messages: 2}}, f)
+	assert.Equal(t, wire.Bundle{Simple: true, First: 7, Ack: 3, Records: f.Records, Load: wire.Load{Bytes: 6, Messages: 2}}, f)
 	var h wire.Header
 	f.Records.First().Get(&h)
 	assert.Equal(t, wire.Header{TID: 0x0102, Type: 0x0a0b, Priority: 127, Version: 2, CompatVersion: 1, Kind: wire.KindRequest}, h)
@@ -65,9 +65,9 @@ func FuzzBundle(f *testing.F) {
 		for records := bundle.Records; len(records) > 0; records = records.Rest() {
 			load.Messages++
 			load.Bytes += uint64(records.First().Size())
-			answers = answers || records.First().Kind().IsAnswer()
+			answers = answers || records.First().Kind() > wire.KindRequest
 		}
 		require.Equal(t, load, bundle.Load)
-		require.Equal(t, answers, bundle.HasAnswers)
+		require.Equal(t, !answers && len(bundle.Timeouts) == 0, bundle.Simple)
 	})
 }

@@ -22,7 +22,8 @@ const (
 	// ExtBundles adds the Bundle frame.
 	ExtBundles
 	// ExtLevels gives each message a Level. It adds Room, which takes the place of Credit's
-	// window, Begin and fragments, and GoingAway with KindGoingAway.
+	// window, Begin and fragments, and GoingAway with KindGoingAway. It also gives calls their
+	// timeouts, signals, metadata, statuses and streams.
 	ExtLevels
 )
 

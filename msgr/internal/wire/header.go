@@ -1,7 +1,5 @@
 package wire
 
-import "math/bits"
-
 // A Seq numbers a session's messages in one direction, from 1.
 type Seq uint64
 
@@ -15,6 +13,7 @@ const headerFlags = 3
 type Header struct {
 	Seq, Ack      Seq
 	TID           uint64
+	Timeout       Timeout // of a call; Ceph uses its bytes for other things
 	Type          uint16
 	Priority      uint16
 	Version       uint16
@@ -29,8 +28,8 @@ func (h *Header) Put(b []byte) {
 	_ = b[HeaderSize-1]
 	le.PutUint64(b, uint64(h.Seq))
 	le.PutUint64(b[8:], h.TID)
-	le.PutUint64(b[16:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32)
-	le.PutUint64(b[24:], bits.RotateLeft64(uint64(uint32(h.Ack)), 32)) // The compiler would split a shift into bytes.
+	le.PutUint64(b[16:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32|uint64(h.Timeout)<<48)
+	le.PutUint64(b[24:], uint64(h.Timeout)>>16|uint64(h.Ack)<<32)
 	le.PutUint64(b[32:], uint64(h.Ack)>>32|headerFlags<<32|uint64(h.CompatVersion)<<40|uint64(h.Kind)<<56)
 	b[40] = byte(h.Level)
 }
@@ -51,6 +50,7 @@ func (h *Header) Get(b *[HeaderSize]byte) {
 	h.Type = le.Uint16(b[16:])
 	h.Priority = le.Uint16(b[18:])
 	h.Version = le.Uint16(b[20:])
+	h.Timeout = Timeout(le.Uint64(b[20:]) >> 16)
 	h.Ack = Seq(le.Uint64(b[28:]))
 	h.CompatVersion = le.Uint16(b[37:])
 	h.Kind, h.Level = Kind(b[39]), Level(b[40])
