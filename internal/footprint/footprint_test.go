@@ -40,6 +40,12 @@ func TestTCPProgramsLinkLittle(t *testing.T) {
 	assert.Equal(t, want, list(t, "{{.Module.Path}}", "msgr/admin", "msgr/netconn", "msgr/multipath", "msgr/msgrtest"))
 }
 
+func TestOnlyGRPCMsgrLinksGRPC(t *testing.T) {
+	const grpc = "google.golang.org/grpc"
+	assert.NotContains(t, list(t, "{{.Module.Path}}", "cmd/...", "msgr/prom", "msgr/mtls", "msgr/cephx", "msgr/compress"), grpc)
+	assert.Contains(t, list(t, "{{.Module.Path}}", "msgr/grpcmsgr"), grpc)
+}
+
 func TestOnlyRDMALinksCgo(t *testing.T) {
 	const withCgo = "{{if .CgoFiles}}{{.ImportPath}}{{end}}"
 	assert.Empty(t, list(t, withCgo, "examples/echo", "msgr/admin", "msgr/prom", "msgr/netconn", "msgr/multipath"))

@@ -1,0 +1,86 @@
+package grpcmsgr
+
+import (
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/status"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// Priority is a call option that sets the priority of an RPC's messages, both ways, and of
+// its place among those that wait for a handler.
+func Priority(priority msgr.Priority) grpc.CallOption { return priorityOption{priority: priority} }
+
+type priorityOption struct {
+	grpc.EmptyCallOption
+	priority msgr.Priority
+}
+
+// callSettings are what an RPC's options come to.
+type callSettings struct {
+	encoder encoder
+	// codecName tells the server which codec to use. Empty means protobuf.
+	codecName    string
+	priority     msgr.Priority
+	waitForReady bool
+	credentials  credentials.PerRPCCredentials
+	// wantsOutcome says that there are options to fill in or call when the RPC ends.
+	wantsOutcome bool
+}
+
+// apply passes over the options that it does not know, since interceptors have their own.
+func (s *callSettings) apply(options []grpc.CallOption) error {
+	var forced codec
+	for _, option := range options {
+		switch o := option.(type) {
+		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
+			s.wantsOutcome = true
+		case grpc.FailFastCallOption:
+			s.waitForReady = !o.FailFast
+		case grpc.MaxRecvMsgSizeCallOption:
+			s.encoder.maxReceive = o.MaxRecvMsgSize
+		case grpc.MaxSendMsgSizeCallOption:
+			s.encoder.maxSend = o.MaxSendMsgSize
+		case grpc.PerRPCCredsCallOption:
+			s.credentials = o.Creds
+		case grpc.ContentSubtypeCallOption:
+			s.codecName = o.ContentSubtype
+		case grpc.ForceCodecCallOption:
+			forced = newCodec(oldCodec{o.Codec})
+		case grpc.ForceCodecV2CallOption:
+			forced = newCodec(o.CodecV2)
+		case grpc.CustomCodecCallOption:
+			return status.Error(codes.Internal, "grpcmsgr: grpc.CallCustomCodec is not supported: use grpc.ForceCodec")
+		case priorityOption:
+			s.priority = o.priority
+		}
+	}
+	if forced.CodecV2 == nil && s.codecName == "" {
+		return nil
+	}
+	return s.chooseCodec(forced)
+}
+
+func (s *callSettings) chooseCodec(forced codec) error {
+	if forced.CodecV2 != nil {
+		s.encoder.codec = forced
+		if s.codecName == "" {
+			s.codecName = strings.ToLower(forced.Name())
+		}
+	} else {
+		named, found := registeredCodec(s.codecName)
+		if !found {
+			return status.Errorf(codes.Internal, "grpcmsgr: no codec is registered for the content-subtype %q", s.codecName)
+		}
+		s.encoder.codec = named
+	}
+	if s.codecName == grpcproto.Name {
+		s.codecName = ""
+	}
+	return nil
+}

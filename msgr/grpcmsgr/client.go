@@ -1,0 +1,140 @@
+package grpcmsgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// A Client is a grpc.ClientConnInterface for one server. It has a conn of its own, and
+// dials another when that ends. It repeats a call only if that certainly did not run.
+type Client struct {
+	target  string
+	options clientOptions
+	encoder encoder
+	dialler *dialler
+
+	// These begin at the outermost interceptor.
+	invoker  grpc.UnaryInvoker
+	streamer grpc.Streamer
+	// standIn is what interceptors are given. It is nil if there are none.
+	standIn *grpc.ClientConn
+}
+
+var _ grpc.ClientConnInterface = (*Client)(nil)
+
+// NewClient returns a client of the server at addr, which is as [msgr.Messenger.Connect]
+// takes it, or that after "dns:///" or "passthrough:///". It starts to dial, and does not wait.
+func NewClient(m *msgr.Messenger, addr string, options ...ClientOption) (*Client, error) {
+	c := &Client{target: addr, encoder: defaultEncoder()}
+	c.options = clientOptions{priorities: map[string]msgr.Priority{}, restartWait: 5 * time.Second}
+	for _, option := range options {
+		option(&c.options)
+	}
+	addr = strings.TrimPrefix(strings.TrimPrefix(addr, "dns:///"), "passthrough:///")
+	if strings.Contains(addr, ":/") {
+		return nil, fmt.Errorf("grpcmsgr: the target %q needs a resolver, and there are none: give host:port", addr)
+	}
+	if err := c.chainInterceptors(); err != nil {
+		return nil, fmt.Errorf("grpcmsgr: the target %q: %w", addr, err)
+	}
+	var err error
+	if c.dialler, err = newDialler(m, addr, &c.options); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Target returns the address that NewClient was given.
+func (c *Client) Target() string { return c.target }
+
+// Close cancels the client's streams, gives its unary calls a second to end, and closes its
+// conn. Later calls fail as canceled. Closing the messenger frees a client too.
+func (c *Client) Close() error {
+	c.dialler.close()
+	return nil
+}
+
+// Invoke makes a unary call. It is for generated code.
+func (c *Client) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
+	return c.invoker(ctx, method, request, response, c.standIn, c.withDefaults(options)...)
+}
+
+// NewStream begins a stream. It is for generated code.
+func (c *Client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	return c.streamer(ctx, desc, c.standIn, method, c.withDefaults(options)...)
+}
+
+func (c *Client) withDefaults(options []grpc.CallOption) []grpc.CallOption {
+	defaults := slices.Clip(c.options.defaults)
+	if len(defaults) == 0 {
+		return options
+	}
+	// Generated code gives every call this option, which only interceptors might want.
+	if len(options) == 1 && options[0] == grpc.StaticMethod() && c.standIn == nil {
+		return defaults
+	}
+	return append(defaults, options...)
+}
+
+func (c *Client) chainInterceptors() (err error) {
+	c.invoker, c.streamer = c.invoke, c.newStream
+	for _, intercept := range slices.Backward(c.options.unary) {
+		next := c.invoker
+		c.invoker = func(ctx context.Context, method string, request, response any, cc *grpc.ClientConn, options ...grpc.CallOption) error {
+			return intercept(ctx, method, request, response, cc, next, options...)
+		}
+	}
+	for _, intercept := range slices.Backward(c.options.stream) {
+		next := c.streamer
+		c.streamer = func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+			return intercept(ctx, desc, cc, method, next, options...)
+		}
+	}
+	if len(c.options.unary)+len(c.options.stream) > 0 {
+		c.standIn, err = c.newStandIn()
+	}
+	return err
+}
+
+// newStandIn makes a grpc.ClientConn whose own interceptors divert each call to c. It is
+// closed from the start, so that it has no goroutine and can never dial.
+func (c *Client) newStandIn() (*grpc.ClientConn, error) {
+	unary := func(ctx context.Context, method string, request, response any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		return c.Invoke(ctx, method, request, response, options...)
+	}
+	stream := func(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, _ grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+		return c.NewStream(ctx, desc, method, options...)
+	}
+	cc, err := grpc.NewClient(c.target,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(unary), grpc.WithStreamInterceptor(stream))
+	if err != nil {
+		return nil, err
+	}
+	return cc, cc.Close()
+}
+
+// invoke is the innermost grpc.UnaryInvoker.
+func (c *Client) invoke(ctx context.Context, method string, request, response any, _ *grpc.ClientConn, options ...grpc.CallOption) error {
+	call := clientCall{client: c, ctx: ctx, method: method}
+	err := call.begin(&grpc.StreamDesc{}, options)
+	if err == nil {
+		err = call.exchange(request, response)
+	}
+	call.end(err)
+	return err
+}
+
+// deservesRetry reports whether a call did not run for want of a server. One that was
+// refused for another reason, such as overload, would only be refused again.
+func deservesRetry(err error) bool {
+	return errors.Is(err, msgr.ErrNotRun) && (errors.Is(err, msgr.ErrReset) || msgr.CodeOf(err) == msgr.CodeUnavailable)
+}

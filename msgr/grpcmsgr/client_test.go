@@ -1,0 +1,262 @@
+package grpcmsgr_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
+)
+
+func onEachPolicy(t *testing.T, test func(t *testing.T, client, server msgr.Policy)) {
+	for _, p := range [][2]msgr.Policy{
+		{msgr.LossyClient, msgr.StatelessServer}, {msgr.LosslessClient, msgr.StatefulServer}, {msgr.LosslessPeer, msgr.LosslessPeer},
+	} {
+		t.Run(p[0].String(), func(t *testing.T) { test(t, p[0], p[1]) })
+	}
+}
+
+// ownAddr is an address on which other packages' tests do not bind ports, so one that is
+// free stays so.
+const ownAddr = "127.0.15.1:0"
+
+func unusedAddr(t *testing.T) string {
+	m := start(t, msgr.Config{})
+	defer m.Close()
+	return listen(t, m, ownAddr)
+}
+
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, testenv.Patience, time.Millisecond, what)
+}
+
+func TestTargets(t *testing.T) {
+	addr, m := serve(t, newServer(&service{})), start(t, msgr.Config{})
+	for _, target := range []string{addr, "dns:///" + addr, "passthrough:///" + addr, "v2:" + addr} {
+		assert.NoError(t, call(patient(t), dialFrom(t, m, target)), target)
+	}
+	for _, target := range []string{"", "no-port", "xds:///store", "unix:/run/store.sock", "dns://192.0.2.1/store:6800"} {
+		_, err := grpcmsgr.NewClient(m, target)
+		assert.ErrorContains(t, err, target)
+	}
+}
+
+func TestOnlyWaitForReadyWaitsForAServerThatIsNotThere(t *testing.T) {
+	onEachPolicy(t, func(t *testing.T, client, server msgr.Policy) {
+		addr := unusedAddr(t)
+		cc := dialFrom(t, start(t, msgr.Config{Policy: client}), addr)
+		for _, err := range []error{call(patient(t), cc), converse(patient(t), cc, 1), download(patient(t), cc, 1)} {
+			assertCode(t, codes.Unavailable, err)
+			assert.ErrorIs(t, err, syscall.ECONNREFUSED)
+		}
+		short, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		err := call(short, cc, grpc.WaitForReady(true))
+		assertCode(t, codes.DeadlineExceeded, err)
+		assert.ErrorIs(t, err, syscall.ECONNREFUSED)
+
+		results := make(chan error)
+		go func() { results <- call(patient(t), cc, grpc.WaitForReady(true)) }()
+		go func() { results <- converse(patient(t), cc, 1, grpc.WaitForReady(true)) }()
+		assertCode(t, codes.Unavailable, call(patient(t), cc))
+		listen(t, start(t, msgr.Config{Dispatcher: newServer(&service{}), Policy: server}), addr)
+		assert.NoError(t, testenv.Receive(t, results))
+		assert.NoError(t, testenv.Receive(t, results))
+		assert.NoError(t, call(patient(t), cc))
+	})
+}
+
+func TestACallThatMayHaveRunIsNotRepeated(t *testing.T) {
+	var runs atomic.Int32
+	started := make(chan struct{})
+	proxy := testproxy.Start(t, serve(t, newServer(&service{beforeUnary: func(ctx context.Context) error {
+		if runs.Add(1) == 1 {
+			close(started)
+			<-ctx.Done()
+		}
+		return nil
+	}})), testproxy.Config{})
+	cc := dial(t, proxy.Addr().String())
+	go func() {
+		<-started
+		proxy.Cut()
+	}()
+	err := call(patient(t), cc, grpc.WaitForReady(true))
+	assertCode(t, codes.Unavailable, err)
+	assert.NotErrorIs(t, err, msgr.ErrNotRun)
+	assert.EqualValues(t, 1, runs.Load())
+	assert.NoError(t, call(patient(t), cc), "the client outlives its conn")
+}
+
+func TestARollingRestartFailsNoRequest(t *testing.T) {
+	onEachPolicy(t, func(t *testing.T, client, policy msgr.Policy) {
+		var ran, succeeded atomic.Int64
+		server := newServer(&service{},
+			grpcmsgr.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+				ran.Add(1)
+				return handler(ctx, r)
+			}),
+			grpcmsgr.StreamInterceptor(func(s any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+				ran.Add(1)
+				return handler(s, stream)
+			}))
+		config := msgr.Config{Dispatcher: server, Policy: policy}
+		m := start(t, config)
+		addr := listen(t, m, ownAddr)
+		cc := dialFrom(t, start(t, msgr.Config{Policy: client}), addr, grpcmsgr.WithRestartWait(testenv.Patience))
+
+		var callers sync.WaitGroup
+		var isOver atomic.Bool
+		stop := func() {
+			isOver.Store(true)
+			callers.Wait()
+		}
+		defer stop()
+		ctx := patient(t)
+		for range 3 {
+			for _, run := range []func() error{
+				func() error { return call(ctx, cc) },
+				func() error { return converse(ctx, cc, 10) },
+				func() error { return download(ctx, cc, 10) },
+				func() error { return download(ctx, cc, 20<<10) },
+			} {
+				callers.Go(func() {
+					for !isOver.Load() && assert.NoError(t, run()) {
+						succeeded.Add(1)
+					}
+				})
+			}
+		}
+		progress := func() {
+			goal := succeeded.Load() + 100
+			eventually(t, "requests succeed", func() bool { return succeeded.Load() > goal || t.Failed() })
+		}
+		for range 5 {
+			progress()
+			require.NoError(t, m.Shutdown(ctx))
+			m = start(t, config)
+			listen(t, m, addr)
+		}
+		progress()
+		stop()
+		assert.Equal(t, succeeded.Load(), ran.Load(), "each ran once")
+	})
+}
+
+func TestNewCallsGoToTheNextServerWhileTheLastOneDrains(t *testing.T) {
+	old := start(t, msgr.Config{Dispatcher: newServer(&service{})})
+	addr := listen(t, old, ownAddr)
+	cc := dial(t, addr, grpcmsgr.WithRestartWait(testenv.Patience))
+	stream := openDuplex(patient(t), t, cc)
+	require.NoError(t, stream.Send(&streamRequest{Payload: payload(1)}))
+	_, err := stream.Header()
+	require.NoError(t, err)
+
+	shutDown := make(chan error)
+	go func() { shutDown <- old.Shutdown(patient(t)) }()
+	var hasServed atomic.Bool
+	next := start(t, msgr.Config{Dispatcher: newServer(&service{beforeUnary: func(context.Context) error {
+		hasServed.Store(true)
+		return nil
+	}})})
+	eventually(t, "the port is free", func() bool {
+		_, err := next.Listen(addr)
+		return err == nil
+	})
+	for !hasServed.Load() {
+		require.NoError(t, call(patient(t), cc))
+	}
+	require.NoError(t, stream.CloseSend())
+	assert.NoError(t, receiveOne(stream, 1))
+	assert.NoError(t, testenv.Receive(t, shutDown))
+}
+
+func TestAServerThatDoesNotComeBackIsUnavailable(t *testing.T) {
+	m := start(t, msgr.Config{Dispatcher: newServer(&service{})})
+	cc := dial(t, listen(t, m, ownAddr), grpcmsgr.WithRestartWait(50*time.Millisecond))
+	require.NoError(t, call(patient(t), cc))
+	require.NoError(t, m.Shutdown(patient(t)))
+	ctx := patient(t)
+	assertCode(t, codes.Unavailable, call(ctx, cc))
+	assert.NoError(t, ctx.Err())
+}
+
+func TestCloseCancelsEverythingAndLeavesNothing(t *testing.T) {
+	testenv.NoLeaks(t)
+	steps := make(chan struct{}, 4)
+	wait := func(ctx context.Context) error {
+		steps <- struct{}{}
+		<-ctx.Done()
+		steps <- struct{}{}
+		return ctx.Err()
+	}
+	m := start(t, msgr.Config{})
+	cc := dialFrom(t, m, serve(t, newServer(&service{beforeUnary: wait, duplex: func(s duplexServer) error { return wait(s.Context()) }})))
+	nowhere := dialFrom(t, m, unusedAddr(t))
+	results := make(chan error)
+	go func() { results <- call(patient(t), cc) }()
+	go func() { results <- converse(patient(t), cc, 1) }()
+	go func() { results <- call(patient(t), nowhere, grpc.WaitForReady(true)) }()
+	testenv.Receive(t, steps)
+	testenv.Receive(t, steps)
+
+	require.NoError(t, cc.Close())
+	require.NoError(t, nowhere.Close())
+	for range 3 {
+		assertCode(t, codes.Canceled, testenv.Receive(t, results))
+	}
+	testenv.Receive(t, steps)
+	testenv.Receive(t, steps)
+	assertCode(t, codes.Canceled, call(patient(t), cc))
+	eventually(t, "no conn is left", func() bool { return len(m.Conns()) == 0 })
+}
+
+func TestAClientOfAClosedMessengerDoesNotWait(t *testing.T) {
+	testenv.NoLeaks(t)
+	m := start(t, msgr.Config{})
+	cc, err := grpcmsgr.NewClient(m, serve(t, newServer(&service{})))
+	require.NoError(t, err)
+	require.NoError(t, call(patient(t), cc))
+	require.NoError(t, m.Close())
+	err = call(patient(t), cc, grpc.WaitForReady(true))
+	assertCode(t, codes.Unavailable, err)
+	assert.ErrorIs(t, err, msgr.ErrClosed)
+}
+
+func TestAMessengerWithNoServerIsUnimplemented(t *testing.T) {
+	cc := dial(t, serve(t, nil), grpcmsgr.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	assertCode(t, codes.Unimplemented, call(patient(t), cc))
+	assertCode(t, codes.Unimplemented, converse(patient(t), cc, 1))
+	assertCode(t, codes.Unimplemented, download(patient(t), cc, 1))
+}
+
+func TestACancelledStreamNeverSeemsCompleteToItsHandler(t *testing.T) {
+	steps := make(chan error)
+	s := &service{duplex: func(stream duplexServer) error {
+		steps <- nil
+		_, err := stream.Recv()
+		steps <- err
+		return nil
+	}}
+	cc := dial(t, serve(t, newServer(s)))
+	for range 100 {
+		ctx, cancel := context.WithCancel(patient(t))
+		stream := openDuplex(ctx, t, cc)
+		_ = testenv.Receive(t, steps)
+		cancel()
+		require.NoError(t, stream.CloseSend())
+		assertCode(t, codes.Canceled, testenv.Receive(t, steps))
+	}
+}
