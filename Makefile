@@ -1,6 +1,6 @@
 # Plain `make` runs the checks that need no daemon or device. .ci/run adds the rest.
 
-MODULES := . bench/peers examples/blobstore examples/grpc scripts/sourcevet
+MODULES := . bench/peers examples/blobstore examples/grpc msgr/grpcmsgr/suites scripts/sourcevet
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 ARCH    ?= $(shell go env GOARCH)
 RELEASE := 8b8c12b
@@ -35,6 +35,7 @@ test:
 	go $(TEST) -run 'Alloc|TestSeeds' $(call having,Test(\w*Alloc|Seeds))
 	go -C examples/blobstore $(TEST) -race ./...
 	go -C examples/grpc $(TEST) -race ./...
+	go -C msgr/grpcmsgr/suites $(TEST) -race ./...
 	go -C bench/peers $(TEST) ./...
 
 bench:
