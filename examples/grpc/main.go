@@ -1,5 +1,9 @@
-// Command grpc runs an ordinary gRPC server and client over RDMA. Only the
-// listener and the dialler know that it is not TCP.
+// Command grpc runs one gRPC service and its client, on grpc-go or on asyncmsgr. The two
+// functions at the end of this file are all that differs.
+//
+//	go run . -on grpc-go
+//	go run . -on tcp
+//	go run . -on rdma
 package main
 
 import (
@@ -10,59 +14,77 @@ import (
 	"log"
 	"net"
 	"os"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/health"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	pb "github.com/asyncmsgr/asyncmsgr/examples/grpc/storepb"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/netconn"
+	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 func main() {
-	addr := flag.String("listen", "127.0.0.1:0", "an RDMA device's `address`, or loopback for shared memory")
+	on := flag.String("on", "tcp", "what carries the calls: grpc-go, or asyncmsgr on tcp or rdma")
+	addr := flag.String("listen", "127.0.0.1:0", "the server's `address`; on loopback, rdma uses shared memory")
 	flag.Parse()
-	if err := run(context.Background(), rdma.Stack{}, *addr, os.Stdout); err != nil {
+	if err := run(*on, *addr, os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, stack rdma.Stack, addr string, out io.Writer) error {
-	network, err := netconn.Open(stack, netconn.Config{})
-	if err != nil {
-		return err
+func run(on, addr string, out io.Writer) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	switch on {
+	case "grpc-go":
+		return runOnGRPC(ctx, addr, out)
+	case "tcp":
+		return runOnMessenger(ctx, tcp.Stack{}, addr, out)
+	case "rdma":
+		return runOnMessenger(ctx, rdma.Stack{}, addr, out)
+	default:
+		return fmt.Errorf("-on is %q, and must be grpc-go, tcp or rdma", on)
 	}
-	defer network.Close()
-	listener, err := network.Listen(addr)
-	if err != nil {
-		return err
-	}
+}
 
+func runOnGRPC(ctx context.Context, addr string, out io.Writer) error {
 	server := grpc.NewServer()
-	healthpb.RegisterHealthServer(server, health.NewServer())
+	pb.RegisterStoreServer(server, newStore())
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
-	var info msgr.SocketInfo
-	dial := func(ctx context.Context, addr string) (net.Conn, error) {
-		conn, err := network.Dial(ctx, addr)
-		if err == nil {
-			info = conn.(*netconn.Conn).Info()
-		}
-		return conn, err
-	}
-	client, err := grpc.NewClient("passthrough:///"+listener.Addr().String(),
-		grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	cc, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	reply, err := healthpb.NewHealthClient(client).Check(ctx, &healthpb.HealthCheckRequest{})
+	defer cc.Close()
+	return tour(ctx, pb.NewStoreClient(cc), out)
+}
+
+func runOnMessenger(ctx context.Context, stack msgr.Stack, addr string, out io.Writer) error {
+	server := grpcmsgr.NewServer()
+	pb.RegisterStoreServer(server, newStore())
+	m, err := msgr.New(stack, msgr.Config{Dispatcher: server})
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(out, "%v, over %s on %s\n", reply.Status, info.Stack, info.Provider)
-	return err
+	defer m.Close()
+	bound, err := m.Listen(addr)
+	if err != nil {
+		return err
+	}
+
+	cc, err := grpcmsgr.NewClient(m, bound.String())
+	if err != nil {
+		return err
+	}
+	defer cc.Close()
+	return tour(ctx, pb.NewStoreClient(cc), out)
 }

@@ -4,23 +4,23 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 )
 
-func check(t *testing.T, provider rdma.Provider, addr, want string) {
-	var out strings.Builder
-	require.NoError(t, run(t.Context(), rdma.Stack{Provider: provider}, addr, &out))
-	require.Equal(t, want, out.String())
-}
+const want = `put small: 5 bytes
+put large: 1048576 bytes
+get small: OK "hello"
+get missing: NotFound ""
+list: large
+list: small
+`
 
-func TestOverSharedMemory(t *testing.T) {
-	check(t, rdma.SHM, "127.0.0.1:0", "SERVING, over rdma on shm\n")
-}
-
-func TestGuestOverVerbs(t *testing.T) {
-	device, _ := softroce.Devices(t)
-	check(t, rdma.Verbs, device.AnyPort(), "SERVING, over rdma on verbs\n")
+func TestTheServiceDoesTheSameOnEach(t *testing.T) {
+	for _, on := range []string{"grpc-go", "tcp", "rdma"} {
+		var out strings.Builder
+		require.NoError(t, run(on, "127.0.0.1:0", &out), on)
+		assert.Equal(t, want, out.String(), on)
+	}
+	assert.ErrorContains(t, run("udp", "", nil), "must be grpc-go, tcp or rdma")
 }
