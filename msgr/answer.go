@@ -132,6 +132,7 @@ func errorToSend(cause error) Error {
 // sendOwnAnswer sends an answer that the messenger has made. It never waits.
 func (in *inbound) sendOwnAnswer(answer *Message, o sendOptions) {
 	c := in.conn
+	c.worker.meter.answered(in, answer, o.kind)
 	o.level, o.tid, o.answers, o.own = wire.LevelAnswer, in.tid, in, true
 	answer.Type, answer.Priority = in.Type, in.Priority
 	if in.stream != nil {

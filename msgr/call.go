@@ -15,6 +15,9 @@ import (
 type call struct {
 	tid      TID
 	priority Priority
+	// These say what it is, for the list of calls in progress.
+	messageType     MessageType
+	since, deadline proto.Time
 	// borrowed says that the request's slices and lent Bufs go to the loan, and are not copied.
 	borrowed bool
 	slices   [3][]byte
@@ -120,6 +123,7 @@ func (d *driver) endCall(k *call, reply *inbound, err error) {
 		d.returnLoan(k)
 	}
 	if k.stream != nil {
+		d.worker.meter.streamEnded(k, err)
 		k.stream.end(reply, err)
 		d.worker.loop.Readied()
 		return

@@ -140,6 +140,9 @@ type Config struct {
 	// Trace is called on the loops for each message, and must not block. With
 	// it, small messages each take a frame of their own, which is slower.
 	Trace func(Trace)
+	// MeasureTypes keeps latencies and errors by message type, in [Stats.Served] and
+	// [Stats.Called]. It costs each handler and each call two readings of the clock.
+	MeasureTypes bool
 }
 
 const (

@@ -56,28 +56,44 @@ func (h Holder) String() string {
 // Holders says what takes the messenger's room, the largest first. It includes conns that
 // have ended. It waits for each loop, and takes a moment for every message there.
 func (m *Messenger) Holders(ctx context.Context) ([]Holder, error) {
-	if caller() == onLoop {
-		return nil, errWaitOnLoop
-	}
-	conns, found := m.unretired(), make(chan tally, len(m.workers))
-	for _, w := range m.workers {
-		if !w.loop.Post(func() { found <- w.tally(conns) }) {
-			return nil, errMessengerClosed
-		}
+	tallies, err := askLoops(ctx, m, (*worker).tally)
+	if err != nil {
+		return nil, err
 	}
 	var all []Holder
-	for range m.workers {
-		select {
-		case t := <-found:
-			all = slices.AppendSeq(all, maps.Values(t))
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
+	for _, t := range tallies {
+		all = slices.AppendSeq(all, maps.Values(t))
 	}
 	slices.SortFunc(all, func(a, b Holder) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Conn, b.Conn))
 	})
 	return all, nil
+}
+
+// askLoops has each loop answer a question about its own conns, those that have ended included.
+func askLoops[T any](ctx context.Context, m *Messenger, ask func(*worker, []*Conn) T) ([]T, error) {
+	if caller() == onLoop {
+		return nil, errWaitOnLoop
+	}
+	conns, found := map[*worker][]*Conn{}, make(chan T, len(m.workers))
+	for _, c := range m.unretired() {
+		conns[c.worker] = append(conns[c.worker], c)
+	}
+	for _, w := range m.workers {
+		if !w.loop.Post(func() { found <- ask(w, conns[w]) }) {
+			return nil, errMessengerClosed
+		}
+	}
+	var answers []T
+	for range m.workers {
+		select {
+		case answer := <-found:
+			answers = append(answers, answer)
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return answers, nil
 }
 
 // A tally sums messages under a Holder that has no amounts.
@@ -97,13 +113,10 @@ func (w *worker) tally(conns []*Conn) tally {
 	t, now := tally{}, w.now()
 	for _, held := range w.held.messages {
 		if state, live := held.in.holdState(); live {
-			t.add(held.in.conn, state, held.messageType, room.One(held.in.size()), now-held.since)
+			t.add(held.in.conn, state, held.messageType, room.One(held.in.size()), now-held.in.since)
 		}
 	}
 	for _, c := range conns {
-		if c.worker != w {
-			continue
-		}
 		s, written := c.driver.session, room.Load(c.Stats().SendQueue)
 		t.add(c, HoldArriving, 0, s.Arriving(), 0)
 		for e, since := range s.Waiting(now) {
@@ -136,7 +149,6 @@ type heldList struct {
 
 type heldMessage struct {
 	in          *inbound
-	since       proto.Time
 	messageType MessageType // since the application may change the message's own
 }
 
@@ -144,7 +156,8 @@ func (h *heldList) add(in *inbound, now proto.Time) {
 	if len(h.messages) >= h.sweepAt {
 		h.sweep()
 	}
-	h.messages = append(h.messages, heldMessage{in, now, in.Type})
+	in.since = now
+	h.messages = append(h.messages, heldMessage{in, in.Type})
 }
 
 func (h *heldList) sweep() {

@@ -48,6 +48,9 @@ type inbound struct {
 	// refs adds up an owned message's references, each of the weight below.
 	refs     atomic.Int32
 	answered atomic.Bool
+	// since is when it came to be held. For begunAs, see noteBegun.
+	since   proto.Time
+	begunAs atomic.Uint32
 
 	// The rest is for a call of the peer's. Its deadline is zero if it has none, and its
 	// context is nil until something needs it.

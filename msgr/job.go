@@ -83,6 +83,7 @@ func (c *Conn) noteWaitsAt(p *concurrent) {
 //
 //go:noinline
 func (c *Conn) serveJob(j *job) {
+	j.in.noteBegun()
 	switch in := j.in; {
 	case in.unwanted() && !c.dispatch.queue.Fenced():
 		in.shed()

@@ -47,6 +47,9 @@ type Messenger struct {
 	replyLimit    int
 	spills        atomic.Uint64
 	stallLog      stallLog
+	// types is nil without Config.MeasureTypes.
+	types   *typeTables
+	blocked blockedCalls
 	// spareCalls holds *call.
 	spareCalls sync.Pool
 	// admittedDepth is the shallowest of the peers' calls that Shutdown still lets in.

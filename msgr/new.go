@@ -42,6 +42,7 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())
 	m.sendRoom = room.NewLedger(room.Load(m.config.Send))
 	m.streamRoom = room.NewBudget(room.Load(m.config.Receive))
+	m.startMeasuring()
 	m.wrapCalls()
 	m.replyLimit = m.pool.Stats().MaxBytes / 2
 	m.spareCalls.New = func() any { return &call{} }

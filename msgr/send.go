@@ -90,9 +90,10 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 	return nil
 }
 
-func (c *Conn) startCallLocked(o *sendOptions) {
+func (c *Conn) startCallLocked(t MessageType, o *sendOptions) {
 	o.tid = TID(c.ours.Start(o.call, o.level.Depth()))
 	o.call.tid, o.call.priority = o.tid, o.priority
+	o.call.messageType, o.call.since, o.call.deadline = t, c.messenger.now(), o.deadline
 	if s := o.call.stream; s != nil {
 		s.tid, s.priority = o.tid, o.priority
 	}
@@ -108,7 +109,7 @@ func (c *Conn) bundleLocked(m *Message, o *sendOptions, size int) (queued bool) 
 		e = c.outbox.Bundle(o.level, uint8(o.priority), o.kind, size)
 	}
 	if o.call != nil {
-		c.startCallLocked(o)
+		c.startCallLocked(m.Type, o)
 	}
 	record := e.Add()
 	if o.deadline != 0 {
@@ -138,7 +139,7 @@ func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, si
 	plain := len(m.Front) + len(m.Middle) + len(m.Data)
 	account := o.level
 	if size > c.status.sizeLimit || !c.takesAnyLocked(o) || !c.outbox.AdmitAtOnce(account, size) {
-		if account, err = c.admitLocked(ctx, outbox.Size{Total: size, Copied: plain}, o); err != nil {
+		if account, err = c.admitListedLocked(ctx, m.Type, outbox.Size{Total: size, Copied: plain}, o); err != nil {
 			return err
 		}
 	}
@@ -164,7 +165,7 @@ func (c *Conn) encloseLocked(ctx context.Context, m *Message, o *sendOptions, si
 		shareBufs(e, m, size)
 	}
 	if o.call != nil {
-		c.startCallLocked(o)
+		c.startCallLocked(m.Type, o)
 		if o.deadline != 0 {
 			e.SetDeadline(o.deadline)
 		}

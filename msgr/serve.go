@@ -77,6 +77,7 @@ func (c *Conn) serve() {
 		case in.unwanted():
 			in.shed()
 		default:
+			in.noteBegun()
 			in.dispatch(in.handlerContext(), in.target)
 		}
 		if last := c.finishQueued(in); last {
@@ -138,6 +139,10 @@ func (in *inbound) dispatch(ctx context.Context, handler Dispatcher) {
 		d.dropped.Add(1)
 		return
 	}
+	if meter := in.conn.worker.meter; meter != nil {
+		meter.dispatch(ctx, in, handler)
+		return
+	}
 	messageType := in.Type
 	if err := handler.Dispatch(ctx, &in.Message); err != nil {
 		in.handlerFailed(messageType, err)
@@ -151,6 +156,7 @@ func (in *inbound) handlerFailed(t MessageType, err error) {
 		in.conn.dispatch.failed.Add(1)
 	}
 	if !in.answerWith(err) {
+		in.conn.worker.meter.failedUnanswered(in, err)
 		in.conn.logDispatchError(t, err)
 	}
 }

@@ -144,6 +144,9 @@ type Stats struct {
 	Counters
 	Loops []eventloop.Stats `json:"loops"`
 	Pool  chunkpool.Stats   `json:"pool"`
+	// Served and Called are empty without Config.MeasureTypes. They are in order of type.
+	Served []ServedStats `json:"served,omitempty"`
+	Called []CalledStats `json:"called,omitempty"`
 }
 
 // Stats returns a snapshot of the messenger. It does not wait for the loops.
@@ -153,6 +156,9 @@ func (m *Messenger) Stats() Stats {
 		stats.Loops = append(stats.Loops, loop.Stats())
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()
 		stats.Probes += m.workers[loop].handshakes.probes.Load()
+	}
+	if m.types != nil {
+		stats.Served, stats.Called = m.types.stats()
 	}
 	m.mu.Lock()
 	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey), uint64(m.lastID)

@@ -24,6 +24,8 @@ type worker struct {
 	// tracing says that Config.Trace is set, and debugging that the pool is a Debug one.
 	// Either takes messages off the fastest paths.
 	tracing, debugging bool
+	// meter is nil without Config.MeasureTypes.
+	meter *meter
 
 	inbounds inbounds
 	held     heldList
@@ -50,6 +52,7 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 	if !routesByType(m.config.Dispatcher) {
 		w.dispatcher, w.where = route(m.config.Dispatcher, 0, placement{})
 	}
+	w.meter = m.types.newMeter()
 	w.side.init(w)
 	w.pauses.start(loop, min(m.config.Liveness, m.config.HandshakeTimeout))
 	w.handshakes.init(w)
