@@ -1,0 +1,89 @@
+package msgr
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// LogTo returns a Config.Logger that passes each line to a [slog.Logger], with its fields as
+// attributes. Its level starts as the lowest that the logger's handler has enabled. From then
+// on [Messenger.SetLogLevel] decides, and the handler's Enabled is not asked.
+func LogTo(logger *slog.Logger) zerolog.Logger {
+	handler, level := logger.Handler(), zerolog.TraceLevel
+	for level <= zerolog.ErrorLevel && !handler.Enabled(context.Background(), slogLevel(level)) {
+		level++
+	}
+	if level > zerolog.ErrorLevel {
+		level = zerolog.Disabled
+	}
+	return zerolog.New(slogWriter{handler}).Level(level)
+}
+
+// slogLevel puts trace one step below slog's debug.
+func slogLevel(level zerolog.Level) slog.Level {
+	const step = slog.LevelWarn - slog.LevelInfo
+	if level == zerolog.NoLevel {
+		return slog.LevelInfo
+	}
+	return slog.Level(level-zerolog.InfoLevel) * step
+}
+
+// A slogWriter turns zerolog's lines of JSON into records, since its hooks cannot see a line's fields.
+type slogWriter struct{ handler slog.Handler }
+
+func (w slogWriter) Write(line []byte) (int, error) { return w.WriteLevel(zerolog.NoLevel, line) }
+
+func (w slogWriter) WriteLevel(level zerolog.Level, line []byte) (int, error) {
+	fields, err := parseFields(line)
+	if err != nil {
+		return 0, fmt.Errorf("msgr: pass a line to slog: %w", err)
+	}
+	record := slog.NewRecord(time.Now(), slogLevel(level), "", 0)
+	for _, field := range fields {
+		switch field.Key {
+		case zerolog.MessageFieldName:
+			record.Message = field.Value.String()
+		case zerolog.LevelFieldName, zerolog.TimestampFieldName:
+		default:
+			record.AddAttrs(field)
+		}
+	}
+	return len(line), w.handler.Handle(context.Background(), record)
+}
+
+// parseFields returns the members of a JSON object, in order.
+func parseFields(object []byte) (fields []slog.Attr, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	decoder.UseNumber()
+	if _, err := decoder.Token(); err != nil {
+		return nil, err
+	}
+	for decoder.More() {
+		key, err := decoder.Token()
+		if err != nil {
+			return nil, err
+		}
+		var value any
+		if err := decoder.Decode(&value); err != nil {
+			return nil, err
+		}
+		fields = append(fields, slog.Attr{Key: fmt.Sprint(key), Value: slogValue(value)})
+	}
+	return fields, nil
+}
+
+// slogValue makes an integer one of slog's. Any other number stays a json.Number, with all its digits.
+func slogValue(value any) slog.Value {
+	if number, ok := value.(json.Number); ok {
+		if integer, err := number.Int64(); err == nil {
+			return slog.Int64Value(integer)
+		}
+	}
+	return slog.AnyValue(value)
+}
