@@ -1,6 +1,8 @@
 package msgr
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"io"
 
@@ -83,8 +85,13 @@ func (s *Stream) sendPieces(size int, send func(from, to int) error) (sent int, 
 
 // CloseSend tells the other end that no more will come. Receiving goes on. It never waits.
 func (s *Stream) CloseSend() error {
+	cancelled := context.Cause(s.ctx)
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
+	// The other end must not take what has been cut short for all that there was.
+	if err := cmp.Or(s.discarded, cancelled); err != nil && !s.ended {
+		return err
+	}
 	if !s.sendClosed && s.out.Started() {
 		s.signalLocked(wire.SignalEnd, room.Load{})
 	}
