@@ -37,7 +37,7 @@ func (c *Conn) refusalLocked(o *sendOptions) error {
 		return c.life.err
 	case o.answers != nil && o.answers.epoch != c.status.epoch:
 		return resetError(ErrRemoteReset)
-	case o.answers != nil, o.inStream:
+	case o.answers != nil, o.stream != nil:
 		return nil
 	case c.life.stage == stageClosing && !c.nestedInACallLocked(o.level.Depth()):
 		return c.life.err
@@ -123,10 +123,15 @@ func (c *Conn) admitFailureLocked(size int) error {
 func (c *Conn) waitInLineLocked(ctx context.Context, level wire.Level, size outbox.Size, o *sendOptions) error {
 	waiter := c.outbox.Enter(level, size)
 	defer c.outbox.Leave(waiter)
-	// An answer waits only for as long as its call lives.
+	// What belongs to a call waits only for as long as that lives.
 	call := context.Background()
 	if in := o.answers; in != nil && o.kind.IsAnswer() {
 		call = in.callContext(in.handlerContext(), &callContext{})
+	} else if o.stream != nil {
+		var cancel context.CancelFunc
+		call, cancel = context.WithCancel(call)
+		defer cancel()
+		o.stream.stopSendLocked(cancel)
 	}
 	for {
 		if err := c.refusalLocked(o); err != nil {
@@ -136,7 +141,7 @@ func (c *Conn) waitInLineLocked(ctx context.Context, level wire.Level, size outb
 			return nil
 		}
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			return causeOf(ctx)
 		}
 		if call.Err() != nil {
 			return errNobodyWaits

@@ -25,7 +25,7 @@ func (m *Message) Reply(ctx context.Context, reply *Message) error {
 	}
 	o.kind, o.level = wire.KindReply, wire.LevelAnswer
 	if in.stream != nil {
-		o.priority, o.inStream = in.stream.priority, true
+		o.priority, o.stream = in.stream.priority, in.stream
 	}
 	err := errNobodyWaits
 	if in.caller.Load() != callerGaveUp {

@@ -45,8 +45,7 @@ func TestAHandlersCodeReachesItsCaller(t *testing.T) {
 	require.ErrorAs(t, fail(sent), &got)
 	assert.Equal(t, sent, got)
 
-	sent.Details = append(sent.Details, 0)
-	err := fail(sent)
+	err := fail(&msgr.Error{Code: msgr.CodeAborted, Details: make([]byte, msgr.MaxDetails+1)})
 	assert.ErrorIs(t, err, msgr.CodeInternal)
 	assert.ErrorContains(t, err, "too large")
 }

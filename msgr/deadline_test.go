@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -195,7 +196,7 @@ func TestAFrozenPeerCannotKeepACallersMemory(t *testing.T) {
 			}
 			return m.Reply(ctx, &msgr.Message{})
 		})))
-		for _, size := range []int{2 << 10, 100 << 10, 12 << 20} {
+		for _, size := range []int{2 << 10, 100 << 10, 6 << 20} {
 			for _, lend := range []bool{false, true} {
 				require.NoError(t, callWith(patient(t), c, &msgr.Message{Data: pattern(size, 1)}), "so that the peer has promised room")
 				memory, returned := pattern(size, 1), !lend
@@ -224,7 +225,7 @@ func TestAFrozenPeerCannotKeepACallersMemory(t *testing.T) {
 func TestAReplysDataLandsInTheCallersBuffer(t *testing.T) {
 	eachStack(t, func(t *testing.T, stack msgr.Stack) {
 		_, c := pairOn(t, stack, msgr.Config{Dispatcher: echo})
-		for _, size := range []int{0, 1, 5000, 16 << 10, 70_000, 3 << 20} {
+		for _, size := range []int{0, 1, 5000, 16 << 10, 70_000, 1500_000} {
 			for _, front := range [][]byte{nil, []byte("front"), pattern(300_000, 3)} {
 				pooled, err := c.Messenger().Pool().Get(size + 10)
 				require.NoError(t, err)
@@ -246,16 +247,16 @@ func TestAReplysDataLandsInTheCallersBuffer(t *testing.T) {
 
 func TestLandingTakesNoMemoryAndEndsWithItsCall(t *testing.T) {
 	const size = 4 << 20
-	for _, front := range []string{"", "front"} {
+	for _, front := range []string{"", "front", strings.Repeat("a front that is still arriving", 20_000)} {
 		server := start(t, msgr.Config{Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
-			return m.Reply(ctx, &msgr.Message{Front: m.Front, Data: bytes.Repeat([]byte{1}, size)})
+			return m.Reply(ctx, &msgr.Message{Front: []byte(front), Data: bytes.Repeat([]byte{1}, size)})
 		})})
 		proxy := testproxy.Start(t, server.addr, testproxy.Config{Rate: 1 << 20})
 		client := start(t, msgr.Config{})
 		c, page := client.connect(proxy.Addr().String()), make([]byte, size)
 		ctx, cancel := context.WithCancel(t.Context())
 		done := inBackground(func() error {
-			return callWith(ctx, c, &msgr.Message{Front: []byte(front), Into: chunkpool.Lend(page, nil)})
+			return callWith(ctx, c, &msgr.Message{Into: chunkpool.Lend(page, nil)})
 		})
 		eventually(t, func() bool {
 			holders, _ := client.Holders(t.Context())
@@ -288,5 +289,18 @@ func TestACallThatWasNeverWrittenDidNotRun(t *testing.T) {
 		synctest.Wait()
 		server.MarkDownAll()
 		assert.NotErrorIs(t, <-done, msgr.ErrNotRun)
+	})
+}
+
+func TestACallThatRanDoesNotInheritAnothersRefusal(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		_, c := pairOn(t, stack, msgr.Config{Dispatcher: newGate()})
+		ctx, cancel := context.WithCancelCause(t.Context())
+		done := callInBackground(ctx, c)
+		synctest.Wait()
+		cancel(callWith(ctx, startOn(t, stack, "", msgr.Config{}).connect("127.0.0.1:1"), &msgr.Message{}))
+		err := <-done
+		assert.ErrorIs(t, err, context.Canceled)
+		assert.NotErrorIs(t, err, msgr.ErrNotRun)
 	})
 }

@@ -146,6 +146,9 @@ func (in *inbound) describe(h *wire.Header, size int) {
 	in.Type, in.Version, in.CompatVersion = MessageType(h.Type), h.Version, h.CompatVersion
 	in.Priority, in.TID = priorityOf(h), TID(h.TID)
 	in.Bufs, in.in, in.kind, in.tid, in.item.Size = nil, in, h.Kind, TID(h.TID), uint32(size)
+	if in.Metadata != nil { // The last fast dispatcher has set it.
+		in.Metadata = nil
+	}
 	if h.Kind == wire.KindRequest {
 		in.answered.Store(false)
 		in.conn.theirs.Start(in.depth)

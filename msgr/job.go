@@ -107,26 +107,19 @@ func (j *job) finish() {
 }
 
 // awaitJobs makes an event a barrier for concurrent handlers: the later ones wait for it,
-// and here it waits for the earlier ones.
-//
-// A reset has ended the calls, so it waits for all of them. After any other event they go
-// on, and may be waiting for a message that is behind it. So that waits for no stream,
-// and for the rest only so long.
+// and here it waits for the earlier ones. But they may be waiting for a message that is behind
+// it, so it does not wait for ever, unless it is the conn's last.
 func (c *Conn) awaitJobs(event EventKind) {
 	n := &c.dispatch.jobs
 	if !n.has(anyJob) {
 		return
 	}
-	if event < EventRemoteReset {
-		ctx, cancel := context.WithTimeout(context.Background(), dispatcherPatience)
-		defer cancel()
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		_ = c.awaitLocked(ctx, func() bool { return !n.has(briefJob) })
-		return
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if event < EventRemoteReset { // Calls and streams go on through it.
+		c.awaitBrieflyLocked(func() bool { return !n.has(briefJob) })
+		return
+	}
 	for n.has(anyJob) {
 		// They must not wait for slots that other conns' handlers hold.
 		pools, fenced := n.waitsAt, c.dispatch.queue.Fenced()
@@ -135,6 +128,15 @@ func (c *Conn) awaitJobs(event EventKind) {
 			p.dropUnwanted(c)
 		}
 		c.mu.Lock()
-		_ = c.awaitLocked(context.Background(), func() bool { return !n.has(anyJob) || c.dispatch.queue.Fenced() != fenced })
+		moved := c.awaitBrieflyLocked(func() bool { return !n.has(anyJob) || c.dispatch.queue.Fenced() != fenced })
+		if !moved && event == EventRemoteReset && c.theirs.AnyNested() {
+			return
+		}
 	}
+}
+
+func (c *Conn) awaitBrieflyLocked(done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), dispatcherPatience)
+	defer cancel()
+	return c.awaitLocked(ctx, done) == nil
 }

@@ -29,7 +29,7 @@ type landing struct {
 
 // provideMemory gives the link the memory that it needs for a payload.
 func (s *socket) provideMemory(now proto.Time) {
-	if m, ok := s.link.Landable(); ok && m.Header.Kind != wire.KindRequest && s.borrower != nil {
+	if m, ok := s.link.Landable(); ok && s.borrower != nil {
 		if place := s.conn.lendLanding(m); place.Len() > 0 {
 			s.link.Land(now, s.worker.allocate(m.Before), place)
 			return
@@ -40,8 +40,8 @@ func (s *socket) provideMemory(now proto.Time) {
 
 // lendLanding returns the reader's place for a message's data, or nothing.
 func (c *Conn) lendLanding(m proto.Landable) chunkpool.Buf {
-	unmarked := m.Header.Kind == wire.KindPlain
-	if m.Data == 0 || unmarked && c.driver.session.Peer().Has(wire.ExtCalls) {
+	unmarked := !c.driver.session.Peer().Has(wire.ExtCalls)
+	if m.Data == 0 || !unmarked && !m.Header.Kind.InCall() {
 		return chunkpool.Buf{}
 	}
 	c.mu.Lock()
@@ -109,9 +109,10 @@ func (l *landing) complete(reply *Message) (*Message, error) {
 	return reply, nil
 }
 
-// divert has whatever is landing in a place go on in memory of our own.
+// divert has whatever is landing in a place go on in memory of our own. That moves the whole
+// message, so any buffer that is posted must come back first.
 func (s *socket) divert(place chunkpool.Buf) {
-	if _, posted := place.Find(s.posted.Bytes()); !posted {
+	if s.posted.Len() == 0 || s.borrower == nil {
 		s.link.Divert(place, s.worker.allocate)
 		return
 	}

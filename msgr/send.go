@@ -19,8 +19,8 @@ type sendOptions struct {
 	noWait   bool
 	// own marks what the messenger itself says of a call, which never waits.
 	own bool
-	// inStream marks a stream's message or answer, which keeps the stream's priority.
-	inStream bool
+	// stream is set for a stream's message or answer, which keeps the stream's priority.
+	stream *Stream
 	// refusal marks the answer to a call that came too late, which even a drained conn takes.
 	refusal  bool
 	tid      TID
@@ -56,7 +56,7 @@ func (c *Conn) TrySend(m *Message) error {
 
 func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 	if ctx.Err() != nil {
-		return context.Cause(ctx)
+		return causeOf(ctx)
 	}
 	if m.Metadata != nil {
 		encoded, err := m.encodeMetadata(&o.kind)
@@ -66,7 +66,7 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 		m = &encoded
 	}
 	size := m.size()
-	if m.Priority != 0 && !o.inStream {
+	if m.Priority != 0 && o.stream == nil {
 		o.priority = m.Priority
 	} else if o.priority == 0 {
 		o.priority = PriorityDefault

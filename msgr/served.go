@@ -44,7 +44,7 @@ func (d *driver) callerGaveUp(h *wire.Header) {
 		switch {
 		case wire.Signal(h.Type) == wire.SignalCancel:
 			in.abandon(callerGaveUp, errCallerGaveUp)
-		case in.deadline != 0 && in.deadline-now < expirySlack:
+		case in.deadline != 0 && in.deadline-now < expirySlack && (in.stream == nil || in.stream.accepted.Load()):
 			in.caller.Store(callerGaveUp)
 		default:
 			in.abandon(callerGaveUp, errCallerExpired)
@@ -58,8 +58,8 @@ func (d *driver) callerGaveUp(h *wire.Header) {
 // callersLost ends the contexts of all the peer's calls, since their session has ended.
 func (d *driver) callersLost(cause error) {
 	for _, call := range d.served.TakeAll() {
-		if in := call.in; !call.Released() && (!in.answered.Load() || in.stream != nil) {
-			in.abandon(callerLost, cause)
+		if !call.Released() {
+			call.in.abandon(callerLost, cause)
 		}
 	}
 }

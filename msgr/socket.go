@@ -28,7 +28,7 @@ type socket struct {
 	// posted is the buffer that the stream is filling, and filled how far.
 	posted chunkpool.Buf
 	filled int
-	// recalled is the application's memory in which posted lies, if that is wanted back.
+	// recalled is memory of the application's that is wanted back, once posted is.
 	recalled chunkpool.Buf
 
 	paused   bool // reading waits for resume

@@ -61,6 +61,8 @@ type Stream struct {
 	err   error
 	// discarded, unless it is nil, is why messages are no longer kept.
 	discarded error
+	// stopSend, unless it is nil, ends a send that waits for the conn's room.
+	stopSend context.CancelFunc
 	// unwatch stops watching ctx.
 	unwatch func() bool
 }
@@ -106,7 +108,7 @@ func (c *Conn) openStream(ctx context.Context, request *Message) (*Stream, error
 		return nil, notRun(err)
 	}
 	c.mu.Lock()
-	s.unwatch = context.AfterFunc(ctx, func() { s.giveUp(context.Cause(ctx), hasExpired(ctx)) })
+	s.unwatch = context.AfterFunc(ctx, func() { s.giveUp(causeOf(ctx), hasExpired(ctx)) })
 	c.mu.Unlock()
 	c.driver.service.RunOrPost()
 	return s, nil
@@ -261,6 +263,17 @@ func (s *Stream) failureLocked() error {
 func (s *Stream) wakeLocked() {
 	s.reader.wake()
 	s.writer.wake()
+	if s.stopSend != nil {
+		s.stopSend()
+	}
+}
+
+// stopSendLocked has stop called once the stream is over.
+func (s *Stream) stopSendLocked(stop context.CancelFunc) {
+	s.stopSend = stop
+	if s.ended || s.discarded != nil {
+		stop()
+	}
 }
 
 func (w *streamWaiter) wake() {

@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 
@@ -85,7 +84,7 @@ func (s *Stream) sendPieces(size int, send func(from, to int) error) (sent int, 
 
 // CloseSend tells the other end that no more will come. Receiving goes on. It never waits.
 func (s *Stream) CloseSend() error {
-	cancelled := context.Cause(s.ctx)
+	cancelled := causeOf(s.ctx)
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	// The other end must not take what has been cut short for all that there was.
@@ -131,12 +130,16 @@ func (s *Stream) reserve(least, most int, mayCut bool) (size int, err error) {
 
 // submit queues a message that has room in the window.
 func (s *Stream) submit(m *Message, kind wire.Kind, size int) error {
-	o := sendOptions{kind: kind, level: wire.LevelAnswer, tid: s.tid, priority: s.priority, inStream: true, answers: s.request}
+	o := sendOptions{kind: kind, level: wire.LevelAnswer, tid: s.tid, priority: s.priority, stream: s, answers: s.request}
 	err := s.conn.submit(s.ctx, m, &o)
-	if err != nil {
-		s.conn.mu.Lock()
-		s.out.Untake(size)
-		s.conn.mu.Unlock()
+	if err == nil {
+		return nil
+	}
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.out.Untake(size)
+	if errors.Is(err, errNobodyWaits) {
+		return s.failureLocked()
 	}
 	return err
 }

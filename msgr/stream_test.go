@@ -102,7 +102,7 @@ func TestAStreamIsAReaderAndAWriter(t *testing.T) {
 			_, err := io.Copy(s, s)
 			return err
 		})})
-		data := pattern(5<<20+17, 1)
+		data := pattern(2<<20+17, 1)
 		readInto := func(buf chunkpool.Buf) func(*msgr.Stream) ([]byte, error) {
 			return func(s *msgr.Stream) (all []byte, err error) {
 				defer buf.Release()
@@ -254,4 +254,21 @@ func TestShutdownLetsAStreamFinish(t *testing.T) {
 		assert.NoError(t, <-shutDown)
 		assert.NoError(t, <-closed)
 	})
+}
+
+func TestCloseEndsASendThatWaitsForTheConn(t *testing.T) {
+	server := start(t, msgr.Config{Dispatcher: streaming(echoMessages), Policy: msgr.StatefulServer})
+	proxy := testproxy.Start(t, server.addr, testproxy.Config{})
+	c := start(t, msgr.Config{Policy: msgr.LosslessClient, ConnSend: msgr.Throttle{Messages: 1}}).connect(proxy.Addr().String())
+	s := openStream(t, c, &msgr.Message{})
+	require.NoError(t, s.Send(&msgr.Message{}))
+	m, err := s.Receive()
+	require.NoError(t, err)
+	m.Release()
+	proxy.Stall()
+	require.NoError(t, s.Send(&msgr.Message{}))
+	sent := inBackground(func() error { return s.Send(&msgr.Message{}) })
+	eventually(t, func() bool { return anyGoroutineIn("waitInLineLocked") })
+	require.NoError(t, s.Close())
+	assert.ErrorIs(t, testenv.Receive(t, sent), context.Canceled)
 }

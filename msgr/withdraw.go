@@ -3,6 +3,7 @@ package msgr
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
@@ -36,12 +37,22 @@ func (c *Conn) withdraw(k *call, cause error, expired bool) {
 	c.driver.service.Post()
 }
 
+// causeOf is context.Cause, except that it never says that a call did not run. That would be
+// another call's error, with which an errgroup, say, has cancelled this one.
+func causeOf(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, ErrNotRun) {
+		return fmt.Errorf("%w: %s", ctx.Err(), cause.Error())
+	}
+	return cause
+}
+
 func hasExpired(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
 
 // awaitWithdrawal returns when a call whose context has ended has its outcome. That may
 // still be its answer.
 func (c *Conn) awaitWithdrawal(ctx context.Context, k *call) {
-	loop, cause := c.worker.loop, context.Cause(ctx)
+	loop, cause := c.worker.loop, causeOf(ctx)
 	c.withdraw(k, cause, hasExpired(ctx))
 	if !k.borrowed && k.landing == nil {
 		patience, cancel := context.WithTimeout(context.Background(), loopPatience)

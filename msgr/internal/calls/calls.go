@@ -121,6 +121,16 @@ func (t *Theirs) End(depth wire.Depth) (last bool) { return t.byDepth[depth].Add
 // Any reports whether there is one.
 func (t *Theirs) Any() bool { return t.ShallowerThan(wire.Depths) }
 
+// AnyNested reports whether one of them was made by a handler.
+func (t *Theirs) AnyNested() bool {
+	for depth := wire.Depth(1); depth < wire.Depths; depth++ {
+		if t.byDepth[depth].Load() > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // ShallowerThan reports whether one of them has less than the depth.
 func (t *Theirs) ShallowerThan(depth wire.Depth) bool {
 	for i := range depth {

@@ -43,7 +43,7 @@ func (l *Link) Land(now Time, before, place chunkpool.Buf) {
 }
 
 // Divert stops using any part of a place that was given to Land. Its message goes on arriving
-// in memory from allocate. No [Link.Bulk] within the place may be posted.
+// in memory from allocate. No [Link.Bulk] may be posted.
 func (l *Link) Divert(place chunkpool.Buf, allocate func(n int) chunkpool.Buf) {
 	d := &l.dec
 	_, decoding := place.Find(d.body.Bytes())
