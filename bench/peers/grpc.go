@@ -137,13 +137,29 @@ func (l grpcListener) Accept() (net.Conn, error) {
 	return grpcConn{conn.(*net.TCPConn), &grpcAddr{Addr: conn.RemoteAddr()}}, nil
 }
 
-func (grpcSystem) NewServer() (bench.Server, error) {
-	server := grpc.NewServer(
-		grpc.ForceServerCodecV2(grpcCodec{}), grpc.MaxRecvMsgSize(grpcMaxMessage),
+// newGRPCServer returns a server with grpc-go's experts' settings, whose workers
+// can run so many handlers at once without starting a goroutine.
+func newGRPCServer(handlers int, options ...grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append(options,
+		grpc.MaxRecvMsgSize(grpcMaxMessage),
 		grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
 		grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer),
-		grpc.NumStreamWorkers(uint32(32*runtime.GOMAXPROCS(0))),
+		grpc.NumStreamWorkers(uint32(max(handlers, 32*runtime.GOMAXPROCS(0)))),
+	)...)
+}
+
+// newGRPCClient returns a client with the same settings.
+func newGRPCClient(addr string, options ...grpc.CallOption) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+addr,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		grpc.WithDisableRetry(), grpc.WithIdleTimeout(0), grpc.WithDefaultCallOptions(options...),
+		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
+		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 	)
+}
+
+func (grpcSystem) NewServer() (bench.Server, error) {
+	server := newGRPCServer(0, grpc.ForceServerCodecV2(grpcCodec{}))
 	server.RegisterService(&grpcService, nil)
 	return grpcServer{server}, nil
 }
@@ -174,13 +190,7 @@ type grpcClient struct {
 }
 
 func (c *grpcClient) connect(addr string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+addr,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
-		grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcCodec{}), grpc.StaticMethod()),
-		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
-		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
-	)
+	return newGRPCClient(addr, grpc.ForceCodecV2(grpcCodec{}), grpc.StaticMethod())
 }
 
 // request makes a message that gRPC may keep after the send returns.
@@ -224,17 +234,10 @@ func (s *grpcSender) Send(tag bench.Tag, _ bool) error {
 
 func (s *grpcSender) readReplies() error {
 	var reply grpcReply
-	for {
-		if err := s.stream.RecvMsg(&reply); err != nil {
-			return err
-		}
-		s.flow.Answered(bench.Tag(reply))
-		for tag, ok := s.flow.Next(); ok; tag, ok = s.flow.Next() {
-			if err := s.Send(tag, false); err != nil {
-				return err
-			}
-		}
-	}
+	return pump(s.flow, s, func() (bench.Tag, error) {
+		err := s.stream.RecvMsg(&reply)
+		return bench.Tag(reply), err
+	})
 }
 
 func (c *grpcClient) DialCaller(ctx context.Context, addr string) (bench.Caller, error) {

@@ -1,7 +1,8 @@
 // Command peers is msgrbench with the Go libraries that one might pick instead of
 // the messenger: gnet, cloudwego/netpoll, grpc-go and drpc. With no arguments it
 // compares them all. It is a module of its own, so that no user of the messenger
-// inherits them.
+// inherits them. It also has the suite "services": the same generated stubs on
+// grpc-go and on the messenger.
 //
 // A peer made slow is a false result. Each sends raw bytes, flushes once for a
 // batch, has its windows and buffers opened up, and copies a payload only where
@@ -16,7 +17,7 @@ import (
 var peers = []command.Peer{
 	{Name: "gnet", New: func(checksum bool) bench.System { return gnetSystem{peer{"gnet", checksum}} }},
 	{Name: "netpoll", New: func(checksum bool) bench.System { return netpollSystem{peer{"netpoll", checksum}} }},
-	{Name: "grpc", Calls: true, New: func(checksum bool) bench.System { return grpcSystem{peer{"grpc", checksum}} }},
+	{Name: "grpc", Calls: true, New: func(checksum bool) bench.System { return grpcSystem{peer{"grpc", checksum}} }, Services: newService},
 	{Name: "drpc", New: func(checksum bool) bench.System { return drpcSystem{peer{"drpc", checksum}} }},
 }
 

@@ -172,7 +172,7 @@ func (p *planner) addRounds(key results.Key, rounds int) {
 	_, isTool := tools[key.Contender]
 	switch {
 	case key.IsOurs() && key.Work != "":
-		key = key.With(p.Options.Without(bench.OptionPlainBuffers).List()...) // The stubs choose the buffers.
+		key = key.With(p.Options.Without(bench.OptionPlainBuffers, bench.OptionLossless).List()...) // A service has neither.
 	case key.IsOurs():
 		key = key.With(p.Options.List()...)
 		if key.Dispatch == bench.Fast {
