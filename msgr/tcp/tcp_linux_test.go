@@ -40,17 +40,17 @@ func descriptorOf(t *testing.T, s msgr.ConnectedSocket) int {
 func TestOptionsReachBothEnds(t *testing.T) { bothForms(t, testOptions) }
 
 func testOptions(t *testing.T, form Stack) {
-	for _, c := range []struct {
+	for name, c := range map[string]struct {
 		stack Stack
 		want  map[[2]int]int
 	}{
-		{Stack{}, map[[2]int]int{
+		"default": {Stack{}, map[[2]int]int{
 			{unix.IPPROTO_TCP, unix.TCP_NODELAY}:  1,
 			{unix.IPPROTO_IP, unix.IP_TOS}:        0,
 			{unix.SOL_SOCKET, unix.SO_KEEPALIVE}:  1,
 			{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE}: 15,
 		}},
-		{Stack{Nagle: true, DSCP: 46, SendBuffer: 30_000, ReceiveBuffer: 40_000, KeepAlive: -1}, map[[2]int]int{
+		"set": {Stack{Nagle: true, DSCP: 46, SendBuffer: 30_000, ReceiveBuffer: 40_000, KeepAlive: -1}, map[[2]int]int{
 			{unix.SOL_SOCKET, unix.SO_KEEPALIVE}: 0,
 			{unix.IPPROTO_TCP, unix.TCP_NODELAY}: 0,
 			{unix.IPPROTO_IP, unix.IP_TOS}:       46 << 2,
@@ -59,16 +59,18 @@ func testOptions(t *testing.T, form Stack) {
 		}},
 	} {
 		c.stack.Portable = form.Portable
-		r := newRig(t, c.stack, "127.0.0.1:0")
-		client, err := r.dial(msgr.DialTarget{Addr: r.addr.String()})
-		require.NoError(t, err)
-		for _, s := range []msgr.ConnectedSocket{client, testenv.Receive(t, r.accepted)} {
-			for option, want := range c.want {
-				got, err := unix.GetsockoptInt(descriptorOf(t, s), option[0], option[1])
-				require.NoError(t, err)
-				assert.Equal(t, want, got, "option %v of %+v", option, c.stack)
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, c.stack, "127.0.0.1:0")
+			client, err := r.dial(msgr.DialTarget{Addr: r.addr.String()})
+			require.NoError(t, err)
+			for _, s := range []msgr.ConnectedSocket{client, testenv.Receive(t, r.accepted)} {
+				for option, want := range c.want {
+					got, err := unix.GetsockoptInt(descriptorOf(t, s), option[0], option[1])
+					require.NoError(t, err)
+					assert.Equal(t, want, got, "option %v of %+v", option, c.stack)
+				}
 			}
-		}
+		})
 	}
 }
 
