@@ -15,7 +15,8 @@ import (
 type call struct {
 	tid      TID
 	priority Priority
-	// These say what it is, for the list of calls in progress.
+	// These say what it is, for the list of calls in progress. Since is zero, and left to the
+	// conn's timeline, unless it is a stream or has waited for room.
 	messageType     MessageType
 	since, deadline proto.Time
 	// borrowed says that the request's slices and lent Bufs go to the loan, and are not copied.

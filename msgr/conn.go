@@ -70,6 +70,7 @@ type Conn struct {
 	life        lifecycle
 	outbox      outbox.Outbox
 	ours        calls.Ours[*call]
+	callTimes   calls.Timeline[*call]
 	pings       calls.Pings
 	streams     streams
 	withdrawals []withdrawal

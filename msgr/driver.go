@@ -157,6 +157,7 @@ func (d *driver) collect(now proto.Time) {
 	c.mu.Lock()
 	batch, released, ping := c.outbox.Take(), d.takeReleasesLocked(), c.pings.Due(now)
 	d.sendersWait = c.outbox.Pressed()
+	c.callTimes.Mark(now, &c.ours)
 	if c.life.stage != stageOpen {
 		d.followLifecycleLocked()
 	}

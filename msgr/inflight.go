@@ -158,10 +158,14 @@ func (l *callList) addOurs(c *Conn) {
 	defer c.mu.Unlock()
 	for k := range c.ours.All() {
 		info := CallInfo{Ours: true, TID: k.tid, Type: k.messageType, Stream: k.stream != nil, State: CallSent}
-		if unsent[k.tid] {
+		began, collected := c.callTimes.Began(uint64(k.tid))
+		if !collected {
+			began = c.worker.now()
+		}
+		if !collected || unsent[k.tid] {
 			info.State = CallUnsent
 		}
-		l.add(listedCall{info, c, k.since, k.deadline})
+		l.add(listedCall{info, c, cmp.Or(k.since, began), k.deadline})
 	}
 }
 
@@ -175,7 +179,8 @@ type blockedCalls struct {
 func (c *Conn) admitListedLocked(ctx context.Context, t MessageType, size outbox.Size, o *sendOptions) (wire.Level, error) {
 	if k := o.call; k != nil {
 		info := CallInfo{Ours: true, Type: t, Stream: k.stream != nil, State: CallBlocked}
-		c.messenger.blocked.add(k, listedCall{info, c, c.messenger.now(), o.deadline})
+		o.since = c.messenger.now()
+		c.messenger.blocked.add(k, listedCall{info, c, o.since, o.deadline})
 		defer c.messenger.blocked.remove(k)
 	}
 	return c.admitLocked(ctx, size, o)

@@ -107,13 +107,19 @@ func TestCallsThatCannotLeaveAreListed(t *testing.T) {
 		client := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient, ConnSend: msgr.Throttle{Messages: 1}})
 		c := client.connect("127.0.0.1:9") // Nothing listens on this stack.
 		ctx, cancel := context.WithCancel(t.Context())
+		first, cancelFirst := context.WithCancel(ctx)
 		var callers sync.WaitGroup
-		for messageType := range msgr.MessageType(2) {
-			callers.Go(func() { callCode(ctx, c, messageType) })
+		for i, ctx := range []context.Context{first, ctx} {
+			callers.Go(func() { callCode(ctx, c, msgr.MessageType(i)) })
 			time.Sleep(time.Second)
 		}
 		lines, _ := inProgress(t, client, 10)
 		assert.Equal(t, []string{"type 0 unsent for 2s", "type 1 blocked for 1s"}, lines)
+
+		cancelFirst()
+		time.Sleep(time.Second)
+		lines, _ = inProgress(t, client, 10)
+		assert.Equal(t, []string{"type 1 unsent for 2s"}, lines)
 
 		cancel()
 		callers.Wait()

@@ -25,6 +25,7 @@ type sendOptions struct {
 	refusal  bool
 	tid      TID
 	deadline proto.Time // of the call, or zero
+	since    proto.Time // when the call began to wait for room, or zero
 	answers  *inbound   // the message that this one replies to
 	call     *call      // the call that it starts
 }
@@ -93,9 +94,10 @@ func (c *Conn) submit(ctx context.Context, m *Message, o *sendOptions) error {
 func (c *Conn) startCallLocked(t MessageType, o *sendOptions) {
 	o.tid = TID(c.ours.Start(o.call, o.level.Depth()))
 	o.call.tid, o.call.priority = o.tid, o.priority
-	o.call.messageType, o.call.since, o.call.deadline = t, c.messenger.now(), o.deadline
+	o.call.messageType, o.call.since, o.call.deadline = t, o.since, o.deadline
 	if s := o.call.stream; s != nil {
 		s.tid, s.priority = o.tid, o.priority
+		o.call.since = cmp.Or(o.since, c.messenger.now())
 	}
 }
 
