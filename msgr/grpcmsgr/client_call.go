@@ -24,10 +24,10 @@ type clientCall struct {
 	settings callSettings
 	report   *reporter
 
-	// link is that of the last attempt, and firstRetry when the first attempt was refused.
+	// link is that of the last attempt, and firstRetry is when the first was refused.
 	link       *link
 	firstRetry time.Time
-	// header and trailer are the metadata that they came in.
+	// header and trailer are still packed, since few callers ask for them.
 	header, trailer msgr.Metadata
 }
 

@@ -2,22 +2,14 @@ package grpcmsgr
 
 import (
 	"context"
-	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
-
-// maxOpeningValue is the most that goes in the message that opens a stream. That message
-// takes the server's room for as long as the stream lasts.
-const maxOpeningValue = smallData
 
 // A clientStream is a grpc.ClientStream. One goroutine may send while another receives.
 //
@@ -56,9 +48,11 @@ func (c *Client) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.C
 	s := &clientStream{call: clientCall{client: c, method: method}, desc: desc}
 	s.call.ctx, s.cancel = context.WithCancel(ctx)
 	err := s.call.begin(desc, options)
-	if err == nil && desc.ClientStreams {
+	switch {
+	case err != nil:
+	case desc.ClientStreams:
 		_, err = s.open(nil, nil)
-	} else if err == nil {
+	default: // It opens with its one value, but a server that is not there is reported now.
 		_, err = c.dialler.await(s.call.ctx, s.call.settings.waitForReady)
 	}
 	if err != nil {
@@ -138,6 +132,12 @@ func (s *clientStream) end(outcome error) error {
 	return s.outcome
 }
 
+// abort ends the stream for a fault at this end, which it returns.
+func (s *clientStream) abort(err error) error {
+	_ = s.end(err)
+	return err
+}
+
 func (s *clientStream) endByContext() error {
 	return s.end(status.FromContextError(s.call.ctx.Err()).Err())
 }
@@ -164,219 +164,3 @@ func (s *clientStream) endLocked(outcome error) {
 }
 
 func (s *clientStream) Context() context.Context { return s.call.ctx }
-
-// SendMsg returns io.EOF if the stream has ended, and leaves it to RecvMsg to say why.
-func (s *clientStream) SendMsg(v any) error {
-	if s.hasSentLast {
-		return s.abort(status.Error(codes.Internal, "grpcmsgr: SendMsg after CloseSend"))
-	}
-	d := s.call.newDraft()
-	defer d.free()
-	if err := s.call.settings.encoder.encode(d, v); err != nil {
-		return s.abort(err)
-	}
-	var err error
-	if s.desc.ClientStreams || !s.keepAsOpeningValue(d) {
-		err = s.send(d)
-	} else if _, ended := s.current(); ended != nil {
-		err = io.EOF
-	}
-	if err == nil {
-		s.call.report.sent(v, d.size)
-	}
-	if !s.desc.ClientStreams && (err == nil || isEOF(err)) {
-		return s.CloseSend() // Generated code would take io.EOF for the call's error.
-	}
-	return err
-}
-
-// abort ends the stream for a fault of the sender's, which it returns.
-func (s *clientStream) abort(err error) error {
-	_ = s.end(err)
-	return err
-}
-
-func (s *clientStream) keepAsOpeningValue(d *draft) (kept bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if d.size > maxOpeningValue || s.stream.Load() != nil {
-		return false
-	}
-	s.openingValue = append([]byte{}, d.message.Data...)
-	return true
-}
-
-func (s *clientStream) send(d *draft) error {
-	// The first value waits for the handler to start. grpc-go would have buffered it, so if
-	// the stream ends meanwhile, it counts as sent.
-	isFirst := !s.hasSentAny && s.call.ctx.Err() == nil
-	s.hasSentAny, d.message.Type = true, typeValue
-	stream, ended := s.current()
-	for ended == nil {
-		err := stream.Send(&d.message)
-		switch {
-		case err == nil:
-			return nil
-		case deservesRetry(err):
-			stream, ended = s.open(stream, err)
-		case errors.Is(err, msgr.ErrTooLarge):
-			return s.abort(localStatus(s.call.ctx, err))
-		default:
-			ended = err
-		}
-	}
-	if isFirst {
-		return nil
-	}
-	return io.EOF
-}
-
-// CloseSend always returns nil, as grpc-go's does.
-func (s *clientStream) CloseSend() error {
-	if s.hasSentLast {
-		return nil
-	}
-	s.hasSentLast = true
-	_, _ = s.current()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A server that has had the opening value waits for no other.
-	if s.outcome == nil && s.openingValue == nil {
-		s.isSendClosed = true
-		_ = s.stream.Load().CloseSend() // If the stream has failed, RecvMsg says so.
-	}
-	return nil
-}
-
-// Header returns nil if the stream ended without one, and leaves it to RecvMsg to say why.
-func (s *clientStream) Header() (metadata.MD, error) {
-	s.readFirst.Do(func() {
-		if m := s.receiveFirst(); m != nil {
-			s.early = append([]byte{}, m.Data...) // Nothing would release m if the stream were dropped.
-			m.Release()
-		}
-	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.hasHeader {
-		return nil, nil
-	}
-	return unpackMetadata(s.call.header, headerPrefix), nil
-}
-
-func (s *clientStream) Trailer() metadata.MD {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return unpackMetadata(s.call.trailer, trailerPrefix)
-}
-
-func (s *clientStream) RecvMsg(v any) error {
-	err := s.receiveValue(v, !s.desc.ServerStreams)
-	if err != nil || s.desc.ServerStreams {
-		return err
-	}
-	// The one response counts only if the status after it is good.
-	m, err := s.receive(false)
-	if err == nil {
-		m.Release()
-		return s.end(status.Error(codes.Internal, "grpcmsgr: the server sent two responses, and the method has one"))
-	}
-	if isEOF(err) {
-		return nil
-	}
-	return err
-}
-
-func (s *clientStream) receiveValue(v any, isRequired bool) (err error) {
-	var m *msgr.Message
-	s.readFirst.Do(func() { m = s.receiveFirst() })
-	data := s.early
-	s.early = nil
-	if data == nil {
-		if m == nil {
-			if m, err = s.receive(isRequired); err != nil {
-				return err
-			}
-		}
-		defer m.Release()
-		data = m.Data
-	}
-	if err := s.call.decode(data, v); err != nil {
-		return s.abort(err)
-	}
-	return nil
-}
-
-// receiveFirst waits for the header. It returns the message that brought it, if that has a value.
-func (s *clientStream) receiveFirst() *msgr.Message {
-	m, err := s.receive(!s.desc.ServerStreams)
-	if err != nil {
-		return nil
-	}
-	s.mu.Lock()
-	s.noteHeaderLocked(m.Metadata)
-	s.mu.Unlock()
-	if m.Type == typeHeader {
-		m.Release()
-		return nil
-	}
-	return m
-}
-
-func (s *clientStream) noteHeaderLocked(md msgr.Metadata) {
-	if s.outcome == nil {
-		s.hasHeader = true
-		s.call.noteHeader(md)
-	}
-}
-
-// receive returns the next message, which the caller releases, or else the outcome.
-func (s *clientStream) receive(isRequired bool) (*msgr.Message, error) {
-	stream, ended := s.current()
-	for ended == nil {
-		m, err := stream.Receive()
-		switch {
-		case err == nil:
-			return m, nil
-		case deservesRetry(err):
-			stream, ended = s.open(stream, err)
-		default:
-			ended = s.finish(stream, err, isRequired)
-		}
-	}
-	return nil, ended
-}
-
-// finish ends a stream that has no more messages, and returns its outcome.
-func (s *clientStream) finish(stream *msgr.Stream, err error, wasValueRequired bool) error {
-	var md msgr.Metadata
-	if isEOF(err) {
-		var reply *msgr.Message
-		if reply, err = stream.Finish(); err == nil {
-			md = reply.Metadata
-			reply.Release()
-		}
-	}
-	switch {
-	case err != nil:
-		md, err = s.call.unpackStatus(err)
-	case wasValueRequired:
-		err = status.Error(codes.Internal, "grpcmsgr: the server sent no response")
-	default:
-		err = io.EOF
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.outcome == nil {
-		s.call.trailer = md
-	}
-	if !s.hasHeader && len(unpackMetadata(md, headerPrefix)) > 0 {
-		s.noteHeaderLocked(md)
-	}
-	s.endLocked(err)
-	return s.outcome
-}
-
-// isEOF is true of a stream's good end alone. An error that wraps io.EOF is a socket's.
-func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // See above.

@@ -100,6 +100,26 @@ func TestACallThatMayHaveRunIsNotRepeated(t *testing.T) {
 	assert.NoError(t, call(patient(t), cc), "the client outlives its conn")
 }
 
+func TestALosslessClientOutlivesItsServersCrash(t *testing.T) {
+	started := make(chan struct{})
+	crashing := start(t, msgr.Config{Policy: msgr.StatefulServer, Dispatcher: newServer(&service{beforeUnary: func(ctx context.Context) error {
+		close(started)
+		<-ctx.Done()
+		return nil
+	}})})
+	addr := listen(t, crashing, ownAddr)
+	cc := dialFrom(t, start(t, msgr.Config{Policy: msgr.LosslessClient}), addr)
+	result := make(chan error)
+	go func() { result <- call(patient(t), cc) }()
+	testenv.Receive(t, started)
+	require.NoError(t, crashing.Close())
+
+	listen(t, start(t, msgr.Config{Policy: msgr.StatefulServer, Dispatcher: newServer(&service{})}), addr)
+	assertCode(t, codes.Unavailable, testenv.Receive(t, result))
+	assert.NoError(t, call(patient(t), cc))
+	assert.NoError(t, converse(patient(t), cc, 1))
+}
+
 func TestARollingRestartFailsNoRequest(t *testing.T) {
 	onEachPolicy(t, func(t *testing.T, client, policy msgr.Policy) {
 		var ran, succeeded atomic.Int64

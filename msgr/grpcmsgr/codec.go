@@ -64,11 +64,14 @@ func (c oldCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	return c.Codec.Unmarshal(data[0].ReadOnlyData(), v)
 }
 
+// sendLimit keeps within what one buffer can hold, whatever the options say.
+func (e *encoder) sendLimit() int { return min(e.maxSend, chunkpool.MaxSize) }
+
 // encode makes v the data of a draft.
 func (e *encoder) encode(d *draft, v any) error {
 	if m, ok := v.(proto.Message); ok && e.codec.isStock {
 		size := proto.Size(m)
-		if size > min(e.maxSend, chunkpool.MaxSize) {
+		if size > e.sendLimit() {
 			return e.tooLargeToSend(size)
 		}
 		data, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(d.reserve(size)[:0], m)
@@ -85,7 +88,7 @@ func (e *encoder) encode(d *draft, v any) error {
 		return marshalError(err)
 	}
 	defer data.Free()
-	if data.Len() > min(e.maxSend, chunkpool.MaxSize) {
+	if data.Len() > e.sendLimit() {
 		return e.tooLargeToSend(data.Len())
 	}
 	data.CopyTo(d.reserve(data.Len()))
@@ -97,7 +100,7 @@ func marshalError(err error) error {
 }
 
 func (e *encoder) tooLargeToSend(size int) error {
-	return status.Errorf(codes.ResourceExhausted, "grpcmsgr: trying to send message larger than max (%d vs. %d)", size, min(e.maxSend, chunkpool.MaxSize))
+	return status.Errorf(codes.ResourceExhausted, "grpcmsgr: trying to send message larger than max (%d vs. %d)", size, e.sendLimit())
 }
 
 // decode fills v, which keeps no reference to data.

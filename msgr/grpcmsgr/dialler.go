@@ -27,7 +27,10 @@ const (
 	closeWait = time.Second
 )
 
-var errClientClosed = status.Error(codes.Canceled, "grpcmsgr: the client is closed")
+var (
+	errClientClosed    = status.Error(codes.Canceled, "grpcmsgr: the client is closed")
+	errMessengerClosed = errors.New("the messenger takes no more conns")
+)
 
 // A link is a conn that has opened.
 type link struct {
@@ -117,8 +120,10 @@ func (d *dialler) await(ctx context.Context, waitForReady bool) (*link, error) {
 		case <-ctx.Done():
 			return nil, d.gaveUp(ctx.Err(), lastErr, waitForReady)
 		}
-		isHopeless := errors.Is(attempt.err, errMessengerClosed)
-		if isHopeless || attempt.err != nil && failsFast && !isStale && d.ctx.Err() == nil {
+		if attempt.err == nil || d.ctx.Err() != nil {
+			continue
+		}
+		if failsFast && !isStale || errors.Is(attempt.err, errMessengerClosed) {
 			return nil, d.unavailable(attempt.err)
 		}
 	}
@@ -139,8 +144,6 @@ func (d *dialler) gaveUp(ctxErr, lastErr error, waitForReady bool) error {
 		return d.unavailable(lastErr) // It did not ask to wait, so it gets what it would have at once.
 	}
 }
-
-var errMessengerClosed = errors.New("the messenger takes no more conns")
 
 // dialLocked returns the dial in progress, and starts one if there is none.
 func (d *dialler) dialLocked() *dial {

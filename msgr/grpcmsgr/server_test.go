@@ -83,9 +83,10 @@ func TestNestedCallsAlwaysFindAHandler(t *testing.T) {
 }
 
 func TestPriorityHoldsBothWays(t *testing.T) {
+	const size = 200 // which sets values apart from a stream's other messages
 	priorities := make(chan msgr.Priority, 100)
 	trace := func(t msgr.Trace) {
-		if t.Kind == msgr.TraceReceived && t.Size > 0 {
+		if t.Kind == msgr.TraceReceived && t.Size >= size {
 			priorities <- t.Priority
 		}
 	}
@@ -95,16 +96,16 @@ func TestPriorityHoldsBothWays(t *testing.T) {
 	expect := func(want msgr.Priority, err error) {
 		t.Helper()
 		require.NoError(t, err)
-		assert.GreaterOrEqual(t, len(priorities), 2)
+		assert.Len(t, priorities, 2)
 		for len(priorities) > 0 {
 			assert.Equal(t, want, <-priorities)
 		}
 	}
-	_, err := pb.NewTestServiceClient(cc).UnaryCall(patient(t), &request{Payload: payload(1)})
+	_, err := pb.NewTestServiceClient(cc).UnaryCall(patient(t), &request{Payload: payload(size)})
 	expect(msgr.PriorityHigh, err)
-	expect(msgr.PriorityLow, converse(patient(t), cc, 1))
-	expect(msgr.PriorityDefault, download(patient(t), cc, 1))
-	expect(100, converse(patient(t), cc, 1, grpcmsgr.Priority(100)))
+	expect(msgr.PriorityLow, converse(patient(t), cc, size))
+	expect(msgr.PriorityDefault, download(patient(t), cc, size))
+	expect(100, converse(patient(t), cc, size, grpcmsgr.Priority(100)))
 }
 
 // A secretToken checks the conn as those of grpc-go's package oauth do.

@@ -3,6 +3,7 @@ package grpcmsgr
 import (
 	"context"
 	"errors"
+	"io"
 	"strings"
 
 	spb "google.golang.org/genproto/googleapis/rpc/status"
@@ -82,3 +83,6 @@ type localError struct {
 func (e *localError) GRPCStatus() *status.Status { return status.New(e.code, e.cause.Error()) }
 func (e *localError) Error() string              { return e.GRPCStatus().String() }
 func (e *localError) Unwrap() error              { return e.cause }
+
+// isEOF is true of a stream's good end alone. An error that wraps io.EOF is a socket's.
+func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // That is the point.
