@@ -116,7 +116,7 @@ func (s *socket) divert(place chunkpool.Buf) {
 		s.link.Divert(place, s.worker.allocate)
 		return
 	}
-	s.recalled = place
+	s.recalled = append(s.recalled, place)
 	s.worker.loop.Post(s.Readable)
 }
 
@@ -129,8 +129,10 @@ func (s *socket) unpost() bool {
 	}
 	if s.link.Err() == nil {
 		s.link.Filled(s.worker.now(), max(0, filled-s.filled))
-		s.link.Divert(s.recalled, s.worker.allocate)
+		for _, place := range s.recalled {
+			s.link.Divert(place, s.worker.allocate)
+		}
 	}
-	s.posted, s.recalled = chunkpool.Buf{}, chunkpool.Buf{}
+	s.posted, s.recalled = chunkpool.Buf{}, nil
 	return true
 }

@@ -27,7 +27,7 @@ const (
 // pump feeds the link and does what it asks, until the input runs out or
 // something must be waited for. All that it delivers is answered by one flush.
 func (s *socket) pump() {
-	if s.closed || s.recalled.Len() > 0 && !s.unpost() {
+	if s.closed || len(s.recalled) > 0 && !s.unpost() {
 		return
 	}
 	returned := false

@@ -29,7 +29,7 @@ type socket struct {
 	posted chunkpool.Buf
 	filled int
 	// recalled is memory of the application's that is wanted back, once posted is.
-	recalled chunkpool.Buf
+	recalled []chunkpool.Buf
 
 	paused   bool // reading waits for resume
 	blocked  bool // writing waits for Writable

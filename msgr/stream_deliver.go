@@ -96,11 +96,7 @@ func (d *driver) takeSignal(m *proto.Incoming) {
 	}
 	switch signal {
 	case wire.SignalWindow:
-		// Until now the end could have overtaken the request, and found no stream.
-		if s.sendClosed && !s.out.Started() {
-			s.signalLocked(wire.SignalEnd, room.Load{})
-		}
-		s.out.Raise(amount)
+		s.raiseLocked(amount)
 		d.wakeAfterBatch(&s.writer)
 	case wire.SignalWant:
 		s.in.Want(amount.Bytes)

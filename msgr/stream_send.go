@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -91,7 +92,7 @@ func (s *Stream) CloseSend() error {
 	if err := cmp.Or(s.discarded, cancelled); err != nil && !s.ended {
 		return err
 	}
-	if !s.sendClosed && s.out.Started() {
+	if !s.sendClosed {
 		s.signalLocked(wire.SignalEnd, room.Load{})
 	}
 	s.sendClosed = true
@@ -151,19 +152,33 @@ func (s *Stream) dataKind() wire.Kind {
 	return wire.KindHandlerData
 }
 
-// signalLocked queues a signal for the other end, behind this end's messages.
+// signalLocked queues a signal for the other end, behind this end's messages. The caller sends none
+// until the handler has given it room, since it could overtake the request, and find no stream.
 func (s *Stream) signalLocked(signal wire.Signal, amount room.Load) {
 	c, kind := s.conn, wire.KindCallerSignal
 	if s.request != nil {
 		kind = wire.KindHandlerSignal
 	}
 	stale := s.request != nil && s.request.epoch != c.status.epoch
-	if s.ended || stale || c.life.stage >= stageDrained || c.admitFailureLocked(wire.LoadSize) != nil {
+	if s.ended || stale || !s.out.Started() || c.life.stage >= stageDrained || c.admitFailureLocked(wire.LoadSize) != nil {
 		return
 	}
 	c.pushSignalLocked(kind, s.tid, s.priority, signal, amount)
 	if !c.driver.settling.Load() {
 		c.driver.service.Post()
+	}
+}
+
+// raiseLocked takes a new limit for this end's messages. The first lets it say what it has kept back.
+func (s *Stream) raiseLocked(limit room.Load) {
+	first := !s.out.Started()
+	s.out.Raise(limit)
+	if !first {
+		return
+	}
+	s.offerLocked(s.in.Limit(), s.in.Limit() != calls.StandingWindow)
+	if s.sendClosed {
+		s.signalLocked(wire.SignalEnd, room.Load{})
 	}
 }
 

@@ -272,3 +272,20 @@ func TestCloseEndsASendThatWaitsForTheConn(t *testing.T) {
 	require.NoError(t, s.Close())
 	assert.ErrorIs(t, testenv.Receive(t, sent), context.Canceled)
 }
+
+func TestAReaderMayAskBeforeItsRequestHasLeft(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		g := newGate()
+		var mux msgr.Mux
+		mux.Handle(0, g)
+		mux.Handle(1, streaming(func(s *msgr.Stream) error {
+			_, err := s.Write(make([]byte, 1<<20))
+			return err
+		}))
+		_, c := pairOn(t, stack, msgr.Config{Dispatcher: &mux, ConnReceive: msgr.Throttle{Messages: 1}})
+		require.NoError(t, c.Send(t.Context(), &msgr.Message{}))
+		time.AfterFunc(time.Second, func() { close(g.tokens) })
+		_, err := openStream(t, c, &msgr.Message{Type: 1}).ReadInto(chunkpool.Lend(make([]byte, 1<<20), nil))
+		assert.NoError(t, err)
+	})
+}

@@ -71,6 +71,9 @@ func NewInflow(budget *room.Budget, limit room.Load) Inflow {
 	return Inflow{limit: limit, lease: room.NewAccount(budget)}
 }
 
+// Limit returns how much the sender has been offered.
+func (in *Inflow) Limit() room.Load { return in.limit }
+
 // Arrive counts a message, and reports whether the sender had room for it.
 func (in *Inflow) Arrive(size int) bool {
 	in.received = in.received.Plus(room.One(size))
