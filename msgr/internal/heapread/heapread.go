@@ -44,3 +44,10 @@ func (r *Reader) ReadBulk(dst chunkpool.Buf) (filled int, err error) {
 	}
 	return filled, err
 }
+
+// UnpostBulk is half of [msgr.Borrower]. It never has to wait, since a buffer is
+// written to only during ReadBulk.
+func (r *Reader) UnpostBulk() (filled int, ok bool) {
+	filled, r.filled = r.filled, 0
+	return filled, true
+}

@@ -94,6 +94,9 @@ func (s *socket) Write(src *chunkpool.List) error {
 	return err
 }
 
+// WriteCopies, with the Reader's UnpostBulk, makes the socket a [msgr.Borrower].
+func (s *socket) WriteCopies() bool { return true }
+
 func (s *socket) CloseWrite() error {
 	if s.stream == nil {
 		return fmt.Errorf("tcp: CloseWrite: %w", syscall.ENOTCONN)
