@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +40,10 @@ func newAdminRig(t *testing.T, stack msgr.Stack) *adminRig {
 		return m
 	}
 	echo := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+		if stream := m.Stream(); stream != nil {
+			_, err := io.Copy(stream, stream)
+			return err
+		}
 		return m.Reply(ctx, &msgr.Message{Data: m.Data})
 	})
 	server := start(msgr.Config{Name: msgr.OSD(7), Dispatcher: echo})
@@ -47,7 +52,7 @@ func newAdminRig(t *testing.T, stack msgr.Stack) *adminRig {
 		require.NoError(t, err)
 		return addr.String()
 	}
-	r := &adminRig{t: t, client: start(msgr.Config{Name: msgr.Client(1)}), peer: listen(), other: listen()}
+	r := &adminRig{t: t, client: start(msgr.Config{Name: msgr.Client(1), MeasureTypes: true}), peer: listen(), other: listen()}
 	var err error
 	r.conn, err = r.client.Connect(r.peer)
 	require.NoError(t, err)
@@ -174,7 +179,7 @@ func TestTopRatesAndOrder(t *testing.T) {
 	before, now := at(0, 10, 10, 10), at(2, 12, 50, 10, 8)
 	now.conns[2].State = "backoff"
 	var got [][3]float64
-	for _, row := range newReport(before, now, 3).Conns {
+	for _, row := range newReport(before, now, 3, 0).Conns {
 		got = append(got, [3]float64{float64(row.ID), row.Sent, row.SentBytes})
 	}
 	assert.Equal(t, [][3]float64{{3, 0, 0}, {2, 20, 2000}, {4, 4, 400}}, got)

@@ -26,7 +26,7 @@ func TestConnsAndTopSayWhoAPeerIsAndWhere(t *testing.T) {
 	assert.Regexp(t, `1 +client.backup +10.0.0.7:51234 +open +rdma/shm +lossy,secure,cephx `, table.String())
 	assert.Regexp(t, `2 +spiffe://store/osd \(osd.3\) +osd-3:6800 via 10.0.0.3:6800 +open +tcp \(fallback\) +lossless,mtls `, table.String())
 
-	top := newReport(sample{}, sample{taken: time.Now(), conns: conns}, 2)
+	top := newReport(sample{}, sample{taken: time.Now(), conns: conns}, 2, 0)
 	assert.Regexp(t, `1 +client.backup +open .* rdma/shm +10.0.0.7:51234\n`, top.String())
 	assert.Equal(t, "client.backup", top.Conns[0].Identity)
 }

@@ -20,6 +20,7 @@ type report struct {
 	traffic
 	Conns []connRow `json:"conns"`
 	Paths []pathRow `json:"paths"`
+	Types []typeRow `json:"types,omitempty"`
 
 	status status
 }
@@ -79,13 +80,15 @@ func (s span) traffic(before, now msgr.Counters, sendQueue, receiveQueue msgr.Th
 	}
 }
 
-func newReport(before, now sample, limit int) report {
+func newReport(before, now sample, maxConns, maxTypes int) report {
 	span := span(now.taken.Sub(before.taken))
 	r := report{Time: now.taken, Name: now.status.Name, status: now.status}
 	r.traffic = span.traffic(before.status.Counters, now.status.Counters, now.status.SendQueue, now.status.ReceiveQueue)
 	r.Conns = span.connRows(before.conns, now.conns)
-	r.Conns = r.Conns[:min(len(r.Conns), limit)]
+	r.Conns = r.Conns[:min(len(r.Conns), maxConns)]
 	r.Paths = span.pathRows(before.sockets, now.sockets, r.Conns)
+	r.Types = span.typeRows(before.status.Stats, now.status.Stats)
+	r.Types = r.Types[:min(len(r.Types), maxTypes)]
 	return r
 }
 
@@ -161,6 +164,10 @@ func (r report) String() string {
 			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.conn.address())
 	}
 	_ = conns.Flush() // A Builder never fails.
+	if len(r.Types) > 0 {
+		text.WriteString("\n")
+		_ = showTypes(&text, r.Types)
+	}
 	if len(r.Paths) > 0 {
 		text.WriteString("\n")
 		paths := cli.NewTable(&text, "CONN", "PATH", "STATE", "LATENCY", "BYTES/S OUT", "IN", "POLICY")

@@ -26,6 +26,7 @@ type top struct {
 	*daemon
 	interval     time.Duration
 	count, limit int
+	types        int
 }
 
 func newTopCommand() *cobra.Command {
@@ -34,6 +35,7 @@ func newTopCommand() *cobra.Command {
 		Short: "Watch rates, latency and paths live",
 		Long: `Watch the busiest conns, with those that are not open first, and their paths.
 The latency is a keepalive's round trip, which the peer answers without its dispatcher.
+If the daemon sets Config.MeasureTypes, each message type's rate, times and errors follow.
 On a terminal the screen is redrawn until Ctrl-C; otherwise each report follows the last.`,
 		Example: `  msgrctl top -s /run/osd.asok
   msgrctl top -s /run/osd.asok --count 1 --json`,
@@ -43,12 +45,15 @@ On a terminal the screen is redrawn until Ctrl-C; otherwise each report follows 
 	cmd.Flags().DurationVar(&t.interval, "interval", time.Second, "the time between reports")
 	cmd.Flags().IntVar(&t.count, "count", 0, "stop after this many reports; 0 never does")
 	cmd.Flags().IntVar(&t.limit, "conns", 15, "show at most this many conns")
+	cmd.Flags().IntVar(&t.types, "types", 10, "show at most this many message types")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case t.interval < minInterval:
 			return cli.Usagef("--interval must be at least %v", minInterval)
 		case t.count < 0:
 			return cli.Usagef("--count must not be negative")
+		case t.types < 0:
+			return cli.Usagef("--types must not be negative")
 		case t.limit < 1 || t.limit > maxTopConns:
 			return cli.Usagef("--conns must be from 1 to %d", maxTopConns)
 		}
@@ -76,7 +81,7 @@ func (t top) watch(ctx context.Context, w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		r := newReport(before, now, t.limit)
+		r := newReport(before, now, t.limit, t.types)
 		if err := t.addLatencies(ctx, r.Conns); err != nil {
 			return err
 		}

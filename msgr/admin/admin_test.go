@@ -25,6 +25,7 @@ import (
 // A daemon is a messenger that has answered three calls of five bytes.
 type daemon struct {
 	t         *testing.T
+	stack     msgr.Stack
 	messenger *msgr.Messenger
 	server    *admin.Server
 	path      string
@@ -43,7 +44,7 @@ func newDaemon(t *testing.T) *daemon {
 	echo := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
 		return m.Reply(ctx, &msgr.Message{Type: m.Type, Data: m.Data})
 	})
-	d := &daemon{t: t, messenger: start(msgr.Config{Name: msgr.OSD(3), Dispatcher: echo}), path: testenv.SocketPath(t)}
+	d := &daemon{t: t, stack: stack, messenger: start(msgr.Config{Name: msgr.OSD(3), Dispatcher: echo}), path: testenv.SocketPath(t)}
 	addr, err := d.messenger.Listen("127.0.0.1:0")
 	require.NoError(t, err)
 	d.client, err = start(msgr.Config{}).Connect(addr.String())

@@ -43,7 +43,7 @@ type Args map[string]string
 var word = regexp.MustCompile(`^[\w][\w-]*$`)
 
 // Register adds a command. Its prefix must be new, or be "config show", "counter dump",
-// "counter schema" or "holders", which it then replaces.
+// "counter schema", "holders" or "calls", which it then replaces.
 func (s *Server) Register(command Command) error {
 	if err := command.check(); err != nil {
 		return fmt.Errorf("admin: command %q: %w", command.Prefix, err)

@@ -59,7 +59,7 @@ func Listen(path string, m *msgr.Messenger) (*Server, error) {
 	for _, command := range s.builtIn(m) {
 		s.commands[command.Prefix] = command
 	}
-	for _, command := range append(subject{m}.exporterCommands(), subject{m}.holdersCommand()) {
+	for _, command := range append(subject{m}.exporterCommands(), subject{m}.holdersCommand(), subject{m}.callsCommand()) {
 		s.commands[command.Prefix], s.replaceable[command.Prefix] = command, true
 	}
 	ctx, stop := context.WithCancel(context.Background())

@@ -16,7 +16,8 @@ import (
 // nothing between them. A metric is named asyncmsgr_GROUP_COUNTER, after
 // [counters.Read], and has the label "messenger" with m's name. To register
 // several messengers of one name, tell them apart with
-// [prometheus.WrapRegistererWith].
+// [prometheus.WrapRegistererWith]. With Config.MeasureTypes there are also
+// histograms and errors by type, as asyncmsgr_served_* and asyncmsgr_called_*.
 func NewCollector(m *msgr.Messenger) prometheus.Collector { return collector{m} }
 
 type collector struct{ messenger *msgr.Messenger }
@@ -35,6 +36,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- newMetric("asyncmsgr_"+group.Name+"_"+counter.Name, labels, counter)
 		}
 	}
+	collectTypes(metrics, c.messenger.Stats())
 }
 
 func newMetric(name string, labels prometheus.Labels, counter counters.Counter) prometheus.Metric {
