@@ -18,7 +18,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce dist clean
+.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce softroce-full dist clean
 
 all: tidy lint cross test portable bench-once
 
@@ -135,10 +135,11 @@ ceph-newest:
 	scripts/ceph-release sid scripts/ceph-suite
 	ASYNCMSGR_REQUIRE=ceph scripts/ceph-release sid scripts/softroce-suite interop
 
-# Soft-iWARP gets a guest with one processor. With two, a dial has been seen to fail: see docs/rdma.md.
 softroce:
-	scripts/softroce-suite -skip IWARP
-	VM_CPUS=1 scripts/softroce-suite -run '^TestGuest.*IWARP' cmd/msgrctl msgr/rdma
+	scripts/softroce-suite
+
+softroce-full:
+	ASYNCMSGR_FULL=1 VM_SECONDS=3600 scripts/softroce-suite
 
 # For another ARCH, set CC to a cross compiler: the verbs provider needs cgo.
 dist: NAME = asyncmsgr-$(VERSION)-linux-$(ARCH)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 )
@@ -15,6 +16,7 @@ var cephCM = []string{"ms_async_rdma_cm=true", "ms_async_rdma_type=iwarp"}
 var verbsCM = rdma.Stack{Provider: rdma.Verbs, Setup: rdma.SetupCM}
 
 func TestGuestMonitorByCM(t *testing.T) {
+	testenv.NeedFull(t)
 	host, options := cephRDMA(t)
 	c := newCluster(t, host, "cephx", append(options, cephCM...)...)
 	c.startMonitor()

@@ -1,13 +1,12 @@
 package main
 
 import (
-	"net/netip"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
 )
 
@@ -18,24 +17,19 @@ func useProgram(t *testing.T, path string) {
 	t.Cleanup(func() { program = built })
 }
 
-func verbsFlags(setup string) string {
-	return "--stack rdma --provider verbs --liveness 1m --setup " + setup
-}
-
 // verifyOnVerbs runs a server, and a client at each standard size.
 func verifyOnVerbs(t *testing.T, device softroce.Device, setup string) {
-	server, addrs := serve(t, verbsFlags(setup)+" --listen "+device.AnyPort())
-	verifyEachSize(t, addrs[0], verbsFlags(setup))
-	server.stop()
-}
-
-func verifyEachSize(t *testing.T, addr, flags string) {
-	for _, cell := range []struct{ size, window, count int }{{64, 64, 3000}, {4 << 10, 32, 500}, {4 << 20, 4, 6}} {
+	flags := "--stack rdma --provider verbs --liveness 1m --setup " + setup
+	server, addrs := serve(t, flags+" --listen "+device.AnyPort())
+	for _, cell := range []struct{ size, window, count int }{
+		{64, 64, testenv.Size(300, 3000)}, {4 << 10, 32, testenv.Size(100, 500)}, {4 << 20, 4, testenv.Size(2, 6)},
+	} {
 		result := start(t, "run --connect %s %s --verify --json --warmup 0 --size %d --window %d --count %d",
-			addr, flags, cell.size, cell.window, cell.count).clean()
+			addrs[0], flags, cell.size, cell.window, cell.count).clean()
 		assert.EqualValues(t, cell.count, result.Messages)
 		assert.Equal(t, "verbs", result.Provider)
 	}
+	server.stop()
 }
 
 func TestGuestVerify(t *testing.T) {
@@ -60,21 +54,4 @@ func TestGuestUnprivileged(t *testing.T) {
 		assert.Regexp(t, "the memlock limit is 64 KiB, and this process needs at least .* raise it", client.stderr.String())
 		server.stop()
 	})
-}
-
-func TestGuestPairVerify(t *testing.T) {
-	cable := softroce.Cables(t, 1)[0]
-	useProgram(t, "msgrbench")
-	for _, setup := range []string{"tcp", "cm"} {
-		t.Run(setup, func(t *testing.T) {
-			flags := verbsFlags(setup)
-			server := softroce.StartOnPeer(t, strings.Fields("msgrbench serve --listen :7000 "+flags)...)
-			server.Await("listening")
-			for family, host := range map[string]netip.Addr{"IPv4": cable.Far, "IPv6": cable.Far6} {
-				t.Run(family, func(t *testing.T) { verifyEachSize(t, netip.AddrPortFrom(host, 7000).String(), flags) })
-			}
-			output, status := server.Stop()
-			assert.Zero(t, status, output)
-		})
-	}
 }

@@ -87,6 +87,7 @@ func TestLeaderIsKilledOnTCP(t *testing.T)  { testLeaderIsKilled(t, "tcp", ownLo
 func TestLeaderIsKilledOnRDMA(t *testing.T) { testLeaderIsKilled(t, "rdma", ownLoopback(), 1<<20) }
 
 func TestGuestLeaderIsKilled(t *testing.T) {
+	testenv.NeedFull(t)
 	device, _ := softroce.Devices(t)
 	testLeaderIsKilled(t, "rdma", device.Addr.String(), 128<<10)
 }

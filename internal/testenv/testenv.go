@@ -31,6 +31,26 @@ func Missing(tb testing.TB, suite, what string) {
 	tb.Skipf("skipped: %s", what)
 }
 
+// Full reports whether ASYNCMSGR_FULL asks for the tests and sizes that take too
+// long for every run.
+func Full() bool { return os.Getenv("ASYNCMSGR_FULL") != "" }
+
+// NeedFull skips a test, unless the run is [Full].
+func NeedFull(tb testing.TB) {
+	tb.Helper()
+	if !Full() {
+		tb.Skip("skipped: it is slow, and runs with ASYNCMSGR_FULL=1")
+	}
+}
+
+// Size returns usual, or full if the run is [Full].
+func Size(usual, full int) int {
+	if Full() {
+		return full
+	}
+	return usual
+}
+
 // Rand returns a generator seeded from ASYNCMSGR_SEED, or else at random. A
 // test that fails prints the seed.
 func Rand(tb testing.TB) *rand.Rand {

@@ -23,7 +23,7 @@ import (
 )
 
 func TestGuestHugeMessagesGoByRead(t *testing.T) {
-	const size = 64 << 20
+	size := testenv.Size(16<<20, 64<<20)
 	device, _ := softroce.Devices(t)
 	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
 		stack.WorkRequestLog = true
@@ -94,7 +94,7 @@ func TestGuestLosslessOutlivesItsDevice(t *testing.T) {
 					assert.GreaterOrEqual(c, tr.received.Load(), enough, conn.Stats().LastError)
 				}, testenv.Patience, 10*time.Millisecond)
 			}
-			for i := 0; flows() && i < 2; i++ {
+			for i := 0; flows() && i < testenv.Size(1, 2); i++ {
 				restore := f.strike(t)
 				assert.Eventually(t, func() bool { return conn.Stats().State != msgr.StateOpen }, testenv.Patience, time.Millisecond)
 				restore()
@@ -118,7 +118,7 @@ func TestGuestLossyConnsHearOfFaults(t *testing.T) {
 }
 
 func TestGuestManyConns(t *testing.T) {
-	const count = 500
+	count := testenv.Size(100, 500)
 	device, _ := softroce.Devices(t)
 	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
 		idle, unready := device.Resources(t).QueuePairs, device.NotReady(t)
@@ -153,13 +153,13 @@ func TestGuestManyConns(t *testing.T) {
 
 func TestGuestOpenAndClose(t *testing.T) {
 	device, _ := softroce.Devices(t)
-	eachSetup(t, func(t *testing.T, stack rdma.Stack) { openAndClose(t, device, stack, 200) })
+	eachSetup(t, func(t *testing.T, stack rdma.Stack) { openAndClose(t, device, stack, testenv.Size(30, 200)) })
 }
 
 func TestGuestOpenAndCloseOnIWARP(t *testing.T) { openAndClose(t, softroce.IWARP(t), byCM, 1000) }
 
 // openAndClose checks that conns leave nothing behind, and take no credit with them.
-func openAndClose(t *testing.T, device softroce.Device, stack rdma.Stack, cycles uint64) {
+func openAndClose(t *testing.T, device softroce.Device, stack rdma.Stack, cycles int) {
 	const busyEvery = 25 // odd, so that busy conns end in both ways
 	testenv.NoLeaks(t)
 	stack.BulkThreshold = 16 << 10
@@ -170,7 +170,7 @@ func openAndClose(t *testing.T, device softroce.Device, stack rdma.Stack, cycles
 	lent := func() int { return stats(tr.client).ExtraCredits + stats(tr.server).ExtraCredits }
 	before, lentBefore := device.Resources(t), lent()
 
-	for i := range cycles {
+	for i := range uint64(cycles) {
 		ctx, conn := patient(t), tr.connect()
 		tr.call(ctx, conn, i)
 		// A busy conn borrows credits, which its end must give back.

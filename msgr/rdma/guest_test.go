@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/stacktest"
@@ -18,12 +19,17 @@ func eachSetup(t *testing.T, test func(*testing.T, rdma.Stack)) {
 	}
 }
 
-// eachKind is eachSetup, with a shared receive queue and without.
+// eachKind is eachSetup, with a shared receive queue and without. The two have little
+// to do with each other, so only a full run tries all four pairs.
 func eachKind(t *testing.T, test func(*testing.T, rdma.Stack)) {
 	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
-		t.Run("shared", func(t *testing.T) { test(t, stack) })
+		if stack.Setup == rdma.SetupTCP || testenv.Full() {
+			t.Run("shared", func(t *testing.T) { test(t, stack) })
+		}
 		stack.NoSharedReceives = true
-		t.Run("own", func(t *testing.T) { test(t, stack) })
+		if stack.Setup == rdma.SetupCM || testenv.Full() {
+			t.Run("own", func(t *testing.T) { test(t, stack) })
+		}
 	})
 }
 

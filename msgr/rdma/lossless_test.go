@@ -31,8 +31,8 @@ func cutting(t *testing.T, stack rdma.Stack, every int) *msgrtest.Faulty {
 	return msgrtest.NewFaulty(stack, msgrtest.Plan{Seed: testenv.Rand(t).Uint64(), CutEvery: every})
 }
 
-func (tr *traffic) surviveCuts(faulty *msgrtest.Faulty) {
-	tr.sendUntil(tr.connect(), func() bool { return faulty.Counts().Cuts >= 200 })
+func (tr *traffic) surviveCuts(faulty *msgrtest.Faulty, cuts int) {
+	tr.sendUntil(tr.connect(), func() bool { return int(faulty.Counts().Cuts) >= cuts })
 	assert.Empty(tr.t, tr.resets)
 	tr.t.Logf("%d messages through %d cuts", tr.sent, faulty.Counts().Cuts)
 }
@@ -40,13 +40,13 @@ func (tr *traffic) surviveCuts(faulty *msgrtest.Faulty) {
 func TestLosslessThroughCuts(t *testing.T) {
 	testenv.NoLeaks(t)
 	faulty := cutting(t, rdma.Stack{Provider: rdma.SHM}, 600_000)
-	startTrafficAt(t, "127.0.0.1:0", faulty, lossless, mixedSizes...).surviveCuts(faulty)
+	startTrafficAt(t, "127.0.0.1:0", faulty, lossless, mixedSizes...).surviveCuts(faulty, testenv.Size(100, 200))
 }
 
 func TestGuestLosslessThroughCuts(t *testing.T) {
 	device, _ := softroce.Devices(t)
 	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
 		faulty := cutting(t, stack, 60_000)
-		startTraffic(t, device, faulty, lossless, mixedSizes...).surviveCuts(faulty)
+		startTraffic(t, device, faulty, lossless, mixedSizes...).surviveCuts(faulty, testenv.Size(25, 200))
 	})
 }

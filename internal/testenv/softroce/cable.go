@@ -67,10 +67,15 @@ func (c Cable) unplug() string {
 		ip link set %[1]s down`, c.Link, c.Name)
 }
 
+// NoIPv4 takes the IPv4 addresses of both ends away.
+func (c Cable) NoIPv4(tb testing.TB) { c.dropAddrs(tb, "-4") }
+
 // NoIPv6 takes the IPv6 addresses of both ends away.
-func (c Cable) NoIPv6(tb testing.TB) {
+func (c Cable) NoIPv6(tb testing.TB) { c.dropAddrs(tb, "-6") }
+
+func (c Cable) dropAddrs(tb testing.TB, family string) {
 	tb.Helper()
-	script := "ip -6 addr flush scope global dev " + c.Link
+	script := "ip " + family + " addr flush scope global dev " + c.Link
 	shell(tb, script)
 	OnPeer(tb, script)
 }
