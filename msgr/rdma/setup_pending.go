@@ -12,14 +12,9 @@ import (
 // set-up has ended with.
 type dialled struct{ msgr.ConnectedSocket }
 
-type borrower interface {
-	WriteCopies() bool
-	UnpostBulk() (filled int, ok bool)
-}
-
-// Every kind is a borrower.
-func (d *dialled) WriteCopies() bool       { return d.ConnectedSocket.(borrower).WriteCopies() }
-func (d *dialled) UnpostBulk() (int, bool) { return d.ConnectedSocket.(borrower).UnpostBulk() }
+// Every kind is a [msgr.Borrower].
+func (d *dialled) WriteCopies() bool       { return d.ConnectedSocket.(msgr.Borrower).WriteCopies() }
+func (d *dialled) UnpostBulk() (int, bool) { return d.ConnectedSocket.(msgr.Borrower).UnpostBulk() }
 
 // pending is a socket that is being dialled, or whose dial has failed.
 type pending struct {

@@ -162,5 +162,5 @@ func (f fallenBack) Info() msgr.SocketInfo {
 	return info
 }
 
-func (f fallenBack) WriteCopies() bool       { return f.ConnectedSocket.(borrower).WriteCopies() }
-func (f fallenBack) UnpostBulk() (int, bool) { return f.ConnectedSocket.(borrower).UnpostBulk() }
+func (f fallenBack) WriteCopies() bool       { return f.ConnectedSocket.(msgr.Borrower).WriteCopies() }
+func (f fallenBack) UnpostBulk() (int, bool) { return f.ConnectedSocket.(msgr.Borrower).UnpostBulk() }

@@ -8,6 +8,8 @@
 // only when the seam allows, and that no goroutine, descriptor or chunk is left
 // behind; so do not run it in parallel with other tests.
 //
+// The cases for [msgr.Borrower] are skipped if the stack's sockets are not one.
+//
 // A case that fails prints its seed, to be repeated with ASYNCMSGR_SEED.
 package stacktest
 
@@ -66,6 +68,11 @@ var cases = []struct {
 	{"Bulk", testBulk},
 	{"Move", testMove},
 	{"MoveWhileBlocked", testMoveWhileBlocked},
+
+	{"WriteCopies", testWriteCopies},
+	{"Unpost", testUnpost},
+	{"UnpostWhileThePeerIsStopped", testUnpostWhileThePeerIsStopped},
+	{"UnpostAsThePeerAborts", testUnpostAsThePeerAborts},
 
 	{"HalfClose", testHalfClose},
 	{"BulkCutShort", testBulkCutShort},

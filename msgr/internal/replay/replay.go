@@ -19,7 +19,7 @@ func Unread(from msgr.ConnectedSocket, read []byte) msgr.ConnectedSocket {
 		return from
 	}
 	s := &socket{ConnectedSocket: from, unread: bytes.Clone(read), notifier: notify.New(from.Loop())}
-	if below, ok := from.(borrower); ok {
+	if below, ok := from.(msgr.Borrower); ok {
 		return borrowingSocket{s, below}
 	}
 	return s
@@ -72,15 +72,10 @@ func (s *socket) ReadBulk(dst chunkpool.Buf) (filled int, err error) {
 	return filled, err
 }
 
-type borrower interface {
-	WriteCopies() bool
-	UnpostBulk() (filled int, ok bool)
-}
-
 // A borrowingSocket is a socket whose socket below is a [msgr.Borrower].
 type borrowingSocket struct {
 	*socket
-	below borrower
+	below msgr.Borrower
 }
 
 func (s borrowingSocket) WriteCopies() bool { return s.below.WriteCopies() }
