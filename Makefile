@@ -59,8 +59,9 @@ overload:
 	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .
 	go test -run '^$$' -bench . -benchtime 1x ./bench/internal/overload
 
+# Its govet is go vet.
 lint: $(LINT)
-	for module in $(MODULES); do (cd $$module && go vet ./... && $(LINT) run ./...) || exit; done
+	for module in $(MODULES); do (cd $$module && $(LINT) run ./...) || exit; done
 
 lint-tool: $(LINT)
 
@@ -75,8 +76,8 @@ tidy:
 cross: LIBRARY = ./bench/... ./chunkpool/... ./eventloop/... ./msgr/...
 cross:
 	CGO_ENABLED=0 go build ./...
-	GOARCH=arm64 go vet ./...
 	go -C scripts/sourcevet build -o ../../bin/ .
+	CGO_ENABLED=0 GOARCH=arm64 bin/sourcevet ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 bin/sourcevet $(LIBRARY)
 	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 bin/sourcevet $(LIBRARY)
 	for system in darwin windows; do \

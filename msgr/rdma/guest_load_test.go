@@ -135,9 +135,10 @@ func TestGuestManyConns(t *testing.T) {
 			require.NoError(t, conn.Ready(ctx))
 		}
 		assert.Equal(t, idle+2*count, device.Resources(t).QueuePairs)
-		pinned := stats(tr.server).PinnedBytes / count
-		t.Logf("%d bytes are pinned for each conn", pinned)
-		assert.Less(t, pinned, 80<<10)
+		const eachConn, overall = 72 << 10, 4 << 20 // Memory is pinned by whole regions.
+		pinned := stats(tr.server).PinnedBytes
+		t.Logf("%d bytes are pinned for each conn", pinned/count)
+		assert.Less(t, pinned, count*eachConn+overall)
 
 		var calls sync.WaitGroup
 		for _, conn := range conns {
