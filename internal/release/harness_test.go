@@ -114,5 +114,6 @@ func (v version) serve(t *testing.T, flags string) (addrs [2]string) {
 		require.True(t, lines.Scan(), "the server has ended")
 		addrs[i] = strings.TrimPrefix(lines.Text(), "listening on ")
 	}
+	require.NoError(t, lines.Err())
 	return addrs
 }
