@@ -58,7 +58,7 @@ func TestBothEndsListTheirOldestCalls(t *testing.T) {
 			callers.Go(func() {
 				ctx, cancel := context.WithTimeout(t.Context(), timeout)
 				defer cancel()
-				callCode(ctx, c, messageType)
+				_ = callCode(ctx, c, messageType)
 			})
 			time.Sleep(time.Second)
 		}
@@ -110,7 +110,7 @@ func TestCallsThatCannotLeaveAreListed(t *testing.T) {
 		first, cancelFirst := context.WithCancel(ctx)
 		var callers sync.WaitGroup
 		for i, ctx := range []context.Context{first, ctx} {
-			callers.Go(func() { callCode(ctx, c, msgr.MessageType(i)) })
+			callers.Go(func() { _ = callCode(ctx, c, msgr.MessageType(i)) })
 			time.Sleep(time.Second)
 		}
 		lines, _ := inProgress(t, client, 10)

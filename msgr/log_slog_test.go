@@ -29,12 +29,13 @@ func TestSlogGetsEachFieldAsAnAttribute(t *testing.T) {
 	var out bytes.Buffer
 	log := msgr.LogTo(timelessJSON(&out, slog.LevelDebug-4).With("node", 3))
 	log.Warn().Uint64("conn", 2).Uint64("id", math.MaxUint64).Bool("resumed", true).Float64("part", 0.5).
-		Strs("held_by", []string{"a", "b"}).Err(errors.New("a \"cause\"\n")).Msg("conn reset")
+		Strs("held_by", []string{"a", "b"}).Err(errors.New("a \"cause\"\nof it")).Msg("conn reset")
 	log.Trace().Send()
 	log.Debug().Send()
 	log.Error().Send()
+	//nolint:testifylint // The order of the fields matters, and there are several lines.
 	assert.Equal(t, `{"level":"WARN","msg":"conn reset","node":3,"conn":2,"id":18446744073709551615,"resumed":true,`+
-		`"part":0.5,"held_by":["a","b"],"error":"a \"cause\"\n"}
+		`"part":0.5,"held_by":["a","b"],"error":"a \"cause\"\nof it"}
 {"level":"DEBUG-4","msg":"","node":3}
 {"level":"DEBUG","msg":"","node":3}
 {"level":"ERROR","msg":"","node":3}

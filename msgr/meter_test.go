@@ -73,7 +73,7 @@ func TestBothEndsCountEachTypesOutcomes(t *testing.T) {
 					c, err := client.ConnectNew(server.addr)
 					require.NoError(t, err)
 					for _, messageType := range []msgr.MessageType{1, 1, 2, 3, 4, 5} {
-						callCode(patient(t), c, messageType)
+						_ = callCode(patient(t), c, messageType)
 					}
 					require.NoError(t, c.Send(patient(t), &msgr.Message{Type: 2}))
 				}
