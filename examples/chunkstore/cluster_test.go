@@ -1,0 +1,181 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+)
+
+// asCommand, in the environment, makes the test's binary the chunkstore command.
+const asCommand = "CHUNKSTORE_TEST_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+// A cluster is three daemons, each a process.
+type cluster struct {
+	t         *testing.T
+	options   options
+	processes [3]*process
+}
+
+type process struct {
+	cmd *exec.Cmd
+	log lockedBuffer
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+// onEachStack runs a test with a new cluster for each stack. On loopback, RDMA is shared memory.
+func onEachStack(t *testing.T, crc bool, test func(*testing.T, *cluster)) {
+	for _, stack := range []string{"multipath", "tcp", "rdma"} {
+		t.Run(stack, func(t *testing.T) {
+			t.Parallel()
+			test(t, startCluster(t, options{stack: stack, crc: crc}))
+		})
+	}
+}
+
+func startCluster(t *testing.T, o options) *cluster {
+	// A daemon must find its address free when it restarts. So each has a loopback address of
+	// its own, and a port below those that the kernel hands out.
+	var hosts []net.IP
+	subnet := rand.Uint32()
+	for n := range byte(3) {
+		host := net.IPv4(127, byte(subnet>>8)|1, byte(subnet), n+1)
+		hosts, o.daemons = append(hosts, host), append(o.daemons, host.String()+":7201")
+	}
+	o.dir = t.TempDir()
+	authority := authtest.NewAuthority(t)
+	saveCertificate(t, filepath.Join(o.dir, "ca"), authority.Root)
+	saveCertificate(t, filepath.Join(o.dir, "client"), authority.Issue("client"))
+	saveCertificate(t, filepath.Join(o.dir, "daemon"), authority.Issue("daemon", func(c *x509.Certificate) { c.IPAddresses = hosts }))
+
+	c := &cluster{t: t, options: o}
+	for n := range c.processes {
+		c.start(n)
+		c.awaitLog(n, "listening")
+	}
+	return c
+}
+
+func saveCertificate(t *testing.T, path string, cert tls.Certificate) {
+	key, err := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path+".key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	require.NoError(t, os.WriteFile(path+".pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Leaf.Raw}), 0o600))
+}
+
+// command returns a run of chunkstore, which is killed when the test ends.
+func (c *cluster) command(args ...string) *exec.Cmd {
+	o := c.options
+	cmd := exec.CommandContext(c.t.Context(), os.Args[0], "-stack", o.stack, "-dir", o.dir, fmt.Sprint("-crc=", o.crc),
+		"-daemons", strings.Join(o.daemons, ","), "-timeout", testenv.Patience.String())
+	cmd.Args, cmd.Env = append(cmd.Args, args...), append(os.Environ(), asCommand+"=1")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+func (c *cluster) start(n int) {
+	p := &process{cmd: c.command("daemon", strconv.Itoa(n))}
+	p.cmd.Stderr = &p.log
+	require.NoError(c.t, p.cmd.Start())
+	c.processes[n] = p
+	c.t.Cleanup(func() {
+		_ = p.cmd.Wait() // It has been stopped, or else the test's context has killed it.
+		assert.NotContains(c.t, p.log.String(), "DATA RACE")
+		if c.t.Failed() {
+			c.t.Logf("process %d:\n%s", p.cmd.Process.Pid, &p.log)
+		}
+	})
+}
+
+func (c *cluster) awaitLog(n int, text string) {
+	c.t.Helper()
+	logged := func() bool { return strings.Contains(c.processes[n].log.String(), text) }
+	require.Eventually(c.t, logged, testenv.Patience, 10*time.Millisecond, "daemon %d never said %q", n, text)
+}
+
+// signal returns how the daemon then ends.
+func (c *cluster) signal(n int, signal syscall.Signal) error {
+	cmd := c.processes[n].cmd
+	require.NoError(c.t, cmd.Process.Signal(signal))
+	return cmd.Wait()
+}
+
+// drain requires a daemon to stop in good order.
+func (c *cluster) drain(n int) {
+	c.t.Helper()
+	require.NoError(c.t, c.signal(n, syscall.SIGTERM), "daemon %d", n)
+}
+
+func (c *cluster) dir(n int) string { return filepath.Join(c.options.dir, msgr.OSD(int64(n)).String()) }
+
+func (c *cluster) file(n int, id chunkID) string {
+	return filepath.Join(c.dir(n), "chunks", string(id))
+}
+
+// copies counts the daemons whose disk has a chunk, whole.
+func (c *cluster) copies(id chunkID) (count int) {
+	for n := range c.processes {
+		if data, err := os.ReadFile(c.file(n, id)); err == nil && idOf(data) == id {
+			count++
+		}
+	}
+	return count
+}
+
+func (c *cluster) client(config msgr.Config) client {
+	messenger, err := c.options.start("client", config)
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { assert.NoError(c.t, messenger.Close()) })
+	return client{messenger: messenger, daemons: c.options.daemons}
+}
+
+// patient returns a context for something that must succeed.
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
