@@ -28,11 +28,11 @@ TEST = test -vet=off -p $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 # having lists the main module's packages that have a function of some name, to spare linking the rest.
 having = $(filter-out $(foreach module,$(MODULES),./$(module)/%),$(sort $(dir $(shell grep -rlE --include='*_test.go' '^func $(1)' .))))
 
-# The race detector changes what allocates, so those tests run once more without it.
+# The race detector changes what allocates, so those tests run once more without it. The huge ones run only so.
 # cloudwego/netpoll has other code under it, so the peers never run with it.
 test:
 	go $(TEST) -race ./...
-	go $(TEST) -run 'Alloc|TestSeeds' $(call having,Test(\w*Alloc|Seeds))
+	go $(TEST) -run 'Alloc|TestSeeds|TestHuge' $(call having,Test(\w*Alloc|Seeds|Huge))
 	go -C examples/blobstore $(TEST) -race ./...
 	go -C examples/grpc $(TEST) -race ./...
 	go -C msgr/grpcmsgr/suites $(TEST) -race ./...
