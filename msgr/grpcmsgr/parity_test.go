@@ -224,7 +224,7 @@ func TestWhatIsNotThereOrNotAMessage(t *testing.T) {
 		for _, method := range []string{"/no.Such/Method", "/grpc.testing.TestService/Nothing", "nonsense"} {
 			assertCode(t, codes.Unimplemented, cc.Invoke(patient(t), method, &request{}, &response{}, grpc.WaitForReady(true)))
 		}
-		assert.NoError(t, cc.Invoke(patient(t), unaryMethod[1:], (*request)(nil), &response{}))
+		assert.NoError(t, cc.Invoke(patient(t), unaryMethod, (*request)(nil), &response{}))
 		assertCode(t, codes.Internal, cc.Invoke(patient(t), unaryMethod, "text", &response{}))
 		assertCode(t, codes.Internal, cc.Invoke(patient(t), unaryMethod, &request{}, new(string)))
 		assertCode(t, codes.Internal, cc.Invoke(patient(t), unaryMethod, []byte{0xff}, new([]byte), grpc.ForceCodec(rawCodec{})))

@@ -69,9 +69,6 @@ func (r *registry) find(name []byte) *method {
 	if methods == nil {
 		return nil
 	}
-	if len(name) > 0 && name[0] != '/' { // Calls that are written by hand often leave it out.
-		return (*methods)["/"+string(name)]
-	}
 	return (*methods)[string(name)]
 }
 

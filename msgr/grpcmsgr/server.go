@@ -1,6 +1,7 @@
 package grpcmsgr
 
 import (
+	"bytes"
 	"context"
 
 	"google.golang.org/grpc"
@@ -94,7 +95,8 @@ func (s *Server) findMethod(name []byte) (*method, error) {
 	if known := s.services.find(name); known != nil {
 		return known, nil
 	}
-	if s.options.unknown == nil {
+	// Without its slash, a name would slip past an interceptor that forbids it.
+	if s.options.unknown == nil || !bytes.HasPrefix(name, []byte("/")) {
 		return nil, msgr.Errorf(msgr.CodeUnimplemented, "grpcmsgr: unknown method %q", name)
 	}
 	info := grpc.StreamServerInfo{FullMethod: string(name), IsClientStream: true, IsServerStream: true}

@@ -191,6 +191,7 @@ func TestAProxyOfUnknownMethods(t *testing.T) {
 	proxy := grpcmsgr.NewServer(grpcmsgr.ForceServerCodec(rawCodec{}), grpcmsgr.MaxRecvMsgSize(100),
 		grpcmsgr.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			method, _ := grpc.MethodFromServerStream(stream)
+			assert.True(t, strings.HasPrefix(method, "/"), method)
 			var in, out []byte
 			if err := stream.RecvMsg(&in); err != nil {
 				return err
@@ -205,6 +206,7 @@ func TestAProxyOfUnknownMethods(t *testing.T) {
 	assert.NoError(t, download(patient(t), cc, 50))
 	assertCode(t, codes.ResourceExhausted, download(patient(t), cc, 100))
 	assertCode(t, codes.Unimplemented, cc.Invoke(patient(t), "/no.Such/Method", &request{}, &response{}))
+	assertCode(t, codes.Unimplemented, cc.Invoke(patient(t), unaryMethod[1:], &request{}, &response{}))
 }
 
 func TestAWrongRegistrationPanics(t *testing.T) {

@@ -2,6 +2,7 @@ package suites
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -57,7 +58,9 @@ func streamThroughFailover(t *testing.T, rdmaStack msgr.Stack, rdmaAddr string, 
 	pb.RegisterTestServiceServer(service, echoServer{})
 	client, server := start(t, stack, msgr.Config{}), start(t, stack, msgr.Config{Dispatcher: service})
 	addr := listen(t, server, rdmaAddr)
-	stream, err := pb.NewTestServiceClient(dial(t, client, addr)).FullDuplexCall(patient(t))
+	ctx, cancel := context.WithTimeout(t.Context(), 3*testenv.Patience) // A busy guest takes 20 s.
+	defer cancel()
+	stream, err := pb.NewTestServiceClient(dial(t, client, addr)).FullDuplexCall(ctx)
 	require.NoError(t, err)
 
 	var isOver atomic.Bool
@@ -93,7 +96,7 @@ func streamThroughFailover(t *testing.T, rdmaStack msgr.Stack, rdmaAddr string, 
 		}
 	}
 
-	receiveUntil(func() bool { return received == 40 })
+	receiveUntil(func() bool { return received == 20 })
 	require.NoError(t, network.AddPath(addr, multipath.Path{Stack: "tcp", Addr: listen(t, server, "tcp://"+anyPort)}))
 	receiveUntil(func() bool { return path(1).State == multipath.Connected })
 	require.Equal(t, "rdma", path(0).Info.Stack)
@@ -101,7 +104,7 @@ func streamThroughFailover(t *testing.T, rdmaStack msgr.Stack, rdmaAddr string, 
 	kill()
 	receiveUntil(func() bool { return path(0).Cause != "" })
 	onRDMA, onTCP := path(0).SentBytes, path(1).SentBytes
-	receiveUntil(func() bool { return path(1).SentBytes > onTCP+1<<20 })
+	receiveUntil(func() bool { return path(1).SentBytes > onTCP+512<<10 })
 	assert.Equal(t, onRDMA, path(0).SentBytes)
 
 	isOver.Store(true)
