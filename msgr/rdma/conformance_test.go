@@ -5,10 +5,15 @@ package rdma
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/drivers"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/played"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
 	"github.com/asyncmsgr/asyncmsgr/msgr/stacktest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 func TestConformance(t *testing.T) { stacktest.Run(t, Stack{Provider: SHM}) }
@@ -49,4 +54,16 @@ func TestConformanceOnAwkwardCards(t *testing.T) {
 func TestConformanceAfterFallingBack(t *testing.T) {
 	client, server := rigged{Stack{Provider: Verbs, Fallback: true}, nil}, Stack{Fallback: true}
 	stacktest.Suite{Client: client, Server: server, Small: true}.Run(t)
+}
+
+func TestASocketThatFallsBackIsABorrowerOnlyIfTheOneBelowIs(t *testing.T) {
+	for borrows, below := range map[bool]msgr.Stack{true: tcp.Stack{}, false: msgrtest.NewFaulty(tcp.Stack{}, msgrtest.Plan{})} {
+		stack := rigged{Stack{Provider: Verbs, Fallback: true, TCP: below}, nil}
+		client, server := newPair(t, stack)
+		for _, end := range []*probe{client, server} {
+			assert.Equal(t, "tcp", end.describe().Stack)
+			_, ok := end.ConnectedSocket.(msgr.Borrower)
+			assert.Equal(t, borrows, ok)
+		}
+	}
 }

@@ -217,7 +217,7 @@ func (p *probe) Readable() {
 
 // inner returns the socket itself. Call it on the loop.
 func (p *probe) inner() *socket {
-	if front, ok := p.ConnectedSocket.(*dialled); ok {
+	if front, ok := p.ConnectedSocket.(borrowingDialled); ok {
 		return front.ConnectedSocket.(*socket)
 	}
 	return p.ConnectedSocket.(*socket)

@@ -47,7 +47,7 @@ func (c *cmSetup) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.So
 			d.walk.Start()
 		}
 	}).Defer()
-	return &d.pending.front
+	return borrowingDialled{&d.pending.front}
 }
 
 // Try implements [resolve.Dialler].

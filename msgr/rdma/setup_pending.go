@@ -12,9 +12,13 @@ import (
 // set-up has ended with.
 type dialled struct{ msgr.ConnectedSocket }
 
-// Every kind is a [msgr.Borrower].
-func (d *dialled) WriteCopies() bool       { return d.ConnectedSocket.(msgr.Borrower).WriteCopies() }
-func (d *dialled) UnpostBulk() (int, bool) { return d.ConnectedSocket.(msgr.Borrower).UnpostBulk() }
+// borrowingDialled is for a dial that can end only with a [msgr.Borrower].
+type borrowingDialled struct{ *dialled }
+
+func (d borrowingDialled) WriteCopies() bool { return d.ConnectedSocket.(msgr.Borrower).WriteCopies() }
+func (d borrowingDialled) UnpostBulk() (int, bool) {
+	return d.ConnectedSocket.(msgr.Borrower).UnpostBulk()
+}
 
 // pending is a socket that is being dialled, or whose dial has failed.
 type pending struct {

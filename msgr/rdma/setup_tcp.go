@@ -151,9 +151,19 @@ type fallenBack struct {
 	why string
 }
 
+// borrowingFallenBack is for a TCP socket that is a [msgr.Borrower].
+type borrowingFallenBack struct {
+	fallenBack
+	msgr.Borrower
+}
+
 func (w *worker) fallBack(tcp msgr.ConnectedSocket, why string) msgr.ConnectedSocket {
 	w.network.fallbacks.Add(1)
-	return fallenBack{tcp, why}
+	f := fallenBack{tcp, why}
+	if borrower, ok := tcp.(msgr.Borrower); ok {
+		return borrowingFallenBack{f, borrower}
+	}
+	return f
 }
 
 func (f fallenBack) Info() msgr.SocketInfo {
@@ -161,6 +171,3 @@ func (f fallenBack) Info() msgr.SocketInfo {
 	info.Fallback = f.why
 	return info
 }
-
-func (f fallenBack) WriteCopies() bool       { return f.ConnectedSocket.(msgr.Borrower).WriteCopies() }
-func (f fallenBack) UnpostBulk() (int, bool) { return f.ConnectedSocket.(msgr.Borrower).UnpostBulk() }

@@ -59,7 +59,10 @@ func (t *tcpSetup) Dial(loop *eventloop.Loop, to msgr.DialTarget, handler msgr.S
 	c.probe = patience.NewTimer(loop, func() { c.endProbe(errNoData) })
 	c.timeout.Reset(cmp.Or(to.Timeout, resolve.DefaultTimeout))
 	c.dialTCP()
-	return &c.pending.front
+	if _, ok := c.tcp.(msgr.Borrower); !ok && t.network.config.Fallback {
+		return &c.pending.front
+	}
+	return borrowingDialled{&c.pending.front}
 }
 
 func (c *clientHandshake) dialTCP() {
