@@ -32,7 +32,8 @@ func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 	// With several waiters the loop's own goroutine serves them in batches.
 	alone := l.waiters.Add(1) == 1
 	defer l.waiters.Add(-1)
-	visited := alone && l.visit(s, first, true)
+	last := l.reservation.arrive()
+	visited := (last || alone && l.reservation.expected.Load() <= 0) && l.visit(s, first, true)
 	if !visited && first != nil {
 		first.Post()
 	}
@@ -54,7 +55,8 @@ func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 // would otherwise exit: it runs the loop only for as long as the loop would
 // have spun, and never sleeps. It reports whether s fired.
 func (l *Loop) Linger(s *Signal, first *Task) bool {
-	visited := l.waiters.Load() == 0 && l.visit(s, first, false)
+	last := l.reservation.arrive()
+	visited := (last || l.waiters.Load() == 0 && l.reservation.expected.Load() <= 0) && l.visit(s, first, false)
 	if !visited && first != nil {
 		first.Post()
 	}
@@ -79,6 +81,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	l.attend()
 	l.counts.Visits++
 	l.readClock()
+	l.endReservation()
 	switch {
 	case first == nil:
 	case l.inbox.pending.Load():
@@ -100,13 +103,18 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		}
 		l.doze()
 	}
-	l.endVisit()
+	if l.wantsReservation() {
+		l.reserve()
+	} else {
+		l.endVisit()
+	}
 	returned = true
 	return true
 }
 
 func (l *Loop) endVisit() {
 	l.handBack()
+	l.reservation.expected.Store(0)             // It will not wait for them.
 	l.readied, l.lastInline = false, -inlineGap // What the guest sends next is an answer, not part of a burst.
 	l.published.store(&l.counts)
 	l.epoll.mute(false)
@@ -189,6 +197,7 @@ func (t *Task) RunOrPost() {
 	l.counts.Tasks++
 	l.published.tasks.Store(l.counts.Tasks)
 	l.lastInline, l.readied = time.Since(l.epoch), false
+	l.reservation.expected.Store(0)
 	if len(l.deferred) > 0 || !l.armPollers() {
 		l.rouse()
 	}

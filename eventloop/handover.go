@@ -31,6 +31,10 @@ func (l *Loop) runEpoll() {
 			l.epoll.setQuiet(false)
 			l.meanSleep = 0
 			l.yield()
+		case l.readied && l.wantsReservation():
+			l.reserve()
+			runtime.Gosched()
+			l.resume()
 		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
 			l.yield()
 		case !busy && !l.spin.again(l.now):
@@ -102,6 +106,8 @@ func (l *Loop) resume() {
 		l.readClock()
 		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
 	}
+	l.endReservation()
+	l.epoll.mute(false)
 	l.attend()
 }
 

@@ -77,15 +77,17 @@ type Loop struct {
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
-	// visiting is set only if a guest has taken the baton since the loop's own
-	// goroutine last did. That goroutine may then sleep, since every guest leaves
-	// the loop ready to wake it.
+	// visiting is set only if a guest has taken the baton, or the loop has been reserved,
+	// since its own goroutine last took it. That goroutine may then sleep, since the last
+	// guest or the watchdog leaves the loop ready to wake it.
 	visiting  atomic.Bool
 	waiters   atomic.Int32 // goroutines in Await
 	closing   atomic.Bool
 	load      atomic.Int64
 	published publishedStats
 	inbox     inbox
+
+	reservation reservation
 }
 
 // New starts a loop.
@@ -102,6 +104,7 @@ func New(config Config) (_ *Loop, err error) {
 	} else if l.epoll, err = newEpoll(); err != nil {
 		return nil, fmt.Errorf("eventloop: %w", err)
 	}
+	l.reservation.init(l)
 	l.baton.Lock() // For the loop's goroutine.
 	started := make(chan error)
 	go func() {

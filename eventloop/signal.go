@@ -22,14 +22,10 @@ type Signal struct {
 
 // Fire ends the wait for s, or the next one if none is in progress. Any
 // goroutine may call it; on the loop, [Loop.Fire] is faster for the waiter.
-func (s *Signal) Fire() { s.fire() }
-
-func (s *Signal) fire() (parked bool) {
-	if s.state.Swap(signalFired) != signalParked {
-		return false
+func (s *Signal) Fire() {
+	if s.state.Swap(signalFired) == signalParked {
+		s.wake <- struct{}{}
 	}
-	s.wake <- struct{}{}
-	return true
 }
 
 func (s *Signal) fired() bool { return s.state.Load() == signalFired }
@@ -55,11 +51,10 @@ func (s *Signal) park(ctx context.Context) error {
 	return nil
 }
 
-// Fire is [Signal.Fire] for code on the loop.
+// Fire is [Signal.Fire] for code on the loop, which then expects the waiter back.
 func (l *Loop) Fire(s *Signal) {
-	if s.fire() {
-		l.Readied()
-	}
+	l.Expect()
+	s.Fire()
 }
 
 // Readied tells the loop that a callback has started or woken a goroutine. The

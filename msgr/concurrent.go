@@ -3,6 +3,7 @@ package msgr
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -41,6 +42,8 @@ type concurrent struct {
 	spare spareState
 	// more wakes the spare while it lingers.
 	more eventloop.Signal
+	// lastLoop is that of the last job, until a goroutine has lingered on it.
+	lastLoop *eventloop.Loop
 }
 
 // spareState says whether a goroutine that has no job is going to look for one.
@@ -120,34 +123,49 @@ func (p *concurrent) work() {
 			p.ensureSpareLocked()
 		}
 	}()
-	for j = p.take(nil); j != nil; j = p.take(j) {
+	j = p.take(nil)
+	if j != nil {
+		growStack()
+	}
+	for ; j != nil; j = p.take(j) {
 		j.in.conn.serveJob(j)
 		j.finish()
 	}
 }
 
-// take frees the last job's slot, and returns the next job, or nil.
+// take frees the last job's slot, if there was one, and returns the next job or nil.
 func (p *concurrent) take(last *job) *job {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	if last == nil {
 		p.spare = noSpare
 	} else {
 		p.slots.Done(last.in.depth)
 	}
 	n := p.slots.Next()
-	if n == nil && last != nil && p.spare == noSpare {
+	if loop := p.lastLoop; n == nil && p.spare == noSpare && loop != nil {
 		// Running the loop for a moment gets the next message here with no wake-up.
-		p.spare = spareLingering
+		p.spare, p.lastLoop = spareLingering, nil
 		p.mu.Unlock()
-		last.in.conn.worker.loop.Linger(&p.more, nil)
-		return p.take(nil)
+		loop.Linger(&p.more, nil)
+		p.mu.Lock()
+		p.spare, n = noSpare, p.slots.Next()
 	}
-	p.ensureSpareLocked()
-	p.mu.Unlock()
 	if n == nil {
 		return nil
 	}
+	p.lastLoop = n.Item.in.conn.worker.loop
+	p.ensureSpareLocked()
 	return n.Item
+}
+
+// growStack does at once, while the stack is shallow, what a handler's first deep calls would do
+// in several steps, each of which copies it.
+//
+//go:noinline
+func growStack() {
+	var room [8 * kib]byte
+	runtime.KeepAlive(&room)
 }
 
 // dropUnwanted deals with those of a conn's waiting jobs that would not run anyway.

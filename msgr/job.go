@@ -65,10 +65,10 @@ func (d *driver) addJob(in *inbound, early bool) {
 }
 
 func (d *driver) startJobs() {
+	d.worker.loop.Expect()
 	for !d.jobs.Empty() {
 		d.jobs.Peek().Item.pool.add(&d.jobs)
 	}
-	d.worker.loop.Readied()
 }
 
 func (c *Conn) noteWaitsAt(p *concurrent) {

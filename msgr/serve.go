@@ -46,8 +46,8 @@ func (d *dispatcher) prepareContext(level wire.Level) {
 func (d *dispatcher) handOver(loop *eventloop.Loop) {
 	switch d.queue.HandOver() {
 	case dispatch.StartServer:
+		loop.Expect()
 		go d.serve()
-		loop.Readied()
 	case dispatch.WakeServer:
 		loop.Fire(&d.more)
 	case dispatch.Nothing:

@@ -1,6 +1,6 @@
 /*
  * A model, for Spin, of how an epoll loop passes between its own goroutine and its
- * guests: handover.go, guest.go, and rouse in task.go. Names are the code's.
+ * guests: handover.go, guest.go, reserve.go, and rouse in task.go. Names are the code's.
  * `make model` checks every interleaving for two things:
  *
  *   - only the holder of the baton runs callbacks;
@@ -21,12 +21,16 @@ bool unattended, pending, closing, stopped;
 byte visiting;
 bool deferred, armed, timerSet;
 
+/* A reservation. Whether an expected goroutine comes back is a free choice, so there is no count. */
+bool reserved, watching, watchdogSet;
+
 /* The kernel and a device. */
 bool muted, woken, descriptorReady, alarmSet, interrupted;
 bool completion, deviceArmed;
 #define READABLE (woken || descriptorReady)
 
 byte inCallback;
+bool mayReserve = true; /* The loop's goroutine may reserve it once, and each guest. */
 bool mayAsk = true; /* One callback may ask for more work. */
 
 inline rouse() {
@@ -96,7 +100,30 @@ inline resume() {
 #ifndef MUTANT_RELEASED
 	visiting = 0;
 #endif
+	reserved = false;
+#ifndef MUTANT_OWN_STAYS_MUTED
+	muted = false;
+#endif
 	attend()
+}
+
+inline setWatchdog() {
+	if
+	:: atomic { !watching -> watching = true }; watchdogSet = true
+	:: else
+	fi
+}
+
+inline reserve() {
+	muted = true;
+#ifdef MUTANT_RELEASED
+	visiting++;
+#else
+	visiting = 1;
+#endif
+	reserved = true;
+	setWatchdog();
+	baton = false
 }
 
 active proctype own() {
@@ -108,6 +135,7 @@ active proctype own() {
 		if
 		:: true /* It spins. */
 		:: baton = false; resume() /* It yields. */
+		:: mayReserve -> mayReserve = false; reserve(); resume()
 		:: leave(left);
 			if
 			:: left -> baton = false; standBy(); resume()
@@ -145,6 +173,7 @@ inline visit() {
 	visiting = 1;
 #endif
 	attend();
+	reserved = false;
 	if :: pending -> post() :: else -> callback() fi;
 	do
 	:: turn()
@@ -153,7 +182,7 @@ inline visit() {
 		if :: ok -> attend(); takeEvents() :: else fi
 	:: break
 	od;
-	endVisit()
+	if :: reserve() :: endVisit() fi
 }
 
 inline runInline() {
@@ -179,6 +208,27 @@ active [VISITORS] proctype visitor() {
 		:: !ok -> post()
 		fi
 	fi
+}
+
+/* The watchdog. A reserver that finds that it has been missed only does the same sooner. */
+active proctype watchdog() {
+	bool ok;
+	do
+	:: atomic { watchdogSet -> watchdogSet = false };
+		if
+		:: reserved -> borrow(ok);
+			if
+			:: ok && reserved -> reserved = false; woken = true; muted = false; baton = false; visiting = 0
+			:: ok && !reserved -> baton = false
+			:: !ok
+			fi
+		:: else
+		fi;
+		watching = false;
+#ifndef MUTANT_WATCHDOG_LEAVES
+		if :: reserved -> setWatchdog() :: else fi
+#endif
+	od
 }
 
 /* One more thing happens, at any moment. */
