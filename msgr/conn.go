@@ -74,7 +74,7 @@ type Conn struct {
 	pings       calls.Pings
 	streams     streams
 	withdrawals []withdrawal
-	releases    releases
+	releases    *releases // nil until the application has held a message
 	// copying counts the senders that have been admitted, and have let go of the lock
 	// to copy their payload.
 	copying int

@@ -117,7 +117,7 @@ func (d *driver) remoteReset(event proto.Event) {
 	d.counters.RemoteResets++
 	d.epoch++
 	c.mu.Lock()
-	c.status.epoch, c.status.lastErr, c.releases.refund = d.epoch, err, room.Load{}
+	c.status.epoch, c.status.lastErr, c.releasesLocked().refund = d.epoch, err, room.Load{}
 	unacked, failed := d.giveUpLocked(event.Unacked)
 	if c.life.stage != stageOpen && len(unacked) > 0 {
 		c.undeliveredLocked(err)

@@ -21,7 +21,7 @@ type releases struct {
 
 // noteReleased gives back the room of a message that was held.
 func (c *Conn) noteReleased(in *inbound) {
-	load, r := room.One(in.size()), &c.releases
+	load := room.One(in.size())
 	c.messenger.held.Subtract(load)
 	c.mu.Lock()
 	if c.life.stage >= stageEnded { // The loop has left the intake to the lock.
@@ -31,6 +31,7 @@ func (c *Conn) noteReleased(in *inbound) {
 		c.mu.Unlock()
 		return
 	}
+	r := c.releasesLocked()
 	r.byLevel[in.level] = r.byLevel[in.level].Plus(load)
 	r.levels.Add(in.level)
 	if in.epoch == c.status.epoch && !in.kind.IsAnswer() {
@@ -43,11 +44,21 @@ func (c *Conn) noteReleased(in *inbound) {
 	}
 }
 
+func (c *Conn) releasesLocked() *releases {
+	if c.releases == nil {
+		c.releases = &releases{}
+	}
+	return c.releases
+}
+
 func (r *releases) dueAt(level wire.Level) bool {
 	return r.byLevel[level].Messages > 0 && !r.byLevel[level].Within(r.worthATurn[level])
 }
 
 func (r *releases) total() (all room.Load) {
+	if r == nil {
+		return all
+	}
 	for _, load := range r.byLevel {
 		all = all.Plus(load)
 	}
@@ -60,8 +71,8 @@ func (d *driver) takeReleasesLocked() bool {
 		d.intake.Release(wire.LevelOrdinary, d.releasedInBatch)
 		d.releasedInBatch = room.Load{}
 	}
-	r := &d.conn.releases
-	if r.levels == 0 {
+	r := d.conn.releases
+	if r == nil || r.levels == 0 {
 		return false
 	}
 	for r.levels != 0 {
@@ -87,11 +98,12 @@ func (d *driver) publishIntakeLocked() (missed bool) {
 			continue
 		}
 		c.status.held = c.status.held.Plus(held)
-		c.releases.worthATurn[level] = room.Load{}
+		r := c.releasesLocked()
+		r.worthATurn[level] = room.Load{}
 		if !d.throttled && !d.session.AwaitsRefund() {
-			c.releases.worthATurn[level] = d.intake.ReviewAfter(level)
+			r.worthATurn[level] = d.intake.ReviewAfter(level)
 		}
-		missed = missed || c.releases.dueAt(level)
+		missed = missed || r.dueAt(level)
 	}
 	return missed
 }

@@ -62,12 +62,16 @@ func (d *driver) watchWaits(now proto.Time) {
 	c, waiting := d.conn, false
 	c.mu.Lock()
 	for level := range wire.Level(wire.Levels) {
-		account, lease := c.outbox.Account(level), d.intake.Lease(level)
+		send, receive := &d.waits.send[level], &d.waits.receive[level]
 		sending, receiving := c.outbox.Waiting(level), d.intake.Wanting().Has(level)
-		if stalled := d.waits.send[level].follow(now, sending, account, account.Gives()); stalled {
+		if !sending {
+			*send = wait{}
+		} else if account := c.outbox.Account(level); send.follow(now, account, account.Gives()) {
 			d.stalled(account, level, limitConnSend, limitSend)
 		}
-		if stalled := d.waits.receive[level].follow(now, receiving, lease, d.intake.Releases(level)); stalled {
+		if !receiving {
+			*receive = wait{}
+		} else if lease, releases := d.intake.Progress(level); receive.follow(now, lease, releases) {
 			d.stalled(lease, level, limitConnReceive, limitReceive)
 		}
 		waiting = waiting || sending || receiving
@@ -80,12 +84,12 @@ func (d *driver) watchWaits(now proto.Time) {
 }
 
 // follow reports, once, that a wait has become a stall.
-func (w *wait) follow(now proto.Time, active bool, account *room.Account, progress uint64) (stalled bool) {
-	if active && account.Waiting() {
+func (w *wait) follow(now proto.Time, account *room.Account, progress uint64) (stalled bool) {
+	if account.Waiting() {
 		progress += account.Budget().Returns()
 	}
-	if !active || !w.active || progress != w.progress {
-		*w = wait{progress: progress, since: now, active: active}
+	if !w.active || progress != w.progress {
+		*w = wait{progress: progress, since: now, active: true}
 		return false
 	}
 	stalled = !w.reported && now-w.since >= stallTime

@@ -47,7 +47,7 @@ func (o *Outbox) pay() {
 
 func (o *Outbox) payUnpaid() {
 	b := &o.batch
-	o.accounts[b.last.Level].Charge(b.unpaid)
+	o.at(b.last.Level).account.Charge(b.unpaid)
 	b.Load, b.unpaid, b.roomy = b.Load.Plus(b.unpaid), room.Load{}, false
 }
 
@@ -56,7 +56,7 @@ func (o *Outbox) payUnpaid() {
 func (o *Outbox) Bundle(level wire.Level, priority uint8, kind wire.Kind, size int) *proto.Envelope {
 	o.batch.Load = o.batch.Load.Plus(room.One(size))
 	if e := o.batch.last; e != nil && e.Level == level && e.Takes(priority, kind) {
-		account := &o.accounts[level]
+		account := &o.at(level).account
 		o.batch.roomy = account.Held().Plus(proto.FullBundle).Within(o.limit) && account.Budget().HasPlenty(proto.FullBundle)
 		return e
 	}

@@ -31,7 +31,7 @@ func (l *line) wakeFirst() {
 
 // Enter puts a sender at the end of a level's line. It must Leave again.
 func (o *Outbox) Enter(level wire.Level, size Size) *Waiter {
-	l := &o.lines[level]
+	l := &o.at(level).line
 	w := &Waiter{level: level, size: size, turn: make(chan struct{}, 1), prev: l.last}
 	if l.last == nil {
 		l.first = w
@@ -48,7 +48,7 @@ func (o *Outbox) Retry(w *Waiter) bool { return w.prev == nil && o.claim(w.level
 
 // Leave takes a waiter out of its line, whether or not it was admitted.
 func (o *Outbox) Leave(w *Waiter) {
-	l := &o.lines[w.level]
+	l := &o.at(w.level).line
 	o.waiters--
 	if w.next == nil {
 		l.last = w.prev
@@ -59,15 +59,15 @@ func (o *Outbox) Leave(w *Waiter) {
 		w.prev.next = w.next
 		return
 	}
-	o.accounts[w.level].Withdraw()
+	o.at(w.level).account.Withdraw()
 	l.first = w.next
 	l.wakeFirst()
 }
 
 // WakeAll has every waiter look again at whether the conn still takes its message.
 func (o *Outbox) WakeAll() {
-	for level := range o.lines {
-		for w := o.lines[level].first; w != nil; w = w.next {
+	for l := range o.used {
+		for w := l.line.first; w != nil; w = w.next {
 			w.wake()
 		}
 	}
@@ -75,8 +75,11 @@ func (o *Outbox) WakeAll() {
 
 // Pressed reports whether a sender waits for room, or has had to use the reserve.
 func (o *Outbox) Pressed() bool {
-	return o.waiters > 0 || o.accounts[wire.LevelReserve].Held().Messages > 0
+	reserve := o.levels[wire.LevelReserve]
+	return o.waiters > 0 || reserve != nil && reserve.account.Held().Messages > 0
 }
 
 // Waiting reports whether a sender waits for room at the level.
-func (o *Outbox) Waiting(level wire.Level) bool { return o.lines[level].first != nil }
+func (o *Outbox) Waiting(level wire.Level) bool {
+	return o.levels[level] != nil && o.levels[level].line.first != nil
+}

@@ -24,20 +24,42 @@ type Outbox struct {
 	// exemptCopy is the most that may be copied for a message that the budget has no room for.
 	exemptCopy int
 
-	// accounts count each message until it is written or, on a lossless conn, acknowledged.
-	accounts [wire.Levels]room.Account
+	// A level is nil until it is used, which keeps an idle conn small.
+	levels   [wire.Levels]*levelState
+	ledger   *room.Ledger
 	failures room.Load
-	// lines are served in turn, so that small messages cannot starve a large one.
-	lines   [wire.Levels]line
-	waiters int
+	waiters  int
 
 	batch  Batch
 	spares spares
 }
 
+type levelState struct {
+	// account counts each message until it is written or, on a lossless conn, acknowledged.
+	account room.Account
+	// line is served in turn, so that small messages cannot starve a large one.
+	line line
+}
+
+func (o *Outbox) at(level wire.Level) *levelState {
+	if o.levels[level] == nil {
+		o.levels[level] = &levelState{account: room.NewAccount(o.ledger[level])}
+	}
+	return o.levels[level]
+}
+
+// used yields the levels that have been used.
+func (o *Outbox) used(yield func(*levelState) bool) {
+	for _, l := range o.levels {
+		if l != nil && !yield(l) {
+			return
+		}
+	}
+}
+
 // New returns an empty outbox.
 func New(limit room.Load, exemptCopy int, ledger *room.Ledger) Outbox {
-	return Outbox{limit: limit, exemptCopy: exemptCopy, accounts: ledger.Accounts()}
+	return Outbox{limit: limit, exemptCopy: exemptCopy, ledger: ledger}
 }
 
 // A Size describes a message: all of its payload, and the part that must be copied.
@@ -46,24 +68,24 @@ type Size struct{ Total, Copied int }
 // AdmitAtOnce takes room for a message, if there is plenty.
 func (o *Outbox) AdmitAtOnce(level wire.Level, size int) bool {
 	o.pay()
-	account := &o.accounts[level]
-	return o.lines[level].first == nil && o.limit.Admits(account.Held(), size) && account.Take(room.One(size))
+	l := o.at(level)
+	return l.line.first == nil && o.limit.Admits(l.account.Held(), size) && l.account.Take(room.One(size))
 }
 
 // Admit takes room for a message, if it need not wait.
 func (o *Outbox) Admit(level wire.Level, size Size) bool {
-	if o.lines[level].first != nil {
+	if o.at(level).line.first != nil {
 		return false
 	}
 	admitted := o.claim(level, size, func() {})
-	o.accounts[level].Withdraw()
+	o.at(level).account.Withdraw()
 	return admitted
 }
 
 // claim takes room, or has wake called when the budget has some.
 func (o *Outbox) claim(level wire.Level, size Size, wake func()) bool {
 	o.pay()
-	account, want := &o.accounts[level], room.One(size.Total)
+	account, want := &o.at(level).account, room.One(size.Total)
 	idle := account.Held().Messages == 0
 	switch {
 	case !o.limit.Admits(account.Held(), size.Total):
@@ -81,8 +103,8 @@ func (o *Outbox) claim(level wire.Level, size Size, wake func()) bool {
 // LeaveSlots is for a conn that has lost its socket. Its peer may be gone until the session
 // expires, and other conns' large messages must not wait for that.
 func (o *Outbox) LeaveSlots() {
-	for level := range o.accounts {
-		o.accounts[level].LeaveSlot()
+	for l := range o.used {
+		l.account.LeaveSlot()
 	}
 }
 
@@ -102,18 +124,19 @@ func (o *Outbox) Refund(account wire.Level, l room.Load) {
 		o.failures = o.failures.Minus(l)
 		return
 	}
-	o.accounts[account].Give(l)
-	o.lines[account].wakeFirst()
+	at := o.levels[account]
+	at.account.Give(l)
+	at.line.wakeFirst()
 }
 
 // Held returns all that is queued or unacknowledged.
 func (o *Outbox) Held() room.Load {
 	held := o.failures.Plus(o.batch.unpaid)
-	for level := range o.accounts {
-		held = held.Plus(o.accounts[level].Held())
+	for l := range o.used {
+		held = held.Plus(l.account.Held())
 	}
 	return held
 }
 
 // Account returns a level's account, to be read.
-func (o *Outbox) Account(level wire.Level) *room.Account { return &o.accounts[level] }
+func (o *Outbox) Account(level wire.Level) *room.Account { return &o.at(level).account }

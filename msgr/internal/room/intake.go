@@ -1,6 +1,7 @@
 package room
 
 import (
+	"cmp"
 	"math/bits"
 	"time"
 
@@ -52,7 +53,11 @@ func (s *LevelSet) Pop() wire.Level {
 //
 // An Intake belongs to one goroutine at a time.
 type Intake struct {
-	windows [wire.Levels]window
+	// A level has no window until it is used, which keeps an idle conn small. Until then it
+	// has been promised the standing room if it is in unusedPromises, and otherwise nothing.
+	windows        [wire.Levels]*window
+	unusedPromises LevelSet
+	ledger         *Ledger
 	// limit bounds each window, but for a message that passes alone.
 	limit, standing Load
 	wake            func()
@@ -79,39 +84,58 @@ func (in *Intake) Init(limit Load, wake func()) {
 
 // Open starts a socket, whose peer has been promised nothing. The first ledger stands.
 func (in *Intake) Open(ledger *Ledger) {
-	for level := range in.windows {
-		if w := &in.windows[level]; w.lease.budget == nil {
-			w.lease = NewAccount(ledger[level])
-		}
-	}
+	in.ledger = cmp.Or(in.ledger, ledger)
 	in.Revoke()
 	in.changed = 1<<wire.Levels - 1
 }
 
+func (in *Intake) at(level wire.Level) *window {
+	if w := in.windows[level]; w != nil {
+		return w
+	}
+	return in.firstUse(level)
+}
+
+func (in *Intake) firstUse(level wire.Level) *window {
+	in.windows[level] = &window{lease: NewAccount(in.ledger[level]), promised: in.Promised(level)}
+	return in.windows[level]
+}
+
 // Revoke takes back every promise, since their socket has ended.
 func (in *Intake) Revoke() {
+	in.unusedPromises = 0
 	for level := range wire.Level(wire.Levels) {
-		in.Forget(level)
-		in.windows[level].promised = Load{}
-		in.Trim(level)
+		if w := in.windows[level]; w != nil {
+			in.Forget(level)
+			w.promised = Load{}
+			in.Trim(level)
+		}
 	}
 }
 
 // Promised returns what the peer may still send.
-func (in *Intake) Promised(level wire.Level) Load { return in.windows[level].promised }
+func (in *Intake) Promised(level wire.Level) Load {
+	if w := in.windows[level]; w != nil {
+		return w.promised
+	}
+	if in.unusedPromises.Has(level) {
+		return in.standing
+	}
+	return Load{}
+}
 
 // Held returns what has arrived at a level, or begun to, and has not been released.
-func (in *Intake) Held(level wire.Level) Load { return in.windows[level].held }
+func (in *Intake) Held(level wire.Level) Load { return in.at(level).held }
 
 // Take counts messages that have arrived.
 func (in *Intake) Take(level wire.Level, l Load) {
-	w := &in.windows[level]
+	w := in.at(level)
 	w.held, w.promised = w.held.Plus(l), w.promised.Minus(l).Max(Load{})
 }
 
 // Release counts messages that the application has finished with.
 func (in *Intake) Release(level wire.Level, l Load) {
-	w := &in.windows[level]
+	w := in.at(level)
 	w.held = w.held.Minus(l)
 	w.releases++
 	size := in.size(w)
@@ -122,7 +146,7 @@ func (in *Intake) Release(level wire.Level, l Load) {
 
 // Ask says that the peer waits to send a message.
 func (in *Intake) Ask(level wire.Level, size int) {
-	w := &in.windows[level]
+	w := in.at(level)
 	w.want, w.toldFull = One(size), false
 	if w.want.Within(w.promised) {
 		in.Forget(level) // The promise is on its way.
@@ -133,26 +157,30 @@ func (in *Intake) Ask(level wire.Level, size int) {
 
 // Hint says how much the peer had queued when it ran out of room.
 func (in *Intake) Hint(level wire.Level, backlog Load) {
-	in.windows[level].backlog = backlog.Min(in.limit)
+	in.at(level).backlog = backlog.Min(in.limit)
 	in.changed.Add(level)
 }
 
 // Forget undoes Ask.
 func (in *Intake) Forget(level wire.Level) {
-	in.windows[level].lease.Withdraw()
+	in.at(level).lease.Withdraw()
 	in.wanting.Remove(level)
 	in.changed.Add(level)
 }
 
 // Return takes back a promise that the peer has no use for.
 func (in *Intake) Return(level wire.Level, l Load) {
-	w := &in.windows[level]
+	w := in.at(level)
 	w.promised = w.promised.Minus(l)
 	in.Trim(level)
 }
 
 // Trim gives the free part of a level's lease back to the budget.
-func (in *Intake) Trim(level wire.Level) { in.shrink(&in.windows[level], in.standing) }
+func (in *Intake) Trim(level wire.Level) {
+	if w := in.windows[level]; w != nil {
+		in.shrink(w, in.standing)
+	}
+}
 
 // step is how much of a window must be free before it is promised again.
 func step(size Load) Load { return Load{size.Bytes >> refillShift, size.Messages >> refillShift} }
@@ -203,8 +231,12 @@ func (in *Intake) Due() LevelSet { return in.changed | in.wanting }
 // Review returns what more to promise the peer at a level. Full is true, once, when what
 // it has asked for must wait.
 func (in *Intake) Review(level wire.Level, now time.Duration) (grant Load, full bool) {
-	w := &in.windows[level]
 	in.changed.Remove(level)
+	if in.windows[level] == nil && !in.unusedPromises.Has(level) {
+		in.unusedPromises.Add(level)
+		return in.standing, false
+	}
+	w := in.at(level)
 	if w.scarce() {
 		in.shrink(w, in.standing)
 	} else if !in.size(w).Within(in.limit) {
@@ -231,7 +263,7 @@ func (w *window) scarce() bool { return w.lease.budget.Contended() || !w.lease.o
 
 // meet is Review for a peer that has run out of room.
 func (in *Intake) meet(level wire.Level) (grant Load, full bool) {
-	w := &in.windows[level]
+	w := in.at(level)
 	before := in.size(w)
 	if in.wanting.Has(level) && !in.fund(w) {
 		if level == wire.LevelReserve { // Its messages do not wait.
@@ -266,7 +298,7 @@ func (in *Intake) promiseAll(w *window) Load {
 // Admit is for a peer that sends without a promise. It sets room aside for a message whose
 // header has come, or reports false, and then the socket must not be read.
 func (in *Intake) Admit(level wire.Level, size int) bool {
-	w := &in.windows[level]
+	w := in.at(level)
 	in.Ask(level, size)
 	if !in.fund(w) {
 		return false
@@ -280,7 +312,7 @@ func (in *Intake) Admit(level wire.Level, size int) bool {
 // that have come without any being set aside. Unless the peer itself keeps within the
 // conn's limit, that must have room for another.
 func (in *Intake) Covers(level wire.Level, checkLimit bool) bool {
-	w := &in.windows[level]
+	w := in.at(level)
 	if checkLimit && !in.limit.Admits(w.held, 1) || !in.cover(w, w.promised) {
 		in.wanting.Add(level)
 		return false
@@ -299,16 +331,17 @@ func (in *Intake) TrimChanged() {
 // Wanting returns the levels at which the peer is being held back.
 func (in *Intake) Wanting() LevelSet { return in.wanting }
 
-// Lease returns a level's account, to be read.
-func (in *Intake) Lease(level wire.Level) *Account { return &in.windows[level].lease }
-
-// Releases rises with each Release at the level.
-func (in *Intake) Releases(level wire.Level) uint64 { return uint64(in.windows[level].releases) }
+// Progress returns a level's account, to be read, and a count that rises with each Release
+// there. The level is one of Wanting.
+func (in *Intake) Progress(level wire.Level) (lease *Account, releases uint64) {
+	w := in.at(level)
+	return &w.lease, uint64(w.releases)
+}
 
 // ReviewAfter returns how much the application may release before Review is worth a turn
 // of the loop. It is nothing if someone waits for that room.
 func (in *Intake) ReviewAfter(level wire.Level) Load {
-	w := &in.windows[level]
+	w := in.at(level)
 	if in.wanting.Has(level) || w.scarce() {
 		return Load{}
 	}

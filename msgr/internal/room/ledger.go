@@ -24,11 +24,3 @@ func NewLedger(limit Load) *Ledger {
 	}
 	return &ledger
 }
-
-// Accounts returns an empty account at each level.
-func (l *Ledger) Accounts() (accounts [wire.Levels]Account) {
-	for level, budget := range l {
-		accounts[level] = NewAccount(budget)
-	}
-	return accounts
-}
