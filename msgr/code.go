@@ -48,7 +48,7 @@ func (c Code) Error() string { return c.String() }
 func (c Code) Is(target error) bool {
 	for _, standard := range standardCodes {
 		if standard.code == c {
-			return standard.err == target //nolint:errorlint // errors.Is does the unwrapping.
+			return standard.err == target
 		}
 	}
 	return false

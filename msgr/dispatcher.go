@@ -8,7 +8,7 @@ import (
 )
 
 // A Dispatcher receives messages. A plain one gets each conn's messages one at a time, in
-// order, and may block.
+// order, and may block. See also [Concurrent] and [Fast].
 type Dispatcher interface {
 	// Dispatch handles one message, which is valid until it returns unless it
 	// is retained. The context ends when the conn is marked down or the

@@ -5,6 +5,13 @@
 // ways, and outlives the sockets under it. Messages arrive at a [Dispatcher],
 // and changes of state at [Config.OnEvent].
 //
+// # Calls and streams
+//
+// [Conn.Call] sends a request and waits for its answer, and [Conn.OpenStream] starts a call
+// with many messages each way. A handler marked with [Concurrent] gets the caller's deadline
+// and cancellation in its context. Errors cross the wire with a [Code], and [ErrNotRun] says
+// when it is safe to try again.
+//
 // # Delivery
 //
 // Within one priority, a conn delivers in order and at most once. A lossy conn
@@ -26,8 +33,8 @@
 // Every method of Messenger and Conn is safe for concurrent use. A dispatcher
 // runs off the event loops and may block: each conn's messages and events come
 // one at a time, while different conns are dispatched concurrently. One marked
-// with [Fast] runs on the conn's loop, and must not block. A panic in either
-// ends the program.
+// with [Concurrent] handles many at once. One marked with [Fast] runs on the
+// conn's loop, and must not block. A panic in any of them ends the program.
 //
 // # Bounds
 //

@@ -31,9 +31,9 @@ type driver struct {
 	// goingAway says that the loop has seen the conn leave stageOpen.
 	goingAway bool
 
-	// served has the peer's calls that the application holds, and jobs the messages of this
-	// batch that are for concurrent dispatchers.
-	served calls.Held[servedCall]
+	// served has the peer's calls that the application holds, unless it has held none. Jobs are
+	// the messages of this batch that are for concurrent dispatchers.
+	served *calls.Held[servedCall]
 	jobs   fairq.FIFO[*job]
 	// toWake has the readers and writers of streams that this batch has news for.
 	toWake []*eventloop.Signal
@@ -143,7 +143,9 @@ func (d *driver) expire() {
 			d.conn.mu.Lock()
 			d.conn.outbox.Shrink()
 			d.conn.mu.Unlock()
-			d.served.Sweep()
+			if d.served != nil {
+				d.served.Sweep()
+			}
 		}
 		check.at, check.sent = now, d.counters.MessagesSent
 	}
@@ -247,7 +249,7 @@ func (d *driver) leaveStandby(now proto.Time) {
 		return
 	}
 	c.mu.Lock()
-	awaited := c.ours.Len() > 0 || c.pings.Any()
+	awaited := c.ours.Len() > 0 || c.pings.Any() || len(c.streams.theirs) > 0
 	c.mu.Unlock()
 	if awaited {
 		d.session.Wake(now)

@@ -97,10 +97,10 @@ func (e *callError) Error() string { return e.cause.Error() }
 func (e *callError) Unwrap() error { return e.cause }
 
 func (e *callError) Is(target error) bool {
-	if code, ok := target.(Code); ok { //nolint:errorlint // errors.Is does the unwrapping.
+	if code, ok := target.(Code); ok {
 		return code == CodeOf(e.cause)
 	}
-	return e.notRun && target == ErrNotRun //nolint:errorlint // As above.
+	return e.notRun && target == ErrNotRun
 }
 
 var (

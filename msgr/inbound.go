@@ -184,7 +184,7 @@ func (in *inbound) hold() {
 	w := in.conn.worker
 	w.held.add(in, w.now())
 	if in.kind == wire.KindRequest {
-		in.conn.driver.served.Add(servedCall{in})
+		in.conn.driver.servedCalls().Add(servedCall{in})
 	}
 }
 

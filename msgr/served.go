@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -36,10 +37,17 @@ type servedCall struct{ in *inbound }
 func (s servedCall) TID() uint64    { return uint64(s.in.tid) }
 func (s servedCall) Released() bool { return s.in.refs.Load() <= 0 }
 
+func (d *driver) servedCalls() *calls.Held[servedCall] {
+	if d.served == nil {
+		d.served = &calls.Held[servedCall]{}
+	}
+	return d.served
+}
+
 // callerGaveUp acts on the peer's signal.
 func (d *driver) callerGaveUp(h *wire.Header) {
 	now := d.worker.now()
-	call, held := d.served.Take(h.TID)
+	call, held := d.servedCalls().Take(h.TID)
 	if in := call.in; held {
 		switch {
 		case wire.Signal(h.Type) == wire.SignalCancel:
@@ -57,7 +65,7 @@ func (d *driver) callerGaveUp(h *wire.Header) {
 
 // callersLost ends the contexts of all the peer's calls, since their session has ended.
 func (d *driver) callersLost(cause error) {
-	for _, call := range d.served.TakeAll() {
+	for _, call := range d.servedCalls().TakeAll() {
 		if !call.Released() {
 			call.in.abandon(callerLost, cause)
 		}

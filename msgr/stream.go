@@ -19,6 +19,7 @@ const MaxStreams = 4096
 
 var (
 	errTooManyStreams = fmt.Errorf("%w: the conn has %d streams open", CodeResourceExhausted, MaxStreams)
+	errNoStream       = fmt.Errorf("%w: the request opens no stream", CodeInvalidArgument)
 	errStreamClosed   = fmt.Errorf("msgr: the stream was closed: %w", context.Canceled)
 	errStreamShared   = errors.New("msgr: two goroutines are receiving from one stream, or sending to it")
 	errNotTheCaller   = errors.New("msgr: only a stream's caller can Finish it: its handler replies, or returns")
@@ -142,6 +143,8 @@ func (c *Conn) startStream(in *inbound) (ok bool) {
 }
 
 // Stream returns the handler's end of the stream that a request opens, or nil if it opens none.
+// Using that nil fails with CodeInvalidArgument, so a handler need not check.
+//
 // The stream lasts until the call is answered: by [Message.Reply], by an error, or with an
 // empty reply when the request is released.
 func (m *Message) Stream() *Stream {
@@ -165,13 +168,8 @@ func (s *Stream) Finish() (*Message, error) {
 		return nil, errNotTheCaller
 	}
 	defer s.Close()
-	_ = s.CloseSend() // The outcome says why, if that failed.
-	for {
-		m, err := s.Receive()
-		if err != nil {
-			break
-		}
-		m.Release()
+	_ = s.CloseSend()   // The outcome says why, if that failed.
+	for range s.All() { //nolint:revive // It releases each.
 	}
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
@@ -192,7 +190,7 @@ func (s *Stream) Finish() (*Message, error) {
 // Close cancels the caller's stream, unless it has ended, and frees what was not read. The end
 // of its context does the same. For the handler it is CloseSend.
 func (s *Stream) Close() error {
-	if s.call == nil {
+	if s == nil || s.call == nil {
 		return s.CloseSend()
 	}
 	s.giveUp(errStreamClosed, false)

@@ -2,6 +2,7 @@ package msgr
 
 import (
 	"io"
+	"iter"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 )
@@ -16,6 +17,27 @@ func (s *Stream) Receive() (*Message, error) {
 	}
 	in.body.Claim()
 	return &in.Message, nil
+}
+
+// All yields each message, and releases it afterwards unless the loop's body has retained it. If
+// the stream fails, the last thing that it yields is the error.
+func (s *Stream) All() iter.Seq2[*Message, error] {
+	return func(yield func(*Message, error) bool) {
+		for {
+			m, err := s.Receive()
+			if err != nil {
+				if err != io.EOF { //nolint:errorlint // A call's error may wrap the EOF of a socket.
+					yield(nil, err)
+				}
+				return
+			}
+			more := yield(m, nil)
+			m.Release()
+			if !more {
+				return
+			}
+		}
+	}
 }
 
 // Read copies the next bytes of Data.
@@ -34,7 +56,7 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
 	for {
 		in, err := s.next()
-		if err == io.EOF { //nolint:errorlint // A call's error may wrap the EOF of a socket.
+		if err == io.EOF { //nolint:errorlint // As above.
 			return total, nil
 		}
 		if err != nil {
@@ -70,6 +92,9 @@ func (s *Stream) ReadInto(dst chunkpool.Buf) (n int, err error) {
 
 // readSome copies a message that has arrived, or else lets the next ones land.
 func (s *Stream) readSome(dst chunkpool.Buf) (n int, err error) {
+	if s == nil {
+		return 0, errNoStream
+	}
 	c := s.conn
 	c.mu.Lock()
 	s.paced = true
@@ -100,6 +125,9 @@ func (s *Stream) readSome(dst chunkpool.Buf) (n int, err error) {
 
 // next waits for a message.
 func (s *Stream) next() (*inbound, error) {
+	if s == nil {
+		return nil, errNoStream
+	}
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	s.paced = false

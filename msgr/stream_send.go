@@ -22,6 +22,9 @@ const (
 // Send waits for the stream's window, and then queues a message as [Conn.Send] does. Once the
 // stream has ended it returns the call's error, or else [io.ErrClosedPipe].
 func (s *Stream) Send(m *Message) error {
+	if s == nil {
+		return errNoStream
+	}
 	kind := s.dataKind()
 	if m.Metadata != nil {
 		encoded, err := m.encodeMetadata(&kind)
@@ -44,6 +47,9 @@ func (s *Stream) Write(p []byte) (n int, err error) {
 
 // ReadFrom sends all that r has. It reads into pool buffers, which are sent with no copy.
 func (s *Stream) ReadFrom(r io.Reader) (total int64, err error) {
+	if s == nil {
+		return 0, errNoStream
+	}
 	buf := s.conn.worker.allocate(maxPiece)
 	defer func() { buf.Release() }()
 	for {
@@ -85,6 +91,9 @@ func (s *Stream) sendPieces(size int, send func(from, to int) error) (sent int, 
 
 // CloseSend tells the other end that no more will come. Receiving goes on. It never waits.
 func (s *Stream) CloseSend() error {
+	if s == nil {
+		return errNoStream
+	}
 	cancelled := causeOf(s.ctx)
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
@@ -103,6 +112,9 @@ func (s *Stream) CloseSend() error {
 // reserve takes room in the window for a message of between least and most bytes. If it
 // may be cut, it is also kept within both ends' limits.
 func (s *Stream) reserve(least, most int, mayCut bool) (size int, err error) {
+	if s == nil {
+		return 0, errNoStream
+	}
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -38,19 +38,28 @@ func streaming(serve func(s *msgr.Stream) error) msgr.Dispatcher {
 }
 
 func echoMessages(s *msgr.Stream) error {
-	for {
-		m, err := s.Receive()
-		if err == io.EOF { //nolint:errorlint // It comes unwrapped.
-			return nil
+	for m, err := range s.All() {
+		if err == nil {
+			err = s.Send(m)
 		}
 		if err != nil {
 			return err
 		}
-		err = s.Send(m)
-		m.Release()
-		if err != nil {
-			return err
-		}
+	}
+	return nil
+}
+
+func TestAPlainCallToAStreamsHandlerIsAnError(t *testing.T) {
+	for _, use := range []func(*msgr.Stream) error{
+		echoMessages,
+		func(s *msgr.Stream) error { _, err := io.Copy(s, s); return err },
+		func(s *msgr.Stream) error { _, err := s.Write([]byte("x")); return err },
+		func(s *msgr.Stream) error { _, err := s.ReadInto(chunkpool.Lend([]byte("x"), nil)); return err },
+		func(s *msgr.Stream) error { return s.Send(&msgr.Message{}) },
+		(*msgr.Stream).Close,
+	} {
+		_, c := pairOn(t, tcp.Stack{}, msgr.Config{Dispatcher: handler(func(_ context.Context, m *msgr.Message) error { return use(m.Stream()) })})
+		assert.ErrorIs(t, callWith(patient(t), c, &msgr.Message{}), msgr.CodeInvalidArgument)
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 type blockCipher struct {
 	aead  cipher.AEAD
 	nonce [nonceSize]byte
+	// opening holds the first block of the frame that a decoder is reading.
+	opening [wire.PreambleSize + wire.InlineSize]byte
 }
 
 func newCiphers(secret []byte) (toClient, toServer *blockCipher, err error) {
@@ -36,7 +38,7 @@ func newCiphers(secret []byte) (toClient, toServer *blockCipher, err error) {
 		return nil, nil, err
 	}
 	nonces := secret[keySize:]
-	return &blockCipher{aead, [nonceSize]byte(nonces)}, &blockCipher{aead, [nonceSize]byte(nonces[nonceSize:])}, nil
+	return &blockCipher{aead: aead, nonce: [nonceSize]byte(nonces)}, &blockCipher{aead: aead, nonce: [nonceSize]byte(nonces[nonceSize:])}, nil
 }
 
 // seal encrypts block in place. Its last wire.SealSize bytes are room for the tag.

@@ -57,7 +57,6 @@ type decoder struct {
 	preamble      wire.Preamble
 	preambleBytes [wire.PreambleSize]byte // what preamble was parsed from
 	wholeSize     int                     // the frame's size, if it can be taken whole
-	opening       [wire.PreambleSize + wire.InlineSize]byte
 
 	control []byte   // a control frame's segment
 	message Incoming // or the message
@@ -107,7 +106,7 @@ func (d *decoder) readPreamble() (decoded, error) {
 	}
 	if d.cipher != nil {
 		var err error
-		if b, err = d.cipher.open(d.opening[:0], b); err != nil {
+		if b, err = d.cipher.open(d.cipher.opening[:0], b); err != nil {
 			return decodedNothing, err
 		}
 	}
@@ -189,7 +188,7 @@ func (d *decoder) readFirst() (decoded, error) {
 func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 	n := int(d.preamble.Lens[0])
 	if d.cipher != nil {
-		inline := d.opening[wire.PreambleSize:]
+		inline := d.cipher.opening[wire.PreambleSize:]
 		if n <= len(inline) {
 			return inline[:n], true, nil
 		}

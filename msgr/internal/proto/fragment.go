@@ -84,7 +84,7 @@ func (s *Session) writeAbandoned(l *Link) {
 	for _, id := range l.abandoned {
 		s.writeMessage(l, s.work.startFragment(id, 0))
 	}
-	l.transfers -= len(l.abandoned)
+	l.transfers -= uint8(len(l.abandoned))
 	l.abandoned = nil
 }
 

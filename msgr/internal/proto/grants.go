@@ -32,13 +32,14 @@ type grants struct {
 	// standing is what the peer gives each level for nothing. More than that is leased
 	// from its budget, so we return it if we do not use it.
 	standing room.Load
-	// awaited is set until the peer's first Room frame.
-	awaited bool
-	// wanted has the levels at which a message waits, and asked those of which the peer knows.
-	wanted, asked room.LevelSet
 	// returnAt is when to look for room to give back, or Never. returnDue says that it has come.
 	returnAt  Time
 	returnDue bool
+	// awaited is set until the peer's first Room frame.
+	awaited bool
+	// wanted has the levels at which a message waits, and asked those of which the peer knows.
+	// At those in full it has said that it has no room yet.
+	wanted, asked, full room.LevelSet
 }
 
 type grant struct {
@@ -47,9 +48,6 @@ type grant struct {
 	// want is the size of the waiting message whose turn comes first, and asked the size
 	// that the peer knows.
 	want, asked uint32
-	wantTurn    fairq.Stamp
-	// full says that the peer has no room for it yet.
-	full bool
 }
 
 const notAsked = math.MaxUint32
@@ -66,10 +64,10 @@ func (g *grants) spend(level wire.Level, l room.Load) {
 	at.left, at.used = at.left.Minus(l), at.used.Plus(l)
 }
 
-// want notes a message that has no room.
-func (g *grants) want(level wire.Level, size int, turn fairq.Stamp) {
-	if at := &g.levels[level]; !g.wanted.Has(level) || turn.Before(at.wantTurn) {
-		at.want, at.wantTurn = uint32(size), turn
+// want notes a message that has no room. Turns has those of the others that have been noted.
+func (g *grants) want(level wire.Level, size int, turn fairq.Stamp, turns *[wire.Levels]fairq.Stamp) {
+	if !g.wanted.Has(level) || turn.Before(turns[level]) {
+		g.levels[level].want, turns[level] = uint32(size), turn
 		g.wanted.Add(level)
 	}
 }
@@ -190,7 +188,8 @@ func (s *Session) receiveNote(now Time, l *Link, n wire.Note) error {
 	load, g := room.Load{Bytes: int(n.Bytes), Messages: int(n.Messages)}, &l.grants
 	switch at := &g.levels[n.Level]; n.Op {
 	case wire.OpGrant:
-		at.left, at.full = at.left.Plus(load), false
+		at.left = at.left.Plus(load)
+		g.full.Remove(n.Level)
 		if at.left.Bytes > 2*room.MaxBytes || at.left.Messages > 2*room.MaxMessages {
 			return wire.Malformed("the peer promises room for %d messages of %d bytes", at.left.Messages, at.left.Bytes)
 		}
@@ -198,9 +197,10 @@ func (s *Session) receiveNote(now Time, l *Link, n wire.Note) error {
 		g.wanted.Remove(n.Level)
 		g.planReturn(at, now)
 	case wire.OpFull:
-		at.full = n.Level != wire.LevelReserve
-		if !at.full {
+		if n.Level == wire.LevelReserve {
 			s.refuseReserve(l)
+		} else {
+			g.full.Add(n.Level)
 		}
 	case wire.OpAsk:
 		if load.Bytes > s.config.MaxMessage {

@@ -117,12 +117,13 @@ type Link struct {
 	grants grants
 	offers offers
 	pacer  pacer
-	// transfers counts our messages that are partly sent, and arriving has the peer's.
-	transfers    int
+	// arriving has the peer's messages that are partly here.
 	lastTransfer wire.TransferID
 	arriving     []incoming
 	// abandoned are the transfers that the peer must be told will never end.
 	abandoned []wire.TransferID
+	// transfers counts ours that are partly sent.
+	transfers uint8
 
 	// Without it, admittedAt is the level of the peer's last message, or of the one being
 	// read if that has been admitted.

@@ -93,6 +93,7 @@ func (s *Session) hasRoom(l *Link, e *Envelope, level wire.Level) bool {
 // whose room it is to use. It notes the room that the others wait for.
 func (s *Session) nextLane(l *Link) (next *lane, level wire.Level) {
 	l.grants.wanted = 0
+	var turns [wire.Levels]fairq.Stamp
 	for i := range s.queue.lanes {
 		ln, at := s.candidate(l, &s.queue.lanes[i])
 		if ln == nil {
@@ -104,7 +105,7 @@ func (s *Session) nextLane(l *Link) (next *lane, level wire.Level) {
 			return ln, at
 		case !ln.transfer.begun && !s.hasRoom(l, e, at):
 			s.credit.wanted = true
-			l.grants.want(at, e.firstSize(), ln.finish)
+			l.grants.want(at, e.firstSize(), ln.finish, &turns)
 		case !l.mayWrite(ln):
 		case next == nil || ln.finish.Before(next.finish):
 			next, level = ln, at
@@ -161,7 +162,7 @@ func (s *Session) mayNeverMove(l *Link, oneWay *lane, e *Envelope) bool {
 // heldBack reports whether a lane waits for the peer's application.
 func (s *Session) heldBack(l *Link, ln *lane) bool {
 	e := ln.head()
-	return !ln.transfer.begun && !s.hasRoom(l, e, e.Level) && (!l.peer.Has(wire.ExtLevels) || l.grants.levels[e.Level].full)
+	return !ln.transfer.begun && !s.hasRoom(l, e, e.Level) && (!l.peer.Has(wire.ExtLevels) || l.grants.full.Has(e.Level))
 }
 
 // mayWrite reports whether the link takes the next frame of a lane that has room.

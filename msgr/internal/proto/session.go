@@ -94,8 +94,7 @@ type Session struct {
 	claim       claim
 	naming      naming
 
-	peer   Peer
-	opened bool // there has been an open link, so peer is known
+	peer Peer
 
 	clientCookie, serverCookie wire.Cookie
 	// confirmed says that the peer is known to hold both cookies. Until then
@@ -111,6 +110,7 @@ type Session struct {
 	lastErr   error
 
 	flow
+	opened  bool // there has been an open link, so peer is known
 	closing closeStep
 	// goingAwayDue says that the peer has yet to be told, on this link.
 	goingAway, goingAwayDue bool
