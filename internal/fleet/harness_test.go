@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"net"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -49,7 +48,7 @@ type daemon struct {
 	t        *testing.T
 	addr     string // of its first listener
 	events   chan msgr.Event
-	warnings lines
+	warnings testenv.Log
 }
 
 func start(t *testing.T, stack msgr.Stack, config msgr.Config, listen ...string) *daemon {
@@ -128,23 +127,6 @@ func patient(t *testing.T) context.Context {
 func eventually(t *testing.T, what string, condition func() bool) {
 	t.Helper()
 	require.Eventually(t, condition, testenv.Patience, 2*time.Millisecond, "waited in vain until %s", what)
-}
-
-type lines struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *lines) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *lines) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }
 
 // hang listens at addr and never accepts, as a stopped daemon does.

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -59,26 +58,9 @@ type node struct {
 	loop     *eventloop.Loop
 	addr     string
 	accepted chan *probe
-	log      *lines
+	log      *testenv.Log
 
 	probes []*probe // belongs to the loop
-}
-
-type lines struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *lines) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *lines) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }
 
 var watched *testing.T
@@ -113,7 +95,7 @@ func newPlainNode(t *testing.T, stack msgr.Stack) *node {
 }
 
 func newNodeWithPool(t *testing.T, stack msgr.Stack, pool chunkpool.Config) *node {
-	n := &node{t: t, accepted: make(chan *probe, 256), log: &lines{}}
+	n := &node{t: t, accepted: make(chan *probe, 256), log: &testenv.Log{}}
 	host := newTestHost(t, zerolog.New(n.log), pool)
 	network, err := stack.Open(host)
 	require.NoError(t, err)
