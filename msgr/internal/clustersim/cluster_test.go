@@ -119,7 +119,11 @@ func (c *cluster) start(n *node) {
 	if last := n.process.Load(); last != nil {
 		p.life = last.life + 1
 	}
-	p.Messenger = must(msgr.New(n.sockets, c.config(p)))
+	var stack msgr.Stack = n.sockets
+	if !c.multipath {
+		stack = cardStack{stack, c.judge}
+	}
+	p.Messenger = must(msgr.New(stack, c.config(p)))
 	c.judge.started(p)
 	if n.id > 0 || c.topology == peers {
 		must(p.Listen(n.id.addr(0).String()))

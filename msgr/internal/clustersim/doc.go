@@ -5,13 +5,17 @@
 // handled, and which troubles strike when. A cluster carries the plan out, and a
 // judge holds all that happens to what the manual promises.
 //
-//	plan_test.go      what a seed draws
+//	plan*_test.go     what a seed draws
 //	cluster_test.go   nodes, their processes, and the course of a run
 //	trouble_test.go   cuts, stalls, full pools, fences and restarts
 //	traffic_test.go   the application: workers and handlers
+//	calls_test.go     its calls, which give up, and poison their memory as they return
+//	streams_test.go   its streams
+//	card_test.go      sockets that borrow memory, keep it, or write to it late
+//	tap_test.go       where on the wire each call is
 //	judge*_test.go    the promises
 //
 // The plans keep clear of the two ways in which an application can deadlock itself.
-// Handlers that call in rings retain their messages, and do not hold up their conn's
-// dispatch. And a handler waits only for a limited time to send a one-way message.
+// Handlers that call in rings are concurrent or retain their messages, and so do not hold up
+// their conn's dispatch. And a handler waits only for a limited time to send a one-way message.
 package clustersim

@@ -24,12 +24,39 @@ const (
 	featUndispatched feat = "undispatched"
 	featOrphanedCall feat = "orphaned-call"
 	featGoingAway    feat = "going-away"
+
+	featCoded          feat = "coded"
+	featShed           feat = "shed"
+	featHandlerStopped feat = "handler-stopped"
+	featUnposted       feat = "unposted"
+	featUnpostRefused  feat = "unpost-refused"
+	featStreamed       feat = "streamed"
+	featStreamResumed  feat = "stream-resumed"
+	featStreamGivenUp  feat = "stream-given-up"
 )
 
-var allFeats = []feat{
+// These are the points at which callers give up.
+const (
+	pointWaitingForRoom feat = "at:waiting-for-room"
+	pointQueued         feat = "at:queued"
+	pointBundled        feat = "at:bundled"
+	pointLanding        feat = "at:reply-landing"
+)
+
+// pointAt has the other points, which a call's stage tells apart.
+var pointAt = [...]feat{
+	midFrame: "at:mid-frame", betweenFragments: "at:between-fragments", written: "at:unacknowledged",
+	received: "at:dispatch-queue", inHandler: "at:handler", replyQueued: "at:reply-queued",
+	replyWritten: "at:reply-written", replyArriving: "at:reply-arriving",
+}
+
+var allFeats = append([]feat{
 	featDelivered, featAnswered, featNested, featReplayed, featPaused, featPoolFull,
 	featRemoteReset, featGivenUp, featUndispatched, featOrphanedCall, featGoingAway,
-}
+	featCoded, featShed, featHandlerStopped, featUnposted, featUnpostRefused,
+	featStreamed, featStreamResumed, featStreamGivenUp,
+	pointWaitingForRoom, pointQueued, pointBundled, pointLanding,
+}, pointAt[midFrame:]...)
 
 // A history is what happened in a run. Its lines are formatted only if it is read.
 type history struct {

@@ -17,6 +17,9 @@ type connRecord struct {
 	// running counts its dispatchers that have not returned.
 	running      int
 	undispatched int
+	// opened says that it has had a socket, and resumedAt when it last got another.
+	opened    bool
+	resumedAt time.Duration
 
 	dropped bool // it was marked down, or its Close failed
 	fenced  bool // and waited for
@@ -82,7 +85,17 @@ func (j *judge) heard(p *process, e msgr.Event) {
 	for _, m := range e.Unacked {
 		j.giveUpLocked(c, m)
 	}
+	// A payload that changes once it has been summed only costs a lossless conn its socket.
+	if errors.Is(e.Err, msgr.ErrProtocol) && !j.nodes[p.node.id].garbled {
+		j.failLocked("%v was sent bad bytes: %v", c, e.Err)
+	}
 	switch e.Kind {
+	case msgr.EventConnected, msgr.EventAccepted:
+		c.opened = true
+		if e.Resumed {
+			c.resumedAt = j.now()
+		}
+		return
 	case msgr.EventRemoteReset:
 		j.reached[featRemoteReset]++
 	case msgr.EventRefused:
@@ -168,6 +181,7 @@ func (j *judge) stoppedLocked(p *process, stats msgr.Stats) {
 		}
 	}
 	j.reached[featReplayed] += int(stats.Replayed)
+	j.reached[featShed] += int(stats.Shed)
 	j.reached[featPaused] += int(stats.Pauses)
 	j.reached[featPoolFull] += int(min(stats.Pool.Exhaustions, 1))
 }

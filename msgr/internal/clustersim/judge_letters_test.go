@@ -2,10 +2,9 @@ package clustersim
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -29,6 +28,9 @@ type fate struct {
 	arrival  *connRecord
 	handled  bool
 	replyErr error
+
+	sentAt, dispatchedAt time.Duration
+	callFate
 }
 
 // A lane is a set of letters that must be dispatched in the order that they were sent.
@@ -54,7 +56,7 @@ func (j *judge) letterLocked(m *msgr.Message) *letter {
 		return nil
 	}
 	l := j.plan.letters[m.Version]
-	if m.Type != l.kind || m.Priority != l.priority || !l.body.is(m) {
+	if m.Type != l.kind || m.Priority != l.priority || !l.body.is(m) || !sameMetadata(m.Metadata, l.metadata) {
 		j.failLocked("%v has the wrong bytes", l)
 	}
 	return l
@@ -63,7 +65,7 @@ func (j *judge) letterLocked(m *msgr.Message) *letter {
 func (j *judge) sending(l *letter, by sender, p *process, conn *msgr.Conn) {
 	defer j.lock()()
 	f := &j.fates[l.id]
-	f.by, f.conn = by, j.connLocked(p, conn)
+	f.by, f.conn, f.sentAt = by, j.connLocked(p, conn), j.now()
 	j.note("%v sends %v", f.conn, l)
 }
 
@@ -80,7 +82,7 @@ func (j *judge) sent(l *letter, err error) {
 // checkExcuseLocked judges an error that is not the handler's doing.
 func (j *judge) checkExcuseLocked(l *letter, err error) {
 	switch {
-	case errors.Is(err, context.DeadlineExceeded) && l.timeout > 0:
+	case isContextError(err) && (l.givesUp() || j.mayBeAbandonedLocked(l.parent)):
 	case errors.Is(err, msgr.ErrQueueFull) && (l.way == byTrySend || l.parent != nil && l.way != byCall):
 	case errors.Is(err, msgr.ErrOverloaded) && (l.nesting() > maxNesting || l.nesting() > 0 && l.root().way != byCall):
 		// A one-way message may arrive as nested already, to make way for a call behind it.
@@ -129,13 +131,14 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	if l.to != p.node.id || m.IsCall() != (l.way == byCall) {
 		j.failLocked("%v was dispatched by %v, and IsCall is %v", l, p, m.IsCall())
 	}
-	f.arrival = arrival
+	f.arrival, f.dispatchedAt = arrival, j.now()
 	j.reached[featDelivered]++
 	if l.nesting() == maxNesting {
 		j.reached[featNested]++
 	}
 	in := lane{f.by, f.conn, arrival, l.priority, l.kind}
-	if abandoned := l.way == byCall && f.err != nil; j.latest[in] > l.id && !abandoned {
+	// Concurrent handlers begin in order, but then they race to the judge.
+	if abandoned := l.way == byCall && f.err != nil; j.latest[in] > l.id && !abandoned && l.kind != typeConcurrent {
 		j.failLocked("%v was overtaken by letter %d", l, j.latest[in])
 	}
 	j.latest[in] = max(j.latest[in], l.id)
@@ -165,19 +168,23 @@ func (j *judge) called(l *letter, reply *msgr.Message, err error) {
 	j.note("%v returns %v", l, err)
 	f := &j.fates[l.id]
 	f.ended, f.err = true, err
+	j.checkPromptLocked(l)
 	var remote *msgr.RemoteError
 	switch {
 	case err == nil:
 		j.reached[featAnswered]++
-		if f.arrival == nil || l.ending != replies || reply.Version != l.id || !l.answer.is(reply) {
+		if f.arrival == nil || l.ending != replies || reply.Version != l.id || !l.answer.is(reply) || !sameMetadata(reply.Metadata, l.answerMetadata) {
 			j.failLocked("%v had the wrong reply", l)
 		}
+	case isContextError(err):
+		j.checkExcuseLocked(l, err)
+	case errors.Is(err, msgr.ErrTooLarge) && 0 < l.into && l.into < len(l.answer[2]):
 	case errors.As(err, &remote):
 		if f.arrival == nil || l.ending == replies && f.replyErr == nil {
 			j.failLocked("%v failed with an error that no handler gave: %v", l, err)
 		}
-		if l.ending == fails && !l.retained && (remote.Text == "" || !strings.HasPrefix(failureText, remote.Text)) {
-			j.failLocked("%v failed with the wrong text: %v", l, err)
+		if l.ending == fails && f.replyErr == nil {
+			j.checkFailureLocked(l, err, remote.Text)
 		}
 	case errors.Is(err, msgr.ErrUnhandled) && l.kind == typeUnhandled:
 	default:
@@ -241,7 +248,7 @@ func (j *judge) concludeLettersLocked() {
 		if errors.Is(f.err, msgr.ErrGoingAway) {
 			j.reached[featGoingAway]++
 		}
-		refused := isAny(f.err, msgr.ErrGoingAway, msgr.ErrQueueFull)
+		refused := isAny(f.err, msgr.ErrNotRun, msgr.ErrGoingAway, msgr.ErrQueueFull)
 		if f.arrival != nil && (refused || l.way != byCall && f.err != nil) {
 			j.failLocked("%v was dispatched, though its sender was told: %v", l, f.err)
 		}

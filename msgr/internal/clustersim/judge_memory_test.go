@@ -15,8 +15,7 @@ func (j *judge) weigh(p *process) {
 		// No default is more than an eighth of the pool.
 		most := cmp.Or(limit.Bytes, plan.poolBytes/8)*33/10 + levels*largest + int(stats.CreatedConns)*levels*perConn
 		if held.Bytes > most {
-			defer j.lock()()
-			j.failLocked("%v holds %d bytes %s, and the formula allows %d", p, held.Bytes, what, most)
+			j.fail("%v holds %d bytes %s, and the formula allows %d", p, held.Bytes, what, most)
 		}
 	}
 	check("to send", stats.SendQueue, plan.send, largest)

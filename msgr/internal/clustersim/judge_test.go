@@ -11,8 +11,7 @@ import (
 )
 
 // A judge is told of all that the cluster does and sees, and finds the faults.
-// This file has what it knows. Its rules are in judge_letters_test.go and
-// judge_conns_test.go.
+// This file has what it knows. Its rules are in the other judge_*_test.go.
 type judge struct {
 	plan *plan
 	history
@@ -23,6 +22,7 @@ type judge struct {
 	faults  []string
 	reached map[feat]int
 	fates   []fate // by the letter's id
+	watched []watched
 	conns   map[*msgr.Conn]*connRecord
 	lives   map[*process]*life
 	nodes   [len(entityTypes)]nodeRecord
@@ -66,6 +66,16 @@ func (j *judge) failLocked(format string, args ...any) {
 	fault := fmt.Sprintf(format, args...)
 	j.note("FAULT: %s", fault)
 	j.faults = append(j.faults, fault)
+}
+
+func (j *judge) fail(format string, args ...any) {
+	defer j.lock()()
+	j.failLocked(format, args...)
+}
+
+func (j *judge) reach(f feat) {
+	defer j.lock()()
+	j.reached[f]++
 }
 
 func (j *judge) expectNil(what string, err error) {
@@ -133,6 +143,7 @@ func (j *judge) hung(what string) {
 func (j *judge) conclude() {
 	defer j.lock()()
 	j.concludeLettersLocked()
+	j.concludeCallsLocked()
 	j.concludeConnsLocked()
 	if n := j.loans.Load(); n != 0 {
 		j.failLocked("%d lent buffers never came back", n)

@@ -53,6 +53,8 @@ type plan struct {
 	// rare states sooner than one mix for all would.
 	sizes []int
 	works []time.Duration
+	// impatient says that half of the calls give up.
+	impatient bool
 }
 
 // settings are the same for every node.
@@ -73,6 +75,9 @@ type settings struct {
 	connSend, send    msgr.Throttle
 	connRecv, receive msgr.Throttle
 	wire              msgrtest.Plan
+	card              card
+	// slots is the limit of each concurrent dispatcher.
+	slots int
 }
 
 // A worker is a goroutine that sends its letters one after another.
@@ -87,6 +92,7 @@ type worker struct {
 const (
 	typeQueued msgr.MessageType = iota + 1
 	typeFast
+	typeConcurrent
 	typeUnhandled
 )
 
@@ -134,9 +140,8 @@ type letter struct {
 	retained bool          // its handler hands it to another goroutine
 	work     time.Duration // how long it is held
 	onward   []*letter     // what its handler sends, with the handler's context
-	ending   ending
-	answer   body    // if it is a call
-	echo     *letter // a reply, if it is not
+	echo     *letter       // a reply, if it is not a call
+	callPlan
 
 	// parent is the letter whose handler sends this one, if any.
 	parent *letter
@@ -150,6 +155,8 @@ func (l *letter) nesting() int {
 	}
 	return 1 + l.parent.nesting()
 }
+
+func (l *letter) mayBlock() bool { return l.kind != typeFast || l.retained }
 
 // root returns the worker's letter that led to l.
 func (l *letter) root() *letter {
@@ -185,6 +192,7 @@ var corpus = func() []byte {
 
 func newPlan(seed uint64) *plan {
 	p := &plan{rand: rand.New(rand.NewPCG(seed, 0))}
+	p.impatient = p.oneIn(2)
 	p.drawSettings()
 	for range 4 {
 		p.sizes = append(p.sizes, pick(p, 1, 64, 64, 1100, 1100, 1100, 2*p.bulkSize, 2*p.bulkSize))
@@ -219,6 +227,10 @@ func (p *plan) drawSettings() {
 		connSend: p.drawThrottle(), send: p.drawThrottle(), connRecv: p.drawThrottle(), receive: p.drawThrottle(),
 		wire: msgrtest.Plan{Seed: p.rand.Uint64(), Delay: p.upTo(pick(p, 1, time.Millisecond, liveness/50))},
 	}
+	p.card, p.slots = p.drawCard(), pick(p, 1, 2, 64)
+	if p.impatient && p.oneIn(2) {
+		p.secure, p.compress, p.multipath = false, false, false // Only then is memory used where it lies.
+	}
 	if p.oneIn(20) {
 		p.maxSize = len(failureText) / 2
 	}
@@ -237,11 +249,15 @@ func (p *plan) drawWorker() worker {
 		w.node = nodeID(p.rand.IntN(p.nodes - 1))
 	}
 	for range 1 + p.rand.IntN(pick(p, 2, 5, 8, 25)) {
-		l := p.drawLetter(w.node, p.drawPeer(w.node), pick(p, bySend, bySend, bySend, byTrySend, byCall, byCall))
+		way := pick(p, bySend, bySend, bySend, byTrySend, byCall, byCall)
+		if p.impatient && p.oneIn(2) {
+			way = byCall
+		}
+		l := p.drawLetter(w.node, p.drawPeer(w.node), way)
 		if p.oneIn(4) {
 			l.pause = p.upTo(liveness / 2)
 		}
-		if p.oneIn(10) {
+		if p.oneIn(10) && !l.givesUp() {
 			l.timeout = 1 + p.upTo(liveness/4)
 		}
 		p.drawOnward(l)
@@ -273,11 +289,11 @@ func (p *plan) drawOnward(l *letter) {
 	switch {
 	case l.to == last && (!p.rings || p.topology != peers):
 	case !p.rings:
-		if (l.kind == typeQueued || l.retained) && p.oneIn(3) {
+		if l.mayBlock() && p.oneIn(3) {
 			add(last, byCall)
 		}
 	case l.nesting() <= maxNesting && p.oneIn(2):
-		l.retained = true
+		l.retained = l.retained || l.kind != typeConcurrent
 		for range pick(p, 1, 1, 1, 2) {
 			to := p.drawPeer(l.to)
 			if p.oneIn(4) {
@@ -292,30 +308,30 @@ func (s *settings) dials(from, to nodeID) bool { return from < to || from > to &
 
 func (p *plan) drawLetter(from, to nodeID, way way) *letter {
 	l := &letter{
-		id: uint16(len(p.letters)), from: from, to: to, way: way, kind: pick(p, typeQueued, typeQueued, typeFast),
+		id: uint16(len(p.letters)), from: from, to: to, way: way, kind: pick(p, typeQueued, typeQueued, typeFast, typeConcurrent, typeConcurrent),
 		priority: pick(p, msgr.PriorityDefault, msgr.PriorityDefault, msgr.PriorityDefault, msgr.PriorityLow, msgr.PriorityHigh),
 		body:     p.drawBody(), memory: pick(p, inSlice, inSlice, inPool, lent), retained: p.oneIn(4),
 	}
 	if way == byCall {
-		l.ending, l.answer = pick(p, replies, replies, replies, replies, fails, forgets), p.drawBody()
-		if p.oneIn(20) {
-			l.kind = typeUnhandled
-		}
+		p.drawCall(l)
 	}
-	if l.kind == typeQueued || l.retained {
+	if l.mayBlock() {
 		l.work = p.upTo(pick(p, p.works...))
 	}
 	p.letters = append(p.letters, l)
 	return l
 }
 
-func (p *plan) drawBody() (b body) {
+func (p *plan) drawBody() body {
 	most := pick(p, p.sizes...)
 	if p.oneIn(60) {
 		most = pick(p, 64*kib, 128*kib, 128*kib, p.maxSize)
 	}
-	size := p.rand.IntN(min(most, p.maxSize+1))
-	p.largest = max(p.largest, size)
+	return p.cutBody(p.rand.IntN(min(most, p.maxSize+1)))
+}
+
+func (p *plan) cutBody(size int) (b body) {
+	p.largest = max(p.largest, size+metadataRoom)
 	text := corpus[pick(p, 0, 0, corpusHalf)+p.rand.IntN(corpusHalf-size):][:size]
 	for i := range b[:2] {
 		if p.oneIn(2) {

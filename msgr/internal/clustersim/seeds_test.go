@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/cryptotest"
@@ -19,13 +20,17 @@ import (
 
 var (
 	firstSeed = flag.Uint64("sim.first", 1, "the first seed")
-	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 1000, or 100 under the race detector)")
+	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 600, or 60 under the race detector)")
 	failures  = flag.Int("sim.failures", 1, "how many seeds may fail before the test stops")
 	verbose   = flag.Bool("sim.log", false, "print the history of each seed that fails, with the messengers' logs")
 )
 
-// enoughSeeds is how many it takes to be sure of reaching every feat.
-const enoughSeeds = 1000
+const (
+	// enoughSeeds reach every feat, as a rule.
+	enoughSeeds = 600
+	// Goroutines race, so now and then a rare one takes more. Then up to mostSeeds are run.
+	mostSeeds = 5 * enoughSeeds
+)
 
 func TestSeeds(t *testing.T) {
 	count := *seeds
@@ -43,7 +48,12 @@ func TestSeeds(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(400)) // Little lives long, so this is cheap.
 	t.Setenv("GODEBUG", "tracebacklabels=1")          // A panic or a time-out then shows the seed.
 	reached, failed := map[feat]int{}, 0
-	for seed := *firstSeed; seed < *firstSeed+count && failed < *failures; seed++ {
+	unreached := func() []feat {
+		return slices.DeleteFunc(slices.Clone(allFeats), func(f feat) bool { return reached[f] > 0 || count < enoughSeeds })
+	}
+	var ran uint64
+	for ; failed < *failures && (ran < count || ran < mostSeeds && len(unreached()) > 0); ran++ {
+		seed := *firstSeed + ran
 		j := runSeed(t, seed)
 		if len(j.faults) > 0 {
 			failed++
@@ -53,11 +63,9 @@ func TestSeeds(t *testing.T) {
 			reached[f] += n
 		}
 	}
-	t.Logf("%d seeds: %v", count, reached)
-	if count >= enoughSeeds && failed == 0 {
-		for _, f := range allFeats {
-			assert.Positive(t, reached[f], "the seeds no longer reach this: %s", f)
-		}
+	t.Logf("%d seeds: %v", ran, reached)
+	if failed == 0 {
+		assert.Empty(t, unreached(), "the seeds no longer reach these")
 	}
 }
 

@@ -3,7 +3,6 @@ package clustersim
 import (
 	"bytes"
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -51,6 +50,11 @@ func (c *cluster) connect(p *process, to nodeID, private bool) *msgr.Conn {
 
 // post sends a letter, and if it is a call, waits for its end.
 func (c *cluster) post(ctx context.Context, p *process, by sender, conn *msgr.Conn, l *letter) {
+	c.judge.sending(l, by, p, conn)
+	if l.way == byCall {
+		c.call(ctx, p, conn, l)
+		return
+	}
 	if l.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, l.timeout)
@@ -58,26 +62,18 @@ func (c *cluster) post(ctx context.Context, p *process, by sender, conn *msgr.Co
 	}
 	m := c.message(p, l)
 	defer takeBack(m)
-	c.judge.sending(l, by, p, conn)
-	switch l.way {
-	case byCall:
-		reply, err := conn.Call(ctx, m)
-		c.judge.called(l, reply, err)
-		if err == nil {
-			reply.Release()
-		}
-	case byTrySend:
+	if l.way == byTrySend {
 		c.judge.sent(l, conn.TrySend(m))
-	default:
+	} else {
 		c.judge.sent(l, conn.Send(ctx, m))
 	}
 }
 
-// message makes a letter's message, in memory that is spoilt as soon as it is the
+// message makes a letter's message, in memory that is poisoned as soon as it is the
 // application's again. So a messenger that reads it too late sends the wrong bytes.
 func (c *cluster) message(p *process, l *letter) *msgr.Message {
 	m := l.body.message()
-	m.Type, m.Version, m.Priority = l.kind, l.id, l.priority
+	m.Type, m.Version, m.Priority, m.Metadata = l.kind, l.id, l.priority, l.metadata
 	data := m.Data
 	if len(data) == 0 {
 		return m
@@ -90,11 +86,7 @@ func (c *cluster) message(p *process, l *letter) *msgr.Message {
 			m.Data, m.Bufs = nil, []chunkpool.Buf{buf}
 		}
 	case lent:
-		c.judge.loans.Add(1)
-		m.Data, m.Bufs = nil, []chunkpool.Buf{chunkpool.Lend(data, func() {
-			clear(data)
-			c.judge.loans.Add(-1)
-		})}
+		m.Data, m.Bufs = nil, []chunkpool.Buf{c.lend(data, poison)}
 	}
 	return m
 }
@@ -105,9 +97,9 @@ func (b body) message() *msgr.Message {
 
 // takeBack does what an application may with a message, once sending it has returned.
 func takeBack(m *msgr.Message) {
-	clear(m.Front)
-	clear(m.Middle)
-	clear(m.Data)
+	poison(m.Front)
+	poison(m.Middle)
+	poison(m.Data)
 	for _, buf := range m.Bufs {
 		buf.Release()
 	}
@@ -120,29 +112,49 @@ func (c *cluster) dispatcher(p *process) msgr.Dispatcher {
 		if l == nil {
 			return nil
 		}
+		if l.way == byCall {
+			c.judge.advance(l, inHandler)
+		}
+		if l.way == byCall && l.kind == typeConcurrent {
+			c.judge.serving(ctx, l)
+		}
 		if !l.retained {
 			return c.handle(ctx, p, l, m)
 		}
 		m.Retain()
 		c.retainers.Go(func() {
 			defer m.Release()
-			_ = c.handle(ctx, p, l, m) // Release fails the call, if it has had no reply.
+			if err := c.handle(ctx, p, l, m); err != nil {
+				m.Fail(err)
+			}
 		})
 		return nil
 	})
 	var mux msgr.Mux
 	mux.Handle(typeQueued, handler)
 	mux.Handle(typeFast, msgr.Fast(handler))
+	mux.Handle(typeConcurrent, msgr.Concurrent(c.slots, handler))
 	return &mux
 }
 
 func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Message) error {
 	defer c.judge.handled(l, m)
-	time.Sleep(l.work)
+	if err := c.spendTime(ctx, l); err != nil {
+		c.judge.replied(l, err)
+		return err
+	}
 	c.judge.weigh(p)
 	for _, next := range l.onward {
 		if conn := c.connect(p, next.to, false); conn != nil {
 			c.post(ctx, p, sender{handling: l}, conn, next)
+		}
+	}
+	if l.stream != nil {
+		err := c.serveStream(m, l)
+		c.judge.streamServed(l, err)
+		if err != nil {
+			c.judge.replied(l, err)
+			return err
 		}
 	}
 	switch {
@@ -155,10 +167,10 @@ func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Mes
 		c.judge.sent(l.echo, m.Reply(ctx, echo))
 	case l.way != byCall || l.ending == forgets:
 	case l.ending == fails:
-		return errors.New(failureText)
+		return l.failure()
 	default:
 		answer := l.answer.message()
-		answer.Version, answer.CompatVersion = l.id, answerMark
+		answer.Version, answer.CompatVersion, answer.Metadata = l.id, answerMark, l.answerMetadata
 		defer takeBack(answer)
 		if c.topology == peers && m.Conn().Peer().Addr.Port() == 0 {
 			// Only the peer can bring this conn back. If it has died, a reply may wait until the session expires.
@@ -168,6 +180,7 @@ func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Mes
 		}
 		err := m.Reply(ctx, answer)
 		c.judge.replied(l, err)
+		c.judge.advance(l, replyQueued)
 		return err
 	}
 	return nil
