@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strings"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 func ExampleConcurrent() {
@@ -93,4 +95,12 @@ func ExampleConn_OpenStream() {
 	defer reply.Release()
 	fmt.Printf("%s\n", reply.Front)
 	// Output: stored 3000000 bytes
+}
+
+func ExampleLogTo() {
+	var config msgr.Config
+	config.Logger = msgr.LogTo(slog.Default())
+	m, err := msgr.New(tcp.Stack{}, config)
+	check(err)
+	defer m.Close()
 }

@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -249,13 +250,22 @@ func (s *Stream) end(reply *inbound, err error) {
 
 // failureLocked returns the error of using a stream that has ended or been discarded.
 func (s *Stream) failureLocked() error {
-	switch {
-	case s.err != nil:
-		return s.err
-	case s.discarded != nil:
-		return s.discarded
+	err := cmp.Or(s.err, s.discarded, io.ErrClosedPipe)
+	if errors.Is(err, io.EOF) {
+		return cutShort{err}
 	}
-	return io.ErrClosedPipe
+	return err
+}
+
+// cutShort is an error that wraps a socket's io.EOF, with that turned into io.ErrUnexpectedEOF.
+// A reader would otherwise take a peer that has died for one that has sent everything.
+type cutShort struct{ cause error }
+
+func (e cutShort) Error() string      { return e.cause.Error() }
+func (e cutShort) As(target any) bool { return errors.As(e.cause, target) }
+
+func (e cutShort) Is(target error) bool {
+	return target == io.ErrUnexpectedEOF || target != io.EOF && errors.Is(e.cause, target)
 }
 
 func (s *Stream) wakeLocked() {

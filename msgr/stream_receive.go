@@ -1,6 +1,7 @@
 package msgr
 
 import (
+	"errors"
 	"io"
 	"iter"
 
@@ -26,7 +27,7 @@ func (s *Stream) All() iter.Seq2[*Message, error] {
 		for {
 			m, err := s.Receive()
 			if err != nil {
-				if err != io.EOF { //nolint:errorlint // A call's error may wrap the EOF of a socket.
+				if !errors.Is(err, io.EOF) {
 					yield(nil, err)
 				}
 				return
@@ -56,7 +57,7 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
 	for {
 		in, err := s.next()
-		if err == io.EOF { //nolint:errorlint // As above.
+		if errors.Is(err, io.EOF) {
 			return total, nil
 		}
 		if err != nil {
@@ -84,7 +85,7 @@ func (s *Stream) ReadInto(dst chunkpool.Buf) (n int, err error) {
 	switch {
 	case n == dst.Len():
 		return n, nil
-	case n > 0 && err == io.EOF: //nolint:errorlint // As above.
+	case n > 0 && errors.Is(err, io.EOF):
 		return n, io.ErrUnexpectedEOF
 	}
 	return n, err

@@ -298,3 +298,19 @@ func TestAReaderMayAskBeforeItsRequestHasLeft(t *testing.T) {
 		assert.NoError(t, err)
 	})
 }
+
+func TestAPeerThatHangsUpIsNotTheEndOfItsStream(t *testing.T) {
+	server := start(t, msgr.Config{Dispatcher: streaming(echoMessages)})
+	tap := startWiretap(t, server.addr)
+	c := start(t, msgr.Config{}).connect(tap.addr)
+	s := openStream(t, c, &msgr.Message{})
+	require.NoError(t, s.Send(&msgr.Message{}))
+	m, err := s.Receive()
+	require.NoError(t, err)
+	m.Release()
+	tap.cut()
+	_, err = s.Receive()
+	assert.ErrorIs(t, err, msgr.ErrReset)
+	assert.NotErrorIs(t, err, io.EOF)
+	assert.Equal(t, msgr.CodeUnavailable, msgr.CodeOf(err))
+}

@@ -10,10 +10,22 @@
  * by the clock or by its spinner is a free choice here. The two sleepers are one,
  * since only the holder of the baton changes which is in use.
  *
+ * All of it at once is too large, so it is searched twice. With RESERVING the loop may be
+ * reserved, but callbacks ask for no more work, and there is no device and no signal.
+ *
  * Each MUTANT_ macro puts a fault in, which the check must find.
  */
 
 #define VISITORS 2
+
+#if defined(MUTANT_OWN_STAYS_MUTED) || defined(MUTANT_WATCHDOG_LEAVES)
+#define RESERVING
+#endif
+#ifdef RESERVING
+#define RESERVES true
+#else
+#define RESERVES false
+#endif
 
 /* The loop. */
 bool baton = true; /* New takes it for the loop's goroutine. */
@@ -30,8 +42,8 @@ bool completion, deviceArmed;
 #define READABLE (woken || descriptorReady)
 
 byte inCallback;
-bool mayReserve = true; /* The loop's goroutine may reserve it once, and each guest. */
-bool mayAsk = true; /* One callback may ask for more work. */
+bool mayReserve = RESERVES; /* The loop's goroutine may reserve it once, and each guest. */
+bool mayAsk = !RESERVES; /* One callback may ask for more work. */
 
 inline rouse() {
 	if
@@ -182,7 +194,7 @@ inline visit() {
 		if :: ok -> attend(); takeEvents() :: else fi
 	:: break
 	od;
-	if :: reserve() :: endVisit() fi
+	if :: RESERVES -> reserve() :: endVisit() fi
 }
 
 inline runInline() {
@@ -236,13 +248,13 @@ active proctype outside() {
 	if
 	:: post()
 	:: descriptorReady = true
-	:: completion = true;
+	:: !RESERVES -> completion = true;
 		if
 		:: atomic { deviceArmed -> deviceArmed = false }; descriptorReady = true
 		:: else
 		fi
 	:: closing = true; post()
-	:: interrupted = true /* A signal ends one sleep. */
+	:: !RESERVES -> interrupted = true /* A signal ends one sleep. */
 	fi
 }
 

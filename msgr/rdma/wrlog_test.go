@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/shm"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
@@ -71,7 +72,7 @@ func TestWorkRequestLogSizes(t *testing.T) {
 	assert.Empty(t, wrlog.Read(ping(t, Stack{}, zerolog.Nop(), 1).Network()))
 	assert.Equal(t, 4096, wrlog.Read(ping(t, Stack{WorkRequestLog: true}, zerolog.Nop(), 1).Network())[0].Capacity)
 
-	var log lines
+	var log testenv.Log
 	assert.Empty(t, wrlog.Read(ping(t, Stack{WorkRequestLog: true, WorkRequestLogOrder: 50}, zerolog.New(&log), 1).Network()))
 	assert.Contains(t, log.String(), "cannot allocate the work request log")
 }
