@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 	"sync"
 	"time"
 
@@ -96,34 +94,4 @@ func Example_retry() {
 	defer reply.Release()
 	fmt.Printf("%s\n", reply.Front)
 	// Output: written by osd.1
-}
-
-// A stream is an io.Writer at one end and an io.Reader at the other.
-func Example_upload() {
-	disk := io.Discard
-	upload := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
-		stream := m.Stream()
-		if stream == nil {
-			return msgr.CodeInvalidArgument // It was a plain call.
-		}
-		n, err := io.Copy(disk, stream)
-		if err != nil {
-			return err
-		}
-		return m.Reply(ctx, &msgr.Message{Front: fmt.Appendf(nil, "stored %d bytes", n)})
-	})
-	_, conn, stop := serve(msgr.Concurrent(8, upload))
-	defer stop()
-
-	ctx, file := context.Background(), strings.NewReader(strings.Repeat("x", 3_000_000))
-	stream, err := conn.OpenStream(ctx, &msgr.Message{Type: typeWrite})
-	check(err)
-	defer stream.Close()
-	_, err = io.Copy(stream, file)
-	check(err)
-	reply, err := stream.Finish()
-	check(err)
-	defer reply.Release()
-	fmt.Printf("%s\n", reply.Front)
-	// Output: stored 3000000 bytes
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,7 +13,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -46,25 +44,16 @@ type cluster struct {
 }
 
 type process struct {
-	cmd *exec.Cmd
-	log lockedBuffer
+	cmd     *exec.Cmd
+	logPath string
 }
 
-type lockedBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
+func (p *process) log() string {
+	text, err := os.ReadFile(p.logPath)
+	if err != nil {
+		return err.Error()
+	}
+	return string(text)
 }
 
 // onEachStack runs a test with a new cluster for each stack. On loopback, RDMA is shared memory.
@@ -118,22 +107,25 @@ func (c *cluster) command(args ...string) *exec.Cmd {
 }
 
 func (c *cluster) start(n int) {
-	p := &process{cmd: c.command("daemon", strconv.Itoa(n))}
-	p.cmd.Stderr = &p.log
+	logFile, err := os.CreateTemp(c.options.dir, "log")
+	require.NoError(c.t, err)
+	defer logFile.Close()
+	p := &process{cmd: c.command("daemon", strconv.Itoa(n)), logPath: logFile.Name()}
+	p.cmd.Stderr = logFile
 	require.NoError(c.t, p.cmd.Start())
 	c.processes[n] = p
 	c.t.Cleanup(func() {
 		_ = p.cmd.Wait() // It has been stopped, or else the test's context has killed it.
-		assert.NotContains(c.t, p.log.String(), "DATA RACE")
+		assert.NotContains(c.t, p.log(), "DATA RACE")
 		if c.t.Failed() {
-			c.t.Logf("process %d:\n%s", p.cmd.Process.Pid, &p.log)
+			c.t.Logf("process %d:\n%s", p.cmd.Process.Pid, p.log())
 		}
 	})
 }
 
 func (c *cluster) awaitLog(n int, text string) {
 	c.t.Helper()
-	logged := func() bool { return strings.Contains(c.processes[n].log.String(), text) }
+	logged := func() bool { return strings.Contains(c.processes[n].log(), text) }
 	require.Eventually(c.t, logged, testenv.Patience, 10*time.Millisecond, "daemon %d never said %q", n, text)
 }
 

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"io"
 	"log"
 	"time"
 
@@ -112,25 +110,29 @@ func (d daemon) fetchMissing(ctx context.Context, messenger *msgr.Messenger, pee
 	if err := stream.CloseSend(); err != nil {
 		return err
 	}
-	return receiveAll(stream, func(m *msgr.Message) error { return d.disk.put(chunkID(m.Front), m.Data) })
+	for m, err := range stream.All() {
+		if err != nil {
+			return err
+		}
+		if err := d.disk.put(chunkID(m.Front), m.Data); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // sendMissing is the other end of fetchMissing. The stream's window holds it to the pace of the peer's disk.
 func (d daemon) sendMissing(_ context.Context, m *msgr.Message) error {
 	stream := m.Stream()
-	if stream == nil {
-		return msgr.Errorf(msgr.CodeInvalidArgument, "a recovery needs a stream")
-	}
 	missing, err := d.disk.list()
 	if err != nil {
 		return err
 	}
-	err = receiveAll(stream, func(held *msgr.Message) error {
+	for held, err := range stream.All() {
+		if err != nil {
+			return err
+		}
 		delete(missing, chunkID(held.Front))
-		return nil
-	})
-	if err != nil {
-		return err
 	}
 	for id := range missing {
 		data, err := d.disk.get(id)
@@ -143,21 +145,4 @@ func (d daemon) sendMissing(_ context.Context, m *msgr.Message) error {
 		}
 	}
 	return nil
-}
-
-func receiveAll(stream *msgr.Stream, handle func(*msgr.Message) error) error {
-	for {
-		m, err := stream.Receive()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		err = handle(m)
-		m.Release()
-		if err != nil {
-			return err
-		}
-	}
 }

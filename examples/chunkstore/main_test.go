@@ -169,3 +169,10 @@ func TestLoneDaemonAcknowledgesNoWrite(t *testing.T) {
 	require.ErrorContains(t, err, "no replica took the chunk")
 	require.NotErrorIs(t, err, msgr.ErrNotRun)
 }
+
+func TestRecoveryWithoutAStreamIsRefused(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, options{stack: "tcp"})
+	_, err := call(patient(t), c.client(msgr.Config{}).messenger, c.options.daemons[0], &msgr.Message{Type: typeRecover})
+	require.ErrorIs(t, err, msgr.CodeInvalidArgument)
+}
