@@ -3,7 +3,6 @@ package msgr
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -157,15 +156,6 @@ func (p *concurrent) take(last *job) *job {
 	p.lastLoop = n.Item.in.conn.worker.loop
 	p.ensureSpareLocked()
 	return n.Item
-}
-
-// growStack does at once, while the stack is shallow, what a handler's first deep calls would do
-// in several steps, each of which copies it.
-//
-//go:noinline
-func growStack() {
-	var room [8 * kib]byte
-	runtime.KeepAlive(&room)
 }
 
 // dropUnwanted deals with those of a conn's waiting jobs that would not run anyway.

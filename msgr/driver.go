@@ -35,8 +35,6 @@ type driver struct {
 	// the messages of this batch that are for concurrent dispatchers.
 	served *calls.Held[servedCall]
 	jobs   fairq.FIFO[*job]
-	// toWake has the readers and writers of streams that this batch has news for.
-	toWake []*eventloop.Signal
 
 	// intake is the room for what arrives. Once the conn has ended, its lock guards it.
 	intake room.Intake
@@ -101,8 +99,8 @@ func (d *driver) settle() {
 		d.setTimer(now)
 		d.publish()
 	}
-	if len(d.toWake) > 0 {
-		d.wakeStreams()
+	if len(d.worker.toWake) > 0 {
+		d.worker.wakeStreams()
 	}
 	if !d.jobs.Empty() {
 		d.startJobs()
@@ -142,6 +140,7 @@ func (d *driver) expire() {
 		if d.counters.MessagesSent == check.sent {
 			d.conn.mu.Lock()
 			d.conn.outbox.Shrink()
+			d.conn.ours.Shrink()
 			d.conn.mu.Unlock()
 			if d.served != nil {
 				d.served.Sweep()
@@ -157,7 +156,9 @@ func (d *driver) expire() {
 func (d *driver) collect(now proto.Time) {
 	c, s := d.conn, d.session
 	c.mu.Lock()
-	batch, released, ping := c.outbox.Take(), d.takeReleasesLocked(), c.pings.Due(now)
+	var batch outbox.Batch
+	c.outbox.Take(&batch)
+	released, ping := d.takeReleasesLocked(), c.pings.Due(now)
 	d.sendersWait = c.outbox.Pressed()
 	c.callTimes.Mark(now, &c.ours)
 	if c.life.stage != stageOpen {
@@ -298,7 +299,9 @@ func (d *driver) publish() {
 	d.counters.Pauses = d.pauses + s.HeldBack
 
 	c.mu.Lock()
-	c.outbox.Finish(&finished)
+	if !finished.Empty() {
+		c.outbox.Finish(&finished)
+	}
 	if s.State() != proto.Open && s.Opened() {
 		c.outbox.LeaveSlots()
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -184,7 +185,8 @@ func (c *Conn) undeliveredLocked(cause error) {
 // has given up or never saw.
 func (d *driver) giveUpLocked(unacked []*proto.Envelope) ([]*proto.Envelope, []*call) {
 	c := d.conn
-	batch := c.outbox.Take()
+	var batch outbox.Batch
+	c.outbox.Take(&batch)
 	for n := batch.Envelopes.Pop(); n != nil; n = batch.Envelopes.Pop() {
 		unacked = append(unacked, n.Item.Messages()...)
 	}

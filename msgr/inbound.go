@@ -5,7 +5,6 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -24,8 +23,7 @@ const inlineSize = 1024
 // owned is never used again, so a stale handle to it can reach no other message.
 type inbound struct {
 	Message
-	item   dispatch.Item[*inbound]
-	unread fairq.Node[*inbound] // its place in a stream
+	item   dispatch.Item[*inbound] // its place in the dispatch queue, or in its stream
 	event  *queuedEvent
 	conn   *Conn
 	target Dispatcher
@@ -45,6 +43,8 @@ type inbound struct {
 	counted bool
 	// isReply says that Call has returned it.
 	isReply bool
+	// concurrent says that it has been given to a concurrent dispatcher.
+	concurrent bool
 	// refs adds up an owned message's references, each of the weight below.
 	refs     atomic.Int32
 	answered atomic.Bool
@@ -59,8 +59,6 @@ type inbound struct {
 	context  atomic.Pointer[callContext]
 	metadata Metadata
 	stream   *Stream
-	// concurrent says that it has been given to a concurrent dispatcher.
-	concurrent bool
 }
 
 // The weights differ, so that a Release cannot take the dispatcher's reference.
@@ -77,7 +75,7 @@ type inbounds struct {
 }
 
 const (
-	slabInbounds = 16
+	slabInbounds = 12 // which just fit one of the allocator's size classes
 	slabBytes    = 4 * kib
 )
 
@@ -171,10 +169,19 @@ func (in *inbound) own(ref int32) {
 		b = in.body.Bytes()
 	}
 	// Data goes first, where it is best aligned.
-	for _, segment := range [...]*[]byte{&in.Data, &in.Front, &in.Middle} {
-		n := copy(b, *segment)
-		*segment, b = b[:n:n], b[n:]
+	in.Data, b = moveTo(b, in.Data)
+	in.Front, b = moveTo(b, in.Front)
+	in.Middle, _ = moveTo(b, in.Middle)
+}
+
+// moveTo copies a segment to the start of b, and returns the copy and the rest of b.
+func moveTo(b, segment []byte) (moved, rest []byte) {
+	n := len(segment)
+	if n == 0 {
+		return nil, b
 	}
+	copy(b, segment)
+	return b[:n:n], b[n:]
 }
 
 // hold makes the message the dispatcher's own, until which it keeps its room.

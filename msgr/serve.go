@@ -2,6 +2,7 @@ package msgr
 
 import (
 	"context"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -58,6 +59,7 @@ func (d *dispatcher) handOver(loop *eventloop.Loop) {
 //
 //go:noinline
 func (c *Conn) serve() {
+	growStack()
 	var in *inbound
 	returned := false
 	defer func() {
@@ -85,6 +87,15 @@ func (c *Conn) serve() {
 		}
 	}
 	returned = true
+}
+
+// growStack does at once, while the stack is shallow, what a handler's first deep calls would do
+// in several steps, each of which copies it.
+//
+//go:noinline
+func growStack() {
+	var room [8 * kib]byte
+	runtime.KeepAlive(&room)
 }
 
 // serveAfter takes over from a dispatch goroutine that was ended within a handler.

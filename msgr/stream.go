@@ -10,6 +10,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -50,7 +51,7 @@ type Stream struct {
 	out calls.Outflow
 	in  calls.Inflow
 	// unread has the messages that have arrived, and partial says that Read has begun the first.
-	unread  fairq.FIFO[*inbound]
+	unread  fairq.FIFO[*dispatch.Item[*inbound]]
 	partial bool
 	landing *landing
 	// paced says that the reader last used ReadInto, and so gives room only as it asks.
@@ -222,7 +223,7 @@ func (s *Stream) discard(cause error) (ended bool) {
 		reply.drop(applicationRef)
 	}
 	for n := unread.Pop(); n != nil; n = unread.Pop() {
-		n.Item.drop(applicationRef)
+		n.Item.Value.drop(applicationRef)
 	}
 	return ended
 }

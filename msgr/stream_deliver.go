@@ -32,14 +32,14 @@ func (d *driver) deliverToStream(m *proto.Incoming, md Metadata) {
 	}
 	c, size := d.conn, m.Size()
 	in := d.keep(m, md, nil)
-	in.unread.Item = in
+	in.item.Item = &in.item
 
 	c.mu.Lock()
 	s := c.streamOfLocked(&m.Header)
 	fits := s == nil || s.in.Arrive(size)
 	wanted := s != nil && fits && s.discarded == nil
 	if wanted {
-		s.unread.Push(&in.unread)
+		s.unread.Push(&in.item.Node)
 		d.wakeAfterBatch(&s.reader)
 	}
 	c.mu.Unlock()
@@ -113,14 +113,14 @@ func (d *driver) takeSignal(m *proto.Incoming) {
 func (d *driver) wakeAfterBatch(w *streamWaiter) {
 	if w.asleep {
 		w.asleep = false
-		d.toWake = append(d.toWake, &w.signal)
+		d.worker.toWake = append(d.worker.toWake, &w.signal)
 	}
 }
 
-func (d *driver) wakeStreams() {
-	for _, signal := range d.toWake {
-		d.worker.loop.Fire(signal)
+func (w *worker) wakeStreams() {
+	for _, signal := range w.toWake {
+		w.loop.Fire(signal)
 	}
-	clear(d.toWake)
-	d.toWake = d.toWake[:0]
+	clear(w.toWake)
+	w.toWake = w.toWake[:0]
 }

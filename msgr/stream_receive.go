@@ -146,7 +146,7 @@ func (s *Stream) next() (*inbound, error) {
 // takeLocked returns the next message, or why there will be none, or neither.
 func (s *Stream) takeLocked() (*inbound, error) {
 	if n := s.unread.Pop(); n != nil {
-		in := n.Item
+		in := n.Item.Value
 		if !s.partial {
 			s.in.Read(in.size())
 		}
@@ -198,7 +198,7 @@ func (s *Stream) putBack(in *inbound) (kept bool) {
 	if s.discarded != nil {
 		return false
 	}
-	s.unread.PushFront(&in.unread)
+	s.unread.PushFront(&in.item.Node)
 	s.partial = true
 	return true
 }

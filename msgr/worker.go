@@ -27,6 +27,9 @@ type worker struct {
 	// meter is nil without Config.MeasureTypes.
 	meter *meter
 
+	// toWake has the readers and writers of streams that the current batch has news for.
+	toWake []*eventloop.Signal
+
 	inbounds inbounds
 	held     heldList
 	// lent carries each message that a fast dispatcher handles where it lies.

@@ -12,7 +12,7 @@ import (
 // Ours are the calls that we have made, and that have not ended. W stands for a
 // caller. The conn's lock guards all but Any. The zero value is empty.
 type Ours[W any] struct {
-	byTID map[uint64]call[W]
+	byTID table[W]
 	// started counts them all, so that no TID is used twice on a conn.
 	started uint64
 	// marked is the last TID before Mark, and early how many of the calls up to it are left.
@@ -23,19 +23,17 @@ type Ours[W any] struct {
 }
 
 type call[W any] struct {
+	tid    uint64
 	waiter W
 	depth  wire.Depth
 }
 
 // Start adds a call, and returns its TID.
 func (o *Ours[W]) Start(waiter W, depth wire.Depth) (tid uint64) {
-	if o.byTID == nil {
-		o.byTID = map[uint64]call[W]{}
-	}
 	o.started++
 	o.byDepth[depth]++
-	o.byTID[wire.FirstCallTID+o.started] = call[W]{waiter, depth}
-	if len(o.byTID) == 1 {
+	o.byTID.add(call[W]{wire.FirstCallTID + o.started, waiter, depth})
+	if o.byTID.n == 1 {
 		o.any.Store(true)
 	}
 	return wire.FirstCallTID + o.started
@@ -43,14 +41,14 @@ func (o *Ours[W]) Start(waiter W, depth wire.Depth) (tid uint64) {
 
 // Find returns a call that has not ended.
 func (o *Ours[W]) Find(tid uint64) (waiter W, ok bool) {
-	k, ok := o.byTID[tid]
+	k, ok := o.byTID.find(tid)
 	return k.waiter, ok
 }
 
 // All yields the calls, in no order.
 func (o *Ours[W]) All() iter.Seq[W] {
 	return func(yield func(W) bool) {
-		for _, k := range o.byTID {
+		for k := range o.byTID.all {
 			if !yield(k.waiter) {
 				return
 			}
@@ -61,14 +59,13 @@ func (o *Ours[W]) All() iter.Seq[W] {
 // End removes a call, unless it has ended already. So of an answer, a reset and a
 // caller who gives up, only the first has it.
 func (o *Ours[W]) End(tid uint64) (waiter W, ok bool) {
-	k, ok := o.byTID[tid]
+	k, ok := o.byTID.remove(tid)
 	if ok {
-		delete(o.byTID, tid)
 		o.byDepth[k.depth]--
 		if tid <= o.marked {
 			o.early--
 		}
-		if len(o.byTID) == 0 {
+		if o.byTID.n == 0 {
 			o.any.Store(false)
 		}
 	}
@@ -78,8 +75,8 @@ func (o *Ours[W]) End(tid uint64) (waiter W, ok bool) {
 // EndAll removes each call as it yields it.
 func (o *Ours[W]) EndAll() iter.Seq[W] {
 	return func(yield func(W) bool) {
-		for tid := range o.byTID {
-			waiter, _ := o.End(tid)
+		for k := range o.byTID.all {
+			waiter, _ := o.End(k.tid)
 			if !yield(waiter) {
 				return
 			}
@@ -88,13 +85,16 @@ func (o *Ours[W]) EndAll() iter.Seq[W] {
 }
 
 // Mark sets the calls that are in progress now apart from later ones.
-func (o *Ours[W]) Mark() { o.marked, o.early = wire.FirstCallTID+o.started, len(o.byTID) }
+func (o *Ours[W]) Mark() { o.marked, o.early = wire.FirstCallTID+o.started, o.byTID.n }
 
 // AnyMarked reports whether one of those is left.
 func (o *Ours[W]) AnyMarked() bool { return o.early > 0 }
 
+// Shrink frees what it can, for a conn that has fallen quiet.
+func (o *Ours[W]) Shrink() { o.byTID.shrink() }
+
 // Len returns how many there are.
-func (o *Ours[W]) Len() int { return len(o.byTID) }
+func (o *Ours[W]) Len() int { return o.byTID.n }
 
 // Any reports whether there is one. Any goroutine may call it.
 func (o *Ours[W]) Any() bool { return o.any.Load() }

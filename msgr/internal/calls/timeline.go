@@ -50,8 +50,8 @@ func (t *Timeline[W]) advance(now proto.Time, ours *Ours[W]) {
 func (t *Timeline[W]) sweep(ours *Ours[W]) {
 	const least = 8
 	t.marks[len(t.marks)-1].inUse = true
-	for tid := range ours.byTID {
-		t.markOf(tid).inUse = true
+	for k := range ours.byTID.all {
+		t.markOf(k.tid).inUse = true
 	}
 	t.marks = slices.DeleteFunc(t.marks, func(m mark) bool { return !m.inUse })
 	for i := range t.marks {

@@ -24,7 +24,7 @@ const (
 
 // An Item is a message's or an event's place in a queue.
 type Item[T any] struct {
-	node     fairq.Node[*Item[T]]
+	fairq.Node[*Item[T]]
 	Value    T
 	Size     uint32
 	Priority uint8
@@ -90,10 +90,10 @@ func (q *Queue[T]) Clear() bool { return q.deferred.Empty() && q.events.Load() =
 
 // Push adds an item, on the loop.
 func (q *Queue[T]) Push(item *Item[T]) {
-	item.node.Item = item
+	item.Node.Item = item
 	q.pushed++
 	if item.Class == Fast || !q.deferred.Empty() {
-		q.deferred.Push(&item.node)
+		q.deferred.Push(&item.Node)
 		return
 	}
 	q.arrive(item)
@@ -103,7 +103,7 @@ func (q *Queue[T]) arrive(item *Item[T]) {
 	if item.Class == Event {
 		q.events.Add(1)
 	}
-	q.arrived.Push(&item.node)
+	q.arrived.Push(&item.Node)
 }
 
 // NextFast returns to the loop a deferred message whose turn has come, or nil.

@@ -88,12 +88,12 @@ func (o *Outbox) PushSignal(e *proto.Envelope) {
 	o.batch.push(e)
 }
 
-// Take empties the batch, and returns what it held.
-func (o *Outbox) Take() Batch {
-	o.pay()
-	batch := o.batch
-	o.batch = Batch{}
-	return batch
+// Take moves the batch to an empty one.
+func (o *Outbox) Take(to *Batch) {
+	if o.batch.last != nil {
+		o.pay()
+		*to, o.batch = o.batch, Batch{}
+	}
 }
 
 // Finish refunds the room of envelopes that the session is done with, whose tails have
