@@ -13,7 +13,7 @@ import (
 // This file decides when a message may join a conn's send queue.
 
 const (
-	// dispatcherPatience is how long a queued dispatcher waits for what may be waiting
+	// dispatcherPatience is how long a dispatcher, or an event, waits for what may be waiting
 	// for it. It rides out a burst, and breaks a deadlock.
 	dispatcherPatience = time.Second
 	// jamTime is how long no dispatcher waits for the reserve, after one has waited in

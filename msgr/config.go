@@ -44,7 +44,7 @@ type Config struct {
 	// Dispatcher receives messages. With none, each is logged and counted as
 	// unhandled.
 	Dispatcher Dispatcher
-	// OnEvent hears of each change in a conn. It runs as a queued dispatcher
+	// OnEvent hears of each change in a conn. It runs as a plain dispatcher
 	// does, in order with the conn's messages, fast ones included.
 	OnEvent func(Event)
 	// WrapCall and WrapOpen are middleware around every [Conn.Call] and [Conn.OpenStream].

@@ -26,7 +26,7 @@ func (f DispatcherFunc) Dispatch(ctx context.Context, m *Message) error { return
 // Fast marks d to run on the conn's event loop, as each message arrives and with
 // no copy of it. It then holds up every conn of that loop, so it must not block:
 // its sends never wait, and it cannot Call. Its messages overtake those that are
-// waiting for a queued dispatcher. Unless it retains a message, the same *Message then
+// waiting for a plain dispatcher. Unless it retains a message, the same *Message then
 // carries the next one.
 func Fast(d Dispatcher) Dispatcher { return fastDispatcher{d} }
 
