@@ -171,7 +171,8 @@ func (s *Stream) Finish() (*Message, error) {
 	}
 	defer s.Close()
 	_ = s.CloseSend()   // The outcome says why, if that failed.
-	for range s.All() { //nolint:revive // It releases each.
+	for m, err := s.Receive(); err == nil; m, err = s.Receive() {
+		m.Release()
 	}
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()

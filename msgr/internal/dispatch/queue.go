@@ -90,7 +90,7 @@ func (q *Queue[T]) Clear() bool { return q.deferred.Empty() && q.events.Load() =
 
 // Push adds an item, on the loop.
 func (q *Queue[T]) Push(item *Item[T]) {
-	item.Node.Item = item
+	item.Item = item
 	q.pushed++
 	if item.Class == Fast || !q.deferred.Empty() {
 		q.deferred.Push(&item.Node)
