@@ -170,7 +170,7 @@ func (s *Stream) Finish() (*Message, error) {
 		return nil, errNotTheCaller
 	}
 	defer s.Close()
-	_ = s.CloseSend()   // The outcome says why, if that failed.
+	_ = s.CloseSend() // The outcome says why, if that failed.
 	for m, err := s.Receive(); err == nil; m, err = s.Receive() {
 		m.Release()
 	}
