@@ -90,6 +90,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		l.counts.Tasks++
 		first.fn()
 	}
+	l.resumeTasks() // What the guest has left goes out before the loop looks for more.
 	for start := l.now; !s.fired() && !l.readied && l.now-start < maxVisit && !l.closing.Load(); {
 		// Muting costs more than a poller's round trip, which needs none.
 		if l.descriptorsHot() || l.now-start > unmutedVisit {

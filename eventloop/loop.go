@@ -53,19 +53,20 @@ type Loop struct {
 	portable *portable
 
 	// baton is held by whoever runs the loop, and guards this group of fields.
-	baton    sync.Mutex
-	borrowed bool          // a guest holds it
-	now      time.Duration // since epoch, read once a turn
-	watches  watchTable
-	timers   timerQueue
-	pollers  []*pollerEntry
-	armed    bool // the pollers will wake a sleeper
-	deferred []*Task
-	batch    batch
-	spin     spinner
-	readied  bool // this turn made a goroutine runnable
-	stopped  bool
-	counts   Stats
+	baton     sync.Mutex
+	borrowed  bool          // a guest holds it
+	now       time.Duration // since epoch, read once a turn
+	watches   watchTable
+	timers    timerQueue
+	pollers   []*pollerEntry
+	armed     bool // the pollers will wake a sleeper
+	deferred  []*Task
+	postponed bool // the tasks that are left wait for the next turn
+	batch     batch
+	spin      spinner
+	readied   bool // this turn made a goroutine runnable
+	stopped   bool
+	counts    Stats
 
 	// When a watch last had an event, epoll was last asked, the loop's goroutine
 	// last yielded, RunOrPost last ran a task, and the loop's goroutine last woke.
@@ -174,8 +175,9 @@ func (l *Loop) run() {
 func (l *Loop) turn() bool {
 	l.readClock()
 	l.spin.look(l.now)
+	resumed := l.postponed && l.resumeTasks()
 	hot := l.descriptorsHot()
-	busy := hot && l.probe()
+	busy := resumed || hot && l.probe()
 	if hot && !busy || l.now-l.lastEpoll >= coldInterval {
 		busy = l.takeEvents(l.epoll.poll()) || busy
 	}
@@ -198,9 +200,9 @@ func (l *Loop) readClock() { l.now = time.Since(l.epoch) }
 func (l *Loop) stop() {
 	// The rounds are bounded, so a task that keeps asking for itself cannot hold
 	// the loop open. The second call runs whatever the inbox took before closing.
-	l.runTaskRounds()
+	l.resumeTasks()
 	l.inbox.close()
-	l.runTaskRounds()
+	l.resumeTasks()
 	l.stopped = true
 	l.published.store(&l.counts)
 	l.closeDescriptors()

@@ -37,7 +37,7 @@ func (l *Loop) runPortable() {
 		l.readClock()
 		busy := l.poll()
 		busy = l.fireTimers() || busy
-		busy = l.runTaskRounds() || busy
+		busy = l.resumeTasks() || busy
 		if busy {
 			l.counts.Turns++
 		} else if l.stopAttending() {

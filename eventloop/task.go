@@ -40,6 +40,13 @@ func (t *Task) Defer() {
 	}
 }
 
+// Postpone is Defer that leaves the task, and any others that have yet to start, for the next
+// turn. So the goroutines that the loop expects run first: see [Loop.Expect]. Call it on the loop.
+func (t *Task) Postpone() {
+	t.Defer()
+	t.loop.postponed = true
+}
+
 // Post runs fn on the loop, after what was posted before it. Any goroutine may
 // call it. It reports false, and fn never runs, if the loop has stopped. Each
 // call takes a place in the queue, so the caller bounds how many it has
@@ -114,10 +121,16 @@ func (in *inbox) close() {
 // runTaskRounds runs tasks, and those that they beget, for one turn.
 func (l *Loop) runTaskRounds() bool {
 	rounds := 0
-	for rounds < taskRounds && l.runTasks() {
+	for rounds < taskRounds && !l.postponed && l.runTasks() {
 		rounds++
 	}
 	return rounds > 0
+}
+
+// resumeTasks is runTaskRounds at the start of a turn, when postponed tasks are due.
+func (l *Loop) resumeTasks() bool {
+	l.postponed = false
+	return l.runTaskRounds()
 }
 
 // runTasks runs one round of deferred and then posted tasks.

@@ -49,7 +49,7 @@ func (m *Message) Fail(err error) {
 	if err == nil {
 		err = errNoReply
 	}
-	m.received().handlerFailed(m.Type, err)
+	m.received().handlerFailed(err)
 }
 
 var errNobodyWaits = errors.New("the caller has given up")

@@ -8,12 +8,14 @@ type sideGoroutine struct {
 	done chan struct{}
 	// run and dispatch are bound once, so that a fast dispatcher allocates nothing.
 	run, dispatch func()
-	message       *inbound // for dispatch
+	// These are for dispatch.
+	message *inbound
+	handler Dispatcher
 }
 
 func (g *sideGoroutine) init(w *worker) {
 	g.done, g.run = make(chan struct{}, 1), w.runApart
-	g.dispatch = func() { g.message.dispatch(g.message.handlerContext(), g.message.target) }
+	g.dispatch = func() { g.message.dispatch(g.message.handlerContext(), g.handler) }
 }
 
 // apart runs job on the side goroutine, and waits for it.
@@ -36,12 +38,12 @@ func (w *worker) runApart() {
 }
 
 // dispatchFast runs a fast dispatcher. Only the loop's own goroutine does so directly.
-func (w *worker) dispatchFast(in *inbound) {
+func (w *worker) dispatchFast(in *inbound, handler Dispatcher) {
 	if !w.loop.Borrowed() {
-		in.dispatch(in.handlerContext(), in.target)
+		in.dispatch(in.handlerContext(), handler)
 		return
 	}
-	w.side.message = in
+	w.side.message, w.side.handler = in, handler
 	w.apart(w.side.dispatch)
 	w.loop.Readied() // The guest then leaves the loop to its own goroutine.
 }

@@ -156,10 +156,9 @@ func (d *driver) keep(m *proto.Incoming, md Metadata, landing *landing) *inbound
 	if m.Landed.Len() > 0 {
 		landed = d.landed(m, landing)
 	}
-	in := d.worker.inbounds.next()
+	in := d.worker.slabs.inbound()
 	in.fill(d, m)
-	in.setMetadata(md)
-	in.holdReply()
+	in.holdReply(in.takeMetadata(md, m.Segments[0]), m.Segments[1], m.Segments[2])
 	if !in.counted {
 		d.discard(m)
 	}

@@ -74,7 +74,7 @@ func (p *concurrent) add(jobs *fairq.FIFO[*job]) {
 			continue
 		}
 		waits = waits || full
-		p.slots.Add(n, dispatch.Place[*Conn]{Conn: c, Priority: in.item.Priority, Depth: in.depth})
+		p.slots.Add(n, dispatch.Place[*Conn]{Conn: c, Priority: uint8(in.Priority), Depth: in.depth})
 	}
 	p.ensureSpareLocked()
 	p.mu.Unlock()

@@ -57,11 +57,12 @@ func (d *driver) deliver(m *proto.Incoming) {
 	if opens {
 		h.Kind = wire.KindRequest
 	}
-	in := w.inbounds.next()
+	alone := w.slabs.freeInbounds()[:1]
+	w.slabs.takeInbounds(1)
+	in := &alone[0]
 	in.fill(d, m)
-	in.setMetadata(md)
-	in.target, in.pool, in.item.Priority = target, where.pool, uint8(in.Priority)
-	in.hold()
+	in.hold(in.takeMetadata(md, m.Segments[0]), m.Segments[1], m.Segments[2])
+	d.noteHeld(in.level, room.One(size))
 	d.checkThrottles()
 	switch {
 	case d.goingAway && in.kind == wire.KindRequest && !c.admitsLateCall(in.depth):
@@ -70,17 +71,25 @@ func (d *driver) deliver(m *proto.Incoming) {
 		in.refuse(errTooManyStreams)
 		in.drop(dispatcherRef)
 	case unblocked && where.pool != nil:
-		d.addJob(in, !d.goingAway)
+		d.addJob(in, where.pool, target, !d.goingAway)
 	case unblocked && where.fast:
 		defer in.drop(dispatcherRef)
 		w.enterCallbacks()
-		w.dispatchFast(in)
-	case where.fast || where.pool != nil:
-		in.item.Class = dispatch.Fast
-		fallthrough
+		w.dispatchFast(in, target)
 	default:
-		c.dispatch.queue.Push(&in.item)
+		d.enqueue(alone, size, target, where)
 	}
+}
+
+// enqueue puts messages of one priority, and of so many bytes in all, in the dispatch queue.
+func (d *driver) enqueue(messages []inbound, bytes int, handler Dispatcher, where placement) {
+	item := d.worker.slabs.parcel()
+	item.Value.messages, item.Value.handler = messages, handler
+	item.Count, item.Size, item.Priority = uint32(len(messages)), uint32(bytes/len(messages)), uint8(messages[0].Priority)
+	if where != (placement{}) {
+		item.Class, item.Value.pool = dispatch.Fast, where.pool
+	}
+	d.conn.dispatch.queue.Push(item)
 }
 
 // reject ends the conn over a message that makes no sense. It has been counted as received,
@@ -102,19 +111,20 @@ func (d *driver) discard(m *proto.Incoming) {
 func (d *driver) deliverLent(m *proto.Incoming, target Dispatcher) {
 	in := d.worker.lend()
 	in.fill(d, m)
-	in.target = target
+	in.point(m.Segments[0], m.Segments[1], m.Segments[2])
 	defer d.takeBack(in, room.One(in.size()))
-	d.worker.dispatchFast(in)
+	d.worker.dispatchFast(in, target)
 }
 
 // lend returns the inbound for the next messages that fast dispatchers handle where they lie.
 func (w *worker) lend() *inbound {
-	if w.lent == nil {
-		w.lent = w.inbounds.next()
+	s := &w.slabs
+	if s.lent == nil {
+		s.lent = s.inbound()
 	}
-	w.lent.lent = true
+	s.lent.lent = true
 	w.enterCallbacks()
-	return w.lent
+	return s.lent
 }
 
 // takeBack follows the messages that were lent in one inbound. All but the last are done
@@ -134,7 +144,7 @@ func (d *driver) takeBack(in *inbound, lent room.Load) {
 		return
 	}
 	// It was retained.
-	d.worker.lent = nil
+	d.worker.slabs.lent = nil
 	d.releaseAtOnce(in.level, lent.Minus(room.One(in.size())))
 	in.drop(dispatcherRef)
 	d.checkThrottles()
@@ -143,27 +153,27 @@ func (d *driver) takeBack(in *inbound, lent room.Load) {
 // dispatchDeferred starts the fast and concurrent dispatchers that were waiting for an
 // event's handler.
 func (d *driver) dispatchDeferred() {
-	var item *dispatch.Item[*inbound]
+	var item *queued
 	defer func() {
 		if item != nil { // Its dispatcher has called runtime.Goexit.
-			d.conn.finishQueued(item.Value)
+			d.conn.finishQueued(item)
 			d.wake.Post()
 		}
 	}()
 	for item = d.conn.dispatch.queue.NextFast(); item != nil; item = d.conn.dispatch.queue.NextFast() {
-		in := item.Value
-		switch {
-		case in.pool != nil:
-			d.addJob(in, true)
+		p := &item.Value
+		switch in := p.current(); {
+		case p.pool != nil:
+			d.addJob(in, p.pool, p.handler, true)
 			d.conn.dispatch.queue.Done(item.Class)
 			continue
 		case in.unwanted():
 			in.shed()
 		default:
 			d.worker.enterCallbacks()
-			d.worker.dispatchFast(in)
+			d.worker.dispatchFast(in, p.handler)
 		}
-		d.conn.finishQueued(in)
+		d.conn.finishQueued(item)
 	}
 }
 

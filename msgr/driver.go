@@ -30,6 +30,8 @@ type driver struct {
 	epoch   epoch
 	// goingAway says that the loop has seen the conn leave stageOpen.
 	goingAway bool
+	// peerHasLevels is the status's, for the loop to read with no lock.
+	peerHasLevels bool
 
 	// served has the peer's calls that the application holds, unless it has held none. Jobs are
 	// the messages of this batch that are for concurrent dispatchers.
@@ -39,9 +41,8 @@ type driver struct {
 	// intake is the room for what arrives. Once the conn has ended, its lock guards it.
 	intake room.Intake
 	// releasedInBatch is what fast dispatchers have finished with since the last settle. It can
-	// wait that long only if the peer sends by promise, as batchesReleases says.
+	// wait that long only if the peer sends by promise, as one with levels does.
 	releasedInBatch room.Load
-	batchesReleases bool
 	// holding has the levels at which the application may hold messages.
 	holding room.LevelSet
 	// throttled says that the socket is paused until there is room. That is only for a
@@ -70,7 +71,7 @@ type driver struct {
 func (d *driver) init(c *Conn) {
 	w, m := c.worker, c.messenger
 	d.conn, d.worker, d.excused = c, w, w.pauses.soFar()
-	d.session = proto.NewSession(m.protocol, w.workspace, time.Since(m.epoch), &d.intake, c.ours.Any)
+	d.session = proto.NewSession(m.protocol, w.workspace, m.now(), &d.intake, c.ours.Any)
 	d.intake.Init(room.Load(m.config.ConnReceive), func() { d.wake.Post() })
 	d.service, d.wake = w.loop.NewTask(d.settle), w.loop.NewTask(d.woken)
 	d.timer, d.timerAt = w.loop.NewTimer(d.expire), proto.Never

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -41,7 +40,7 @@ func (d *driver) take(event proto.Event) {
 		d.end(event)
 	case proto.Pong:
 		c.mu.Lock()
-		c.pings.Answered(event.Sent, time.Since(c.messenger.epoch))
+		c.pings.Answered(event.Sent, c.messenger.now())
 		c.mu.Unlock()
 	case proto.Overloaded:
 		d.refused(event.Unacked, ErrOverloaded)
@@ -66,13 +65,13 @@ func (d *driver) opened(event proto.Event) {
 		d.counters.Reconnects++
 	}
 	info := d.socket.opened()
-	d.batchesReleases = p.Has(wire.ExtLevels)
+	d.peerHasLevels = p.Has(wire.ExtLevels)
 
 	c.mu.Lock()
 	status := &c.status
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
 	status.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
-	status.peerIsLinux, status.peerHasLevels = p.Linux, p.Has(wire.ExtLevels)
+	status.peerIsLinux, status.peerHasLevels = p.Linux, d.peerHasLevels
 	status.sizeLimit = min(c.messenger.protocol.MaxMessage, cmp.Or(status.peerLimit, maxMessageSize))
 	status.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pings.Repeat()

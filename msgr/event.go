@@ -76,9 +76,7 @@ func (d *driver) report(event Event, unacked []*proto.Envelope) {
 	}
 	c.dispatch.pendingEvents.Add(1)
 	d.lastReported = event.Kind
-	in := &inbound{event: &queuedEvent{event, unacked}}
-	in.item = dispatch.Item[*inbound]{Value: in, Class: dispatch.Event}
-	c.dispatch.queue.Push(&in.item)
+	c.dispatch.queue.Push(&queued{Value: parcel{event: &queuedEvent{event, unacked}}, Class: dispatch.Event, Count: 1})
 }
 
 // handleEvent runs on the dispatch goroutine.

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
@@ -111,10 +110,8 @@ func (t tally) add(c *Conn, state HoldState, messageType MessageType, load room.
 
 func (w *worker) tally(conns []*Conn) tally {
 	t, now := tally{}, w.now()
-	for _, held := range w.held.messages {
-		if state, live := held.in.holdState(); live {
-			t.add(held.in.conn, state, held.messageType, room.One(held.in.size()), now-held.in.since)
-		}
+	for in := range w.slabs.held {
+		t.add(in.conn, in.holdState(), in.messageType, room.One(in.size()), now-in.since)
 	}
 	for _, c := range conns {
 		s, written := c.driver.session, room.Load(c.Stats().SendQueue)
@@ -128,43 +125,12 @@ func (w *worker) tally(conns []*Conn) tally {
 	return t
 }
 
-func (in *inbound) holdState() (_ HoldState, live bool) {
-	switch refs := in.refs.Load(); {
-	case refs <= 0:
-		return "", false
+func (in *inbound) holdState() HoldState {
+	switch {
 	case in.isReply:
-		return HoldReply, true
-	case refs&dispatcherRef != 0:
-		return HoldQueued, true
+		return HoldReply
+	case in.refs.Load()&dispatcherRef != 0:
+		return HoldQueued
 	}
-	return HoldRetained, true
-}
-
-// A heldList has every message of one loop that takes room. A release does not touch it,
-// and so needs no lock: the released ones are swept out whenever it has doubled.
-type heldList struct {
-	messages []heldMessage
-	sweepAt  int
-}
-
-type heldMessage struct {
-	in          *inbound
-	messageType MessageType // since the application may change the message's own
-}
-
-func (h *heldList) add(in *inbound, now proto.Time) {
-	if len(h.messages) >= h.sweepAt {
-		h.sweep()
-	}
-	in.since = now
-	h.messages = append(h.messages, heldMessage{in, in.Type})
-}
-
-func (h *heldList) sweep() {
-	const least = 256
-	h.messages = slices.DeleteFunc(h.messages, func(held heldMessage) bool { return held.in.refs.Load() <= 0 })
-	h.sweepAt = max(2*len(h.messages), least)
-	if cap(h.messages) > 4*h.sweepAt {
-		h.messages = slices.Clone(h.messages)
-	}
+	return HoldRetained
 }

@@ -121,19 +121,17 @@ func (l *callList) trim() {
 
 // addTheirs runs on the worker's loop.
 func (l *callList) addTheirs(w *worker) {
-	for _, held := range w.held.messages {
-		in := held.in
-		hold, live := in.holdState()
-		if !live || in.kind != wire.KindRequest {
+	for in := range w.slabs.held {
+		if in.kind != wire.KindRequest {
 			continue
 		}
-		info := CallInfo{TID: in.tid, Type: held.messageType, Stream: in.stream != nil, Abandoned: in.caller.Load() != callerWaits}
+		info := CallInfo{TID: in.tid, Type: in.messageType, Stream: in.stream != nil, Abandoned: in.caller.Load() != callerWaits}
 		switch {
 		case in.answered.Load():
 			info.State = CallAnswered
-		case hold == HoldRetained:
+		case in.holdState() == HoldRetained:
 			info.State = CallRetained
-		case in.begunAs.Load() != 0:
+		case in.begun.Load():
 			info.State = CallRunning
 		default:
 			info.State = CallQueued
@@ -150,7 +148,7 @@ func (l *callList) addOurs(c *Conn) {
 	c.driver.settle() // So that the session has every request.
 	unsent := map[TID]bool{}
 	for e := range c.driver.session.Waiting(c.worker.now()) {
-		if kind := e.Header.Kind.Base(); kind == wire.KindRequest || kind == wire.KindOpen {
+		if e.Header.Kind.IsCall() {
 			unsent[TID(e.Header.TID)] = true
 		}
 	}

@@ -19,6 +19,12 @@ type releases struct {
 	worthATurn [wire.Levels]room.Load
 }
 
+// noteHeld counts messages that keep their room until they are released.
+func (d *driver) noteHeld(level wire.Level, load room.Load) {
+	d.holding.Add(level)
+	d.conn.messenger.held.Add(load)
+}
+
 // noteReleased gives back the room of a message that was held.
 func (c *Conn) noteReleased(in *inbound) {
 	load := room.One(in.size())
@@ -110,7 +116,7 @@ func (d *driver) publishIntakeLocked() (missed bool) {
 
 // releaseAtOnce gives back the room of messages that were dealt with on the loop.
 func (d *driver) releaseAtOnce(level wire.Level, load room.Load) {
-	if level == wire.LevelOrdinary && d.batchesReleases {
+	if level == wire.LevelOrdinary && d.peerHasLevels {
 		d.releasedInBatch = d.releasedInBatch.Plus(load)
 		return
 	}

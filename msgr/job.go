@@ -60,8 +60,8 @@ func newJob(in *inbound, pool *concurrent, handler Dispatcher, early bool) *job 
 }
 
 // addJob keeps a message until the end of the batch.
-func (d *driver) addJob(in *inbound, early bool) {
-	d.jobs.Push(&newJob(in, in.pool, in.target, early).node)
+func (d *driver) addJob(in *inbound, pool *concurrent, handler Dispatcher, early bool) {
+	d.jobs.Push(&newJob(in, pool, handler, early).node)
 }
 
 func (d *driver) startJobs() {
@@ -83,7 +83,6 @@ func (c *Conn) noteWaitsAt(p *concurrent) {
 //
 //go:noinline
 func (c *Conn) serveJob(j *job) {
-	j.in.noteBegun()
 	switch in := j.in; {
 	case in.unwanted() && !c.dispatch.queue.Fenced():
 		in.shed()

@@ -51,7 +51,7 @@ func (c *Conn) lendLanding(m proto.Landable) chunkpool.Buf {
 		if k, ok := c.ours.Find(m.Header.TID); ok {
 			l = k.landing
 		}
-	} else if s := c.streamOfLocked(m.Header); s != nil && m.Before == 0 && s.unread.Empty() && !m.Header.Kind.IsSignal() {
+	} else if s := c.streamOfLocked(m.Header); s != nil && m.Before == 0 && s.unread.empty() && !m.Header.Kind.IsSignal() {
 		l = s.landing
 	}
 	if l == nil || l.busy || l.closed || m.Data > l.place.Len()-l.filled {

@@ -94,7 +94,7 @@ func (d *driver) logEvent(what string, event Event, unacked int) {
 
 func (c *Conn) logDispatchError(t MessageType, err error) {
 	m := c.messenger
-	line := c.dispatch.errorLog.line(time.Since(m.epoch), m.log.Warn)
+	line := c.dispatch.errorLog.line(m.now(), m.log.Warn)
 	c.describe(line).Uint16("type", uint16(t)).Err(err).Msg("dispatch failed")
 }
 

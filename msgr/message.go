@@ -2,6 +2,7 @@ package msgr
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -84,7 +85,8 @@ func (m *Message) IsCall() bool { return m.received().kind == wire.KindRequest }
 func (m *Message) Retain() {
 	in := m.received()
 	if in.lent {
-		in.hold()
+		in.hold(in.Front, in.Middle, in.Data)
+		in.conn.driver.noteHeld(in.level, room.One(in.size()))
 		m.Front, m.Middle, m.Data = in.Front, in.Middle, in.Data
 	}
 	in.refs.Add(applicationRef)

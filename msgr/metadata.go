@@ -67,9 +67,12 @@ func (m *Message) encodeMetadata(kind *wire.Kind) (encoded Message, err error) {
 // checkPeerTakes refuses an answer that the peer would not understand. For a request only
 // the session can tell, since the conn may not have opened yet.
 func (c *Conn) checkPeerTakes(o *sendOptions) error {
+	if !o.kind.HasMetadata() || o.answers == nil {
+		return nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if o.kind.HasMetadata() && o.answers != nil && !c.status.peerHasLevels {
+	if !c.status.peerHasLevels {
 		return errPeerTooOld
 	}
 	return nil

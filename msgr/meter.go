@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"context"
-	"errors"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -84,20 +83,19 @@ func (m *meter) called(t MessageType, took proto.Time, err error) {
 
 // dispatch runs a message's handler as inbound.dispatch does, and times it.
 func (m *meter) dispatch(ctx context.Context, in *inbound, handler Dispatcher) {
-	c, messageType, arrived := in.conn, in.Type, in.since
+	c, arrived := in.conn, in.since
 	if in.lent {
 		arrived = c.worker.now()
 	}
-	in.noteBegun()
 	began := c.messenger.now()
 	err := handler.Dispatch(ctx, &in.Message)
 	ended := c.messenger.now()
 
-	cell := m.servedCell(messageType, err == nil || !isOwnUnhandled(err))
+	cell := m.servedCell(in.messageType, err == nil || !isOwnUnhandled(err))
 	cell.queued.add(began - arrived)
 	cell.took.add(ended - began)
 	if err != nil {
-		in.handlerFailed(messageType, err)
+		in.handlerFailed(err)
 	}
 }
 
@@ -120,7 +118,7 @@ func (m *meter) answered(in *inbound, answer *Message, kind wire.Kind) {
 	case coded:
 		code = Code(status.Code)
 	}
-	m.servedCell(in.typeOnArrival(), kind != wire.KindUnhandled).countError(code)
+	m.servedCell(in.messageType, kind != wire.KindUnhandled).countError(code)
 }
 
 // failedUnanswered counts the error of a message that is no call. It does nothing on a nil meter.
@@ -128,20 +126,9 @@ func (m *meter) failedUnanswered(in *inbound, err error) {
 	if m == nil || in.kind == wire.KindRequest {
 		return
 	}
-	code, handled := CodeOf(err), !isOwnUnhandled(err)
-	if handled && errors.Is(err, ErrUnhandled) {
-		code = CodeInternal // As a caller would be told.
+	code, handled := CodeUnimplemented, !isOwnUnhandled(err)
+	if handled {
+		code = errorToSend(err).Code
 	}
-	m.servedCell(in.typeOnArrival(), handled).countError(code)
-}
-
-// noteBegun says that the handler is about to run, and keeps the message's type, which that may
-// change. Zero in begunAs means that it has not begun, so the type is kept one higher.
-func (in *inbound) noteBegun() { in.begunAs.Store(uint32(in.Type) + 1) }
-
-func (in *inbound) typeOnArrival() MessageType {
-	if begunAs := in.begunAs.Load(); begunAs != 0 {
-		return MessageType(begunAs - 1)
-	}
-	return in.Type
+	m.servedCell(in.messageType, handled).countError(code)
 }

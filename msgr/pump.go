@@ -1,28 +1,15 @@
 package msgr
 
 import (
-	"time"
-
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
 // This file is the way in: from a stream's bytes to whole messages.
 
-const (
-	// readRounds bounds the reads of one pump. A bulk message takes three: its
-	// header, its payload and its end.
-	readRounds = 4
-
-	// Two ends that each answer a whole batch at once take turns, and each
-	// idles while the other works. So the first half of a batch is answered
-	// before the second is begun, if it has at least splitMessages, and if both
-	// the wait for it and the work on it took longer than a write does. From
-	// then on the halves pass each other.
-	splitMessages = 8
-	// kernelWrite is what a write costs, unless the stack says otherwise.
-	kernelWrite = 12 * time.Microsecond
-)
+// readRounds bounds the reads of one pump. A bulk message takes three: its header, its
+// payload and its end.
+const readRounds = 4
 
 // pump feeds the link and does what it asks, until the input runs out or
 // something must be waited for. All that it delivers is answered by one flush.
@@ -70,8 +57,8 @@ func (s *socket) takeInput() (stillHere bool) {
 		}
 		if half > 0 && s.unread() <= half && (step == proto.GotMessage || step == proto.GotBundle) {
 			half = 0
-			if delivered >= splitMessages {
-				s.answerHalf(now)
+			if delivered >= splitMessages && !s.passHalf(now) {
+				return true
 			}
 		}
 		switch step {
@@ -83,7 +70,7 @@ func (s *socket) takeInput() (stillHere bool) {
 				return true
 			}
 			reads--
-			if s.worker.loop.Spun() >= s.writeCost {
+			if s.worker.loop.Spun() >= s.split.writeCost {
 				half = s.in.Len() / 2
 			}
 		case proto.Failed:
@@ -106,17 +93,6 @@ func (s *socket) takeInput() (stillHere bool) {
 	return true
 }
 
-// answerHalf writes in the middle of a batch, if this is the second slow half in a
-// row: a split lasts, and one may be a hiccup.
-func (s *socket) answerHalf(began proto.Time) {
-	slowBefore := s.slowHalf
-	s.slowHalf = time.Since(s.worker.messenger.epoch)-began >= s.writeCost
-	if slowBefore && s.slowHalf {
-		s.settle()
-		s.conn.driver.settling.Store(true)
-	}
-}
-
 func (s *socket) unread() int { return s.in.Len() - s.used + s.link.Unread() }
 
 // feed gives the link the first piece of input, and delivers its messages until
@@ -128,10 +104,13 @@ func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int
 		piece = s.in.Pieces()[0].Bytes()
 	}
 	for {
-		if run := s.link.Run(); len(run) > 0 && s.conn.driver.mayDeliverRun(run) {
+		inRun := 0
+		if run := s.link.Run(); len(run) > 0 {
 			behind := s.in.Len() - s.used // what follows the link's bundle
-			delivered += s.conn.driver.deliverRun(now, run, max(leave-behind, 0))
-			step = proto.GotMessage
+			inRun = s.conn.driver.deliverRun(now, run, max(leave-behind, 0))
+		}
+		if inRun > 0 {
+			step, delivered = proto.GotMessage, delivered+inRun
 		} else {
 			var n int
 			n, step = s.link.Receive(now, piece[s.used:])

@@ -12,7 +12,7 @@ import (
 
 // A dispatcher is a conn's way to the application.
 type dispatcher struct {
-	queue dispatch.Queue[*inbound]
+	queue dispatch.Queue[parcel]
 	serve func() // Conn.serve, bound once
 	// more wakes the dispatch goroutine while it lingers.
 	more eventloop.Signal
@@ -30,6 +30,23 @@ type dispatcher struct {
 	unhandled, failed, dropped, shed atomic.Uint64
 	errorLog                         logLimiter
 }
+
+// A parcel is what waits in a dispatch queue: an event, or messages that arrived together for
+// one handler. Only a plain dispatcher's parcel has more than one.
+type parcel struct {
+	event    *queuedEvent
+	messages []inbound
+	handler  Dispatcher
+	// pool is where it is to run, if it waits behind an event for a concurrent dispatcher.
+	pool *concurrent
+	// done counts the messages that have been dispatched.
+	done int
+}
+
+// queued is a parcel with its place in the queue.
+type queued = dispatch.Item[parcel]
+
+func (p *parcel) current() *inbound { return &p.messages[p.done] }
 
 func (d *dispatcher) init(c *Conn) {
 	d.serve = c.serve
@@ -60,29 +77,27 @@ func (d *dispatcher) handOver(loop *eventloop.Loop) {
 //go:noinline
 func (c *Conn) serve() {
 	growStack()
-	var in *inbound
+	var item *queued
 	returned := false
 	defer func() {
 		if !returned { // A handler has called runtime.Goexit.
-			go c.serveAfter(in)
+			go c.serveAfter(item)
 		}
 	}()
 	for {
-		in = nil
-		in = c.nextQueued()
-		if in == nil {
+		item = nil
+		item = c.nextQueued()
+		if item == nil {
 			break
 		}
-		switch {
-		case in.event != nil:
-			c.handleEvent(in.event)
-		case in.unwanted():
+		if p := &item.Value; p.event != nil {
+			c.handleEvent(p.event)
+		} else if in := p.current(); in.unwanted() {
 			in.shed()
-		default:
-			in.noteBegun()
-			in.dispatch(in.handlerContext(), in.target)
+		} else {
+			in.dispatch(in.handlerContext(), p.handler)
 		}
-		if last := c.finishQueued(in); last {
+		if last := c.finishQueued(item); last {
 			break
 		}
 	}
@@ -99,18 +114,18 @@ func growStack() {
 }
 
 // serveAfter takes over from a dispatch goroutine that was ended within a handler.
-func (c *Conn) serveAfter(in *inbound) {
-	if in == nil || !c.finishQueued(in) {
+func (c *Conn) serveAfter(item *queued) {
+	if item == nil || !c.finishQueued(item) {
 		c.serve()
 	}
 }
 
 // nextQueued returns the next thing to dispatch, or nil if the goroutine should end.
-func (c *Conn) nextQueued() *inbound {
+func (c *Conn) nextQueued() *queued {
 	q := &c.dispatch.queue
 	for lingered := false; ; {
 		if item := q.Next(); item != nil {
-			return item.Value
+			return item
 		}
 		switch {
 		case lingered && q.Leave():
@@ -125,14 +140,15 @@ func (c *Conn) nextQueued() *inbound {
 
 // finishQueued follows the dispatch of anything that was in the queue, and reports
 // whether that was the conn's last event.
-func (c *Conn) finishQueued(in *inbound) (last bool) {
-	if in.event == nil {
-		in.drop(dispatcherRef)
+func (c *Conn) finishQueued(item *queued) (last bool) {
+	if p := &item.Value; p.event == nil {
+		p.current().drop(dispatcherRef)
+		p.done++
 	} else {
 		c.dispatch.pendingEvents.Add(-1)
-		last = in.event.Kind == EventReset
+		last = p.event.Kind == EventReset
 	}
-	if cleared := c.dispatch.queue.Done(in.item.Class); cleared && !last {
+	if cleared := c.dispatch.queue.Done(item.Class); cleared && !last {
 		c.driver.wake.Post()
 	}
 	if last {
@@ -150,17 +166,19 @@ func (in *inbound) dispatch(ctx context.Context, handler Dispatcher) {
 		d.dropped.Add(1)
 		return
 	}
+	if in.kind == wire.KindRequest && !in.lent {
+		in.begun.Store(true)
+	}
 	if meter := in.conn.worker.meter; meter != nil {
 		meter.dispatch(ctx, in, handler)
 		return
 	}
-	messageType := in.Type
 	if err := handler.Dispatch(ctx, &in.Message); err != nil {
-		in.handlerFailed(messageType, err)
+		in.handlerFailed(err)
 	}
 }
 
-func (in *inbound) handlerFailed(t MessageType, err error) {
+func (in *inbound) handlerFailed(err error) {
 	if isOwnUnhandled(err) {
 		in.conn.dispatch.unhandled.Add(1)
 	} else {
@@ -168,6 +186,6 @@ func (in *inbound) handlerFailed(t MessageType, err error) {
 	}
 	if !in.answerWith(err) {
 		in.conn.worker.meter.failedUnanswered(in, err)
-		in.conn.logDispatchError(t, err)
+		in.conn.logDispatchError(in.messageType, err)
 	}
 }

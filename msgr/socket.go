@@ -3,7 +3,6 @@ package msgr
 import (
 	"cmp"
 	"errors"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -36,9 +35,8 @@ type socket struct {
 	writeErr error
 	shutDown bool
 	closed   bool
-	slowHalf bool // see answerHalf
 
-	writeCost time.Duration
+	split splitter
 
 	exchange *exchange
 }
@@ -96,7 +94,7 @@ func (s *socket) InfoChanged() {
 // opened suits the link to its stream, and returns the stream's Info.
 func (s *socket) opened() SocketInfo {
 	info := s.describe()
-	if s.writeCost < kernelWrite {
+	if s.split.writeCost < kernelWrite {
 		s.link.SetDirect()
 	}
 	s.borrower, _ = s.stream.(Borrower)
@@ -110,7 +108,7 @@ func (s *socket) opened() SocketInfo {
 // describe returns the stream's Info, and notes what a write costs.
 func (s *socket) describe() SocketInfo {
 	info := s.stream.Info()
-	s.writeCost = cmp.Or(info.WriteCost, kernelWrite)
+	s.split.writeCost = cmp.Or(info.WriteCost, kernelWrite)
 	return info
 }
 

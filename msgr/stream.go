@@ -10,8 +10,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -48,11 +47,9 @@ type Stream struct {
 	reader, writer streamWaiter
 
 	// The conn's lock guards the rest.
-	out calls.Outflow
-	in  calls.Inflow
-	// unread has the messages that have arrived, and partial says that Read has begun the first.
-	unread  fairq.FIFO[*dispatch.Item[*inbound]]
-	partial bool
+	out     calls.Outflow
+	in      calls.Inflow
+	unread  unreadMessages
 	landing *landing
 	// paced says that the reader last used ReadInto, and so gives room only as it asks.
 	paced bool
@@ -68,6 +65,25 @@ type Stream struct {
 	stopSend context.CancelFunc
 	// unwatch stops watching ctx.
 	unwatch func() bool
+}
+
+// unreadMessages have arrived for a stream, whose window bounds them.
+type unreadMessages struct {
+	// begun, unless it is nil, is one that has been read in part. It comes before the rest.
+	begun *inbound
+	rest  fifo.Queue[*inbound]
+}
+
+func (u *unreadMessages) empty() bool { return u.begun == nil && u.rest.Len() == 0 }
+
+func (u *unreadMessages) pop() (in *inbound, wasBegun bool) {
+	if u.begun != nil {
+		in, u.begun = u.begun, nil
+		return in, true
+	}
+	in = *u.rest.At(0)
+	u.rest.Drop()
+	return in, false
 }
 
 // A streamWaiter is the goroutine that receives, or the one that sends.
@@ -209,8 +225,8 @@ func (s *Stream) giveUp(cause error, expired bool) {
 // discard frees what has not been read, and all that is still to come.
 func (s *Stream) discard(cause error) (ended bool) {
 	s.conn.mu.Lock()
-	unread, reply, unwatch, ended := s.unread.Take(), s.reply, s.unwatch, s.ended
-	s.reply = nil
+	unread, reply, unwatch, ended := s.unread, s.reply, s.unwatch, s.ended
+	s.unread, s.reply = unreadMessages{}, nil
 	if s.discarded == nil {
 		s.discarded = cause
 	}
@@ -223,8 +239,9 @@ func (s *Stream) discard(cause error) (ended bool) {
 	if reply != nil {
 		reply.drop(applicationRef)
 	}
-	for n := unread.Pop(); n != nil; n = unread.Pop() {
-		n.Item.Value.drop(applicationRef)
+	for !unread.empty() {
+		in, _ := unread.pop()
+		in.drop(applicationRef)
 	}
 	return ended
 }
@@ -251,8 +268,9 @@ func (s *Stream) end(reply *inbound, err error) {
 }
 
 // failureLocked returns the error of using a stream that has ended or been discarded.
-func (s *Stream) failureLocked() error {
-	err := cmp.Or(s.err, s.discarded, io.ErrClosedPipe)
+func (s *Stream) failureLocked() error { return neverEOF(cmp.Or(s.err, s.discarded, io.ErrClosedPipe)) }
+
+func neverEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return cutShort{err}
 	}

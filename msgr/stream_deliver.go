@@ -32,14 +32,13 @@ func (d *driver) deliverToStream(m *proto.Incoming, md Metadata) {
 	}
 	c, size := d.conn, m.Size()
 	in := d.keep(m, md, nil)
-	in.item.Item = &in.item
 
 	c.mu.Lock()
 	s := c.streamOfLocked(&m.Header)
 	fits := s == nil || s.in.Arrive(size)
 	wanted := s != nil && fits && s.discarded == nil
 	if wanted {
-		s.unread.Push(&in.item.Node)
+		*s.unread.rest.Add() = in
 		d.wakeAfterBatch(&s.reader)
 	}
 	c.mu.Unlock()

@@ -145,12 +145,11 @@ func (s *Stream) next() (*inbound, error) {
 
 // takeLocked returns the next message, or why there will be none, or neither.
 func (s *Stream) takeLocked() (*inbound, error) {
-	if n := s.unread.Pop(); n != nil {
-		in := n.Item.Value
-		if !s.partial {
+	if !s.unread.empty() {
+		in, wasBegun := s.unread.pop()
+		if !wasBegun {
 			s.in.Read(in.size())
 		}
-		s.partial = false
 		if !s.paced && !s.ended {
 			s.offerLocked(s.in.Review(false))
 		}
@@ -172,8 +171,8 @@ func (s *Stream) reviewLocked() {
 	switch l := s.landing; {
 	case s.ended || s.request != nil && !s.accepted.Load():
 	case !s.paced:
-		s.offerLocked(s.in.Review(s.reader.asleep && s.unread.Empty()))
-	case l != nil && !l.closed && l.filled < l.place.Len() && s.unread.Empty():
+		s.offerLocked(s.in.Review(s.reader.asleep && s.unread.empty()))
+	case l != nil && !l.closed && l.filled < l.place.Len() && s.unread.empty():
 		s.offerLocked(s.in.ReviewFor(l.place.Len() - l.filled))
 	}
 }
@@ -195,10 +194,9 @@ func (s *Stream) consume(in *inbound, n int) {
 func (s *Stream) putBack(in *inbound) (kept bool) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	if s.discarded != nil {
+	if s.discarded != nil || s.unread.begun != nil { // The second takes two readers at once.
 		return false
 	}
-	s.unread.PushFront(&in.item.Node)
-	s.partial = true
+	s.unread.begun = in
 	return true
 }

@@ -65,7 +65,7 @@ func (s *Stream) ReadFrom(r io.Reader) (total int64, err error) {
 			buf = s.conn.worker.allocate(maxPiece)
 		}
 		total += int64(sent)
-		if err != nil || errors.Is(readErr, io.EOF) {
+		if err != nil || readErr == io.EOF { //nolint:errorlint // A source whose error only wraps it has been cut short.
 			return total, err
 		}
 		if readErr != nil {
@@ -99,14 +99,17 @@ func (s *Stream) CloseSend() error {
 	defer s.conn.mu.Unlock()
 	// The other end must not take what has been cut short for all that there was.
 	if err := cmp.Or(s.discarded, cancelled); err != nil && !s.ended {
-		return err
+		return neverEOF(err)
 	}
 	if !s.sendClosed {
 		s.signalLocked(wire.SignalEnd, room.Load{})
 	}
 	s.sendClosed = true
 	s.writer.wake()
-	return s.err
+	if s.err != nil {
+		return s.failureLocked()
+	}
+	return nil
 }
 
 // reserve takes room in the window for a message of between least and most bytes. If it

@@ -3,6 +3,7 @@ package msgr_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"sync/atomic"
 	"testing"
@@ -214,6 +215,14 @@ func TestAnUploadThatIsCutShortNeverLooksWhole(t *testing.T) {
 	}
 }
 
+func TestASourceWhoseErrorWrapsEOFFailsItsUpload(t *testing.T) {
+	_, c := pairOn(t, tcp.Stack{}, msgr.Config{Dispatcher: streaming(echoMessages)})
+	broken := fmt.Errorf("read the disk: %w", io.EOF)
+	n, err := io.Copy(openStream(t, c, &msgr.Message{}), struct{ io.Reader }{io.MultiReader(bytes.NewReader(make([]byte, 10)), iotest.ErrReader(broken))})
+	assert.EqualValues(t, 10, n)
+	assert.Equal(t, broken, err)
+}
+
 func TestAStreamThatDidNotRunHasConsumedNothing(t *testing.T) {
 	_, c := pairOn(t, tcp.Stack{}, msgr.Config{})
 	source := bytes.NewReader(make([]byte, 100))
@@ -313,4 +322,6 @@ func TestAPeerThatHangsUpIsNotTheEndOfItsStream(t *testing.T) {
 	assert.ErrorIs(t, err, msgr.ErrReset)
 	assert.NotErrorIs(t, err, io.EOF)
 	assert.Equal(t, msgr.CodeUnavailable, msgr.CodeOf(err))
+	assert.ErrorIs(t, s.CloseSend(), msgr.ErrReset)
+	assert.NotErrorIs(t, s.CloseSend(), io.EOF)
 }

@@ -126,7 +126,7 @@ func (m *Messenger) startDial(a address, key proto.Key, ownNonce wire.Nonce) fun
 		if refused, ok := m.refusals[a.hostPort]; ok {
 			route.Delay = max(0, refusalDelay-time.Since(refused))
 		}
-		c.driver.session.Dial(time.Since(m.epoch), route)
+		c.driver.session.Dial(m.now(), route)
 		c.status.state = ConnState(c.driver.session.State())
 		c.driver.service.Post()
 	}

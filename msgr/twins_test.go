@@ -85,7 +85,7 @@ func TestEveryFastPathOfAMessageDoesWhatItsSlowTwinDoes(t *testing.T) {
 	for range 4 {
 		seed := r.Uint64()
 		want := transcript(t, seed, detour{})
-		for _, d := range []detour{{noBundles: true}, {noRuns: true}, {notLent: true}, {queued: true}} {
+		for _, d := range []detour{{noBundles: true}, {noRuns: true}, {notLent: true}, {queued: true}, {queued: true, noRuns: true}} {
 			assert.Equal(t, want, transcript(t, seed, d), "%+v", d)
 		}
 	}

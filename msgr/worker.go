@@ -30,10 +30,7 @@ type worker struct {
 	// toWake has the readers and writers of streams that the current batch has news for.
 	toWake []*eventloop.Signal
 
-	inbounds inbounds
-	held     heldList
-	// lent carries each message that a fast dispatcher handles where it lies.
-	lent *inbound
+	slabs slabs
 
 	// inCallbacks says that this loop counts in its share of loopsInCallbacks.
 	inCallbacks     bool

@@ -84,5 +84,5 @@ func (e *localError) GRPCStatus() *status.Status { return status.New(e.code, e.c
 func (e *localError) Error() string              { return e.GRPCStatus().String() }
 func (e *localError) Unwrap() error              { return e.cause }
 
-// isEOF is true of a stream's good end alone. An error that wraps io.EOF is a socket's.
+// isEOF is true of a stream's good end alone, and not of an error that wraps io.EOF.
 func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // That is the point.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
 )
 
 // A wait is what a control call may wait for. Each call in progress takes a

@@ -3,7 +3,7 @@ package rdma
 import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
 )
 
 // The read path.

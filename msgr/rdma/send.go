@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 

@@ -22,13 +22,14 @@ const (
 	Event
 )
 
-// An Item is a message's or an event's place in a queue.
+// An Item is a place in a queue: of an event, a message, or queued messages of one priority.
 type Item[T any] struct {
 	fairq.Node[*Item[T]]
-	Value    T
-	Size     uint32
-	Priority uint8
-	Class    Class
+	Value T
+	// Count is how many times it is to be dispatched, and Size the mean size of its messages.
+	Count, Size uint32
+	Priority    uint8
+	Class       Class
 }
 
 // A Queue carries items from the conn's loop to its dispatch goroutine, the server:
@@ -91,7 +92,7 @@ func (q *Queue[T]) Clear() bool { return q.deferred.Empty() && q.events.Load() =
 // Push adds an item, on the loop.
 func (q *Queue[T]) Push(item *Item[T]) {
 	item.Item = item
-	q.pushed++
+	q.pushed += uint64(item.Count)
 	if item.Class == Fast || !q.deferred.Empty() {
 		q.deferred.Push(&item.Node)
 		return
@@ -139,7 +140,7 @@ func (q *Queue[T]) handOver() Action {
 	return [...]Action{absent: StartServer, serving: Nothing, lingering: WakeServer}[was]
 }
 
-// Next returns the server's next item, or nil.
+// Next returns the server's next item, or nil. Each comes Count times, and others may come between.
 func (q *Queue[T]) Next() *Item[T] {
 	if q.hasHanded.Load() {
 		q.mu.Lock()
@@ -148,9 +149,9 @@ func (q *Queue[T]) Next() *Item[T] {
 		q.mu.Unlock()
 	}
 	for n := q.taken.Peek(); n != nil && n.Item.Class != Event; n = q.taken.Peek() {
-		q.ready.Push(q.taken.Pop(), n.Item.Priority, int(n.Item.Size))
+		q.ready.Push(q.taken.Pop(), n.Item.Priority, int(n.Item.Size), int(n.Item.Count))
 	}
-	if n := q.ready.Pop(); n != nil {
+	if n := q.ready.Next(); n != nil {
 		return n.Item
 	}
 	if n := q.taken.Pop(); n != nil {
@@ -177,7 +178,8 @@ func (q *Queue[T]) rest(state serverState) bool {
 	return true
 }
 
-// Done says that an item has been dealt with. It reports whether deferred messages may
+// Done says that a message or an event has been dealt with.
+// It reports whether deferred messages may
 // now go, in which case the loop should call NextFast.
 func (q *Queue[T]) Done(class Class) (cleared bool) {
 	q.done.Add(1)

@@ -21,29 +21,29 @@ func TestEachPriorityKeepsItsOrder(t *testing.T) {
 	var pushed, popped [256]int
 	for step := 0; step < 20_000 || !q.Empty(); step++ {
 		if priority := uint8(r.IntN(6) * 51); step < 20_000 && r.IntN(2) == 0 {
-			q.Push(&fairq.Node[item]{Item: item{priority, pushed[priority]}}, priority, r.IntN(1<<r.IntN(31)))
+			q.Push(&fairq.Node[item]{Item: item{priority, pushed[priority]}}, priority, r.IntN(1<<r.IntN(31)), 1)
 			pushed[priority]++
-		} else if n := q.Pop(); n != nil {
+		} else if n := q.Next(); n != nil {
 			require.Equal(t, popped[n.Item.priority], n.Item.number)
 			popped[n.Item.priority]++
 		}
 	}
 	assert.Equal(t, pushed, popped)
-	assert.Nil(t, q.Pop())
+	assert.Nil(t, q.Next())
 }
 
 func TestSharesDoubleEverySixteenStepsAndNoneStarves(t *testing.T) {
 	var q fairq.Fair[item]
 	for _, priority := range []uint8{255, 239, 127} {
 		for range 2 {
-			q.Push(&fairq.Node[item]{Item: item{priority: priority}}, priority, 1000)
+			q.Push(&fairq.Node[item]{Item: item{priority: priority}}, priority, 1000, 1)
 		}
 	}
 	var served [256]int
 	for range 100_000 {
-		n := q.Pop()
+		n := q.Next()
 		served[n.Item.priority]++
-		q.Push(n, n.Item.priority, 1000)
+		q.Push(n, n.Item.priority, 1000, 1)
 	}
 	assert.InEpsilon(t, 2, float64(served[255])/float64(served[239]), 0.01)
 	assert.InEpsilon(t, 256, float64(served[255])/float64(served[127]), 0.01)
@@ -56,6 +56,23 @@ func TestWhatIsPushedToTheFrontComesFirst(t *testing.T) {
 	q.PushFront(&fairq.Node[int]{Item: 1})
 	require.Equal(t, []int{1, 2, 3}, []int{q.Pop().Item, q.Pop().Item, q.Pop().Item})
 	require.True(t, q.Empty())
+}
+
+func TestANodeWithManyTurnsIsServedAsSoManyNodesWouldBe(t *testing.T) {
+	r := testenv.Rand(t)
+	var together, apart fairq.Fair[int]
+	for step := 0; step < 20_000 || !apart.Empty(); step++ {
+		if step < 20_000 && r.IntN(5) == 0 {
+			priority, size, turns := uint8(r.IntN(6)*51), r.IntN(1000), 1+r.IntN(8)
+			together.Push(&fairq.Node[int]{Item: step}, priority, size, turns)
+			for range turns {
+				apart.Push(&fairq.Node[int]{Item: step}, priority, size, 1)
+			}
+		} else if n := apart.Next(); n != nil {
+			require.Equal(t, n.Item, together.Next().Item)
+		}
+	}
+	assert.True(t, together.Empty())
 }
 
 func TestFIFOsJoin(t *testing.T) {

@@ -7,8 +7,9 @@ package fairq
 type Node[T any] struct {
 	Item T
 
-	next   *Node[T]
-	finish Stamp
+	next *Node[T]
+	// In a Fair queue it has so many turns to come, each of the size.
+	size, turns uint32
 }
 
 // Next returns the node after n in its FIFO, or nil.

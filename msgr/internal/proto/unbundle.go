@@ -30,14 +30,11 @@ func (s *Session) receiveBundle(l *Link) error {
 // nextBundled makes the next record the decoder's message.
 func (d *decoder) nextBundled() {
 	m, b := &d.message, &d.bundle
-	front, middle, data := b.Records.First().Lens()
 	b.Records.First().Get(&m.Header)
 	m.Header.Seq, m.Header.Ack, m.Header.Level, m.Header.Timeout = b.First, b.Ack, b.Level, b.Timeouts.Pop()
-	at := wire.RecordHeaderSize
-	m.Segments[0], at = b.Records.Cut(at, front)
-	m.Segments[1], at = b.Records.Cut(at, middle)
-	m.Segments[2], at = b.Records.Cut(at, data)
-	b.First, b.Records = b.First+1, b.Records[at:]
+	var next int
+	m.Segments[0], m.Segments[1], m.Segments[2], next = b.Records.Payload(0)
+	b.First, b.Records = b.First+1, b.Records[next:]
 }
 
 // Unread returns how many bytes the link has taken whose messages it has yet to

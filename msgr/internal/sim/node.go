@@ -194,11 +194,7 @@ func (c *Conn) deliverRun(link *proto.Link, n int) {
 	for run := link.Run(); len(run) > 0 && taken.Messages < n; run = run.Rest() {
 		var m proto.Incoming
 		run.First().Get(&m.Header)
-		front, middle, data := run.First().Lens()
-		at := wire.RecordHeaderSize
-		for i, size := range [...]int{front, middle, data} {
-			m.Segments[i], at = run.Cut(at, size)
-		}
+		m.Segments[0], m.Segments[1], m.Segments[2], _ = run.Payload(0)
 		c.deliver(&m)
 		taken.Messages++
 		taken.Bytes += m.Size()

@@ -95,8 +95,16 @@ func (r Records) First() *Record { return (*Record)(r) }
 // Rest returns the records after the first.
 func (r Records) Rest() Records { return r[RecordHeaderSize+r.First().Size():] }
 
-// Cut returns the n bytes at an offset, and the offset after them.
-func (r Records) Cut(at, n int) (segment []byte, next int) {
+// Payload returns the segments of the record at an offset, and the next record's offset.
+func (r Records) Payload(at int) (front, middle, data []byte, next int) {
+	frontLen, middleLen, dataLen := r[at:].First().Lens()
+	front, at = r.cut(at+RecordHeaderSize, frontLen)
+	middle, at = r.cut(at, middleLen)
+	data, at = r.cut(at, dataLen)
+	return front, middle, data, at
+}
+
+func (r Records) cut(at, n int) (segment []byte, next int) {
 	if n == 0 {
 		return nil, at
 	}
@@ -125,7 +133,7 @@ func (r *Record) SetLens(front, middle, data int) {
 // Get fills in all of h but Seq, Ack, Level and Timeout.
 func (r *Record) Get(h *Header) {
 	h.TID, h.Type, h.Version, h.CompatVersion = le.Uint64(r[:]), r.Type(), le.Uint16(r[10:]), le.Uint16(r[12:])
-	h.Priority, h.Kind = uint16(r[14]), r.Kind()
+	h.Priority, h.Kind = uint16(r.Priority()), r.Kind()
 }
 
 // TID returns the message's TID.
@@ -133,6 +141,9 @@ func (r *Record) TID() uint64 { return le.Uint64(r[:]) }
 
 // Type returns the message's type.
 func (r *Record) Type() uint16 { return le.Uint16(r[8:]) }
+
+// Priority returns the message's priority.
+func (r *Record) Priority() uint8 { return r[14] }
 
 // Kind returns the message's part in a call.
 func (r *Record) Kind() Kind { return Kind(r[15]) }
