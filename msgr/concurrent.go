@@ -26,7 +26,9 @@ func Concurrent(limit int, d Dispatcher) Dispatcher {
 	if limit <= 0 {
 		panic(fmt.Sprintf("msgr: Concurrent needs a limit of at least 1, not %d", limit))
 	}
-	return &concurrent{next: d, slots: dispatch.NewSlots[*Conn, *job](limit)}
+	p := &concurrent{next: d, slots: dispatch.NewSlots[*Conn, *job](limit)}
+	p.boundWork = p.work
+	return p
 }
 
 // A concurrent runs jobs on as few goroutines as it can. One that takes a job and leaves
@@ -34,7 +36,8 @@ func Concurrent(limit int, d Dispatcher) Dispatcher {
 // spare when the processor is free, or on an idle one. So handlers that block fan out, and
 // those that do not are run one after another, with no switch between them.
 type concurrent struct {
-	next Dispatcher
+	next      Dispatcher
+	boundWork func()
 
 	mu    sync.Mutex
 	slots dispatch.Slots[*Conn, *job]
@@ -99,13 +102,13 @@ func (p *concurrent) handOn(ctx context.Context, m *Message, handler Dispatcher)
 }
 
 func (p *concurrent) ensureSpareLocked() {
-	switch {
-	case !p.slots.AnyReady() || p.spare == spareComing:
+	switch first := p.slots.Peek(); {
+	case first == nil || p.spare == spareComing:
 		return
 	case p.spare == spareLingering:
 		p.more.Fire()
 	default:
-		go p.work()
+		first.Item.in.conn.worker.crew.Go(p.boundWork)
 	}
 	p.spare = spareComing
 }
@@ -122,11 +125,7 @@ func (p *concurrent) work() {
 			p.ensureSpareLocked()
 		}
 	}()
-	j = p.take(nil)
-	if j != nil {
-		growStack()
-	}
-	for ; j != nil; j = p.take(j) {
+	for j = p.take(nil); j != nil; j = p.take(j) {
 		j.in.conn.serveJob(j)
 		j.finish()
 	}

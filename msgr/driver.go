@@ -106,7 +106,7 @@ func (d *driver) settle() {
 	if !d.jobs.Empty() {
 		d.startJobs()
 	}
-	d.conn.dispatch.handOver(d.worker.loop)
+	d.conn.dispatch.handOver(d.worker)
 }
 
 func (d *driver) setTimer(now proto.Time) {

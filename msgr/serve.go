@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -61,13 +60,13 @@ func (d *dispatcher) prepareContext(level wire.Level) {
 }
 
 // handOver gives the dispatch goroutine what has arrived in this batch.
-func (d *dispatcher) handOver(loop *eventloop.Loop) {
+func (d *dispatcher) handOver(w *worker) {
 	switch d.queue.HandOver() {
 	case dispatch.StartServer:
-		loop.Expect()
-		go d.serve()
+		w.loop.Expect()
+		w.crew.Go(d.serve)
 	case dispatch.WakeServer:
-		loop.Fire(&d.more)
+		w.loop.Fire(&d.more)
 	case dispatch.Nothing:
 	}
 }
@@ -76,7 +75,6 @@ func (d *dispatcher) handOver(loop *eventloop.Loop) {
 //
 //go:noinline
 func (c *Conn) serve() {
-	growStack()
 	var item *queued
 	returned := false
 	defer func() {
@@ -102,15 +100,6 @@ func (c *Conn) serve() {
 		}
 	}
 	returned = true
-}
-
-// growStack does at once, while the stack is shallow, what a handler's first deep calls would do
-// in several steps, each of which copies it.
-//
-//go:noinline
-func growStack() {
-	var room [8 * kib]byte
-	runtime.KeepAlive(&room)
 }
 
 // serveAfter takes over from a dispatch goroutine that was ended within a handler.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/crew"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
@@ -31,6 +32,8 @@ type worker struct {
 	toWake []*eventloop.Signal
 
 	slabs slabs
+	// crew has the goroutines on which handlers run. Any goroutine may use it.
+	crew crew.Crew
 
 	// inCallbacks says that this loop counts in its share of loopsInCallbacks.
 	inCallbacks     bool
@@ -89,4 +92,5 @@ func (w *worker) free() {
 	w.leaveCallbacks()
 	w.workspace.Release()
 	w.cache.Close()
+	w.crew.Close()
 }

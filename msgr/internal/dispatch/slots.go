@@ -68,8 +68,8 @@ func (s *Slots[C, J]) Add(job *fairq.Node[J], at Place[C]) {
 	l.jobs.Push(job)
 }
 
-// AnyReady reports whether Next has a job.
-func (s *Slots[C, J]) AnyReady() bool { return !s.ready.Empty() }
+// Peek returns the job that Next would take, or nil.
+func (s *Slots[C, J]) Peek() *fairq.Node[J] { return s.ready.Peek() }
 
 // Next takes a job that has a slot, or returns nil.
 func (s *Slots[C, J]) Next() *fairq.Node[J] { return s.ready.Pop() }

@@ -52,7 +52,7 @@ func (m *slotModel) finish(at wire.Depth) {
 }
 
 func (m *slotModel) start() {
-	for m.slots.AnyReady() {
+	for m.slots.Peek() != nil {
 		job := m.slots.Next().Item
 		require.Equal(m.t, m.waiting[job.place][0].number, job.number, "a job is out of order")
 		m.waiting[job.place] = m.waiting[job.place][1:]
