@@ -70,9 +70,14 @@ func (l *Loop) Linger(s *Signal, first *Task) bool {
 func (l *Loop) Borrowed() bool { return l.borrowed }
 
 // visit runs the loop on the caller's goroutine until s fires or the loop is
-// better left to its own. It reports false if the loop was not free.
+// better left to its own. It reports false if the loop was not free, or if there
+// is nothing to linger for.
 func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	if !l.borrow() {
+		return false
+	}
+	if !maySleep && l.unattended.Load() && l.expectsSilence() {
+		l.giveBack()
 		return false
 	}
 	returned := false

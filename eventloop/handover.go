@@ -31,6 +31,10 @@ func (l *Loop) runEpoll() {
 			l.epoll.setQuiet(false)
 			l.meanSleep = 0
 			l.yield()
+		case l.readied && l.expectsSilence():
+			// It is about to sleep in the netpoller, which frees this processor as a yield
+			// would, and without waking another thread to carry the loop on.
+			l.readied = false
 		case l.readied && l.wantsReservation():
 			l.reserve()
 			runtime.Gosched()
@@ -42,6 +46,9 @@ func (l *Loop) runEpoll() {
 		}
 	}
 }
+
+// expectsSilence reports whether the loop is quiet, and would not spin for its next event.
+func (l *Loop) expectsSilence() bool { return l.epoll.quiet() && l.spin.score < spinScore }
 
 // wantsYield is asked at each yieldInterval, which is also when the counters are
 // brought up to date.

@@ -25,7 +25,7 @@ const (
 	// shareInterval is how often a spinning loop offers its core to other
 	// threads, one of which may be the peer that it is waiting for. Once an
 	// offer is taken up, the loop makes one whenever it has nothing to do.
-	shareInterval = 50 * time.Microsecond
+	shareInterval = 10 * time.Microsecond
 	// An offer that is shorter than takenAfter was not taken up. A longer one may
 	// only have been slow, so the kernel is asked, at most each shareInterval.
 	takenAfter = 2 * time.Microsecond

@@ -212,7 +212,11 @@ active [VISITORS] proctype visitor() {
 	bool ok;
 	if
 	:: borrow(ok); /* Await or Linger */
-		if :: ok -> visit() :: else -> post() fi
+		if
+		:: ok -> visit()
+		:: ok && unattended -> baton = false /* There is nothing to linger for. */
+		:: !ok -> post()
+		fi
 	:: if :: unattended -> borrow(ok) :: else fi; /* RunOrPost */
 		if
 		:: ok && unattended -> runInline()
