@@ -11,7 +11,7 @@ import (
 const (
 	// These fill one of the allocator's size classes.
 	slabInbounds = 30
-	slabParcels  = 23
+	slabParcels  = 22
 	slabBytes    = 4 * kib
 )
 
