@@ -3,6 +3,7 @@ package msgr
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -142,12 +143,8 @@ func (p *concurrent) take(last *job) *job {
 	}
 	n := p.slots.Next()
 	if loop := p.lastLoop; n == nil && p.spare == noSpare && loop != nil {
-		// Running the loop for a moment gets the next message here with no wake-up.
-		p.spare, p.lastLoop = spareLingering, nil
-		p.mu.Unlock()
-		loop.Linger(&p.more, nil)
-		p.mu.Lock()
-		p.spare, n = noSpare, p.slots.Next()
+		p.lingerLocked(loop)
+		n = p.slots.Next()
 	}
 	if n == nil {
 		return nil
@@ -155,6 +152,22 @@ func (p *concurrent) take(last *job) *job {
 	p.lastLoop = n.Item.in.conn.worker.loop
 	p.ensureSpareLocked()
 	return n.Item
+}
+
+// lingerLocked runs a loop for a moment, which gets its next message here with no wake-up. It
+// lets go of the lock meanwhile.
+func (p *concurrent) lingerLocked(loop *eventloop.Loop) {
+	p.spare, p.lastLoop = spareLingering, nil
+	othersRun := p.slots.AnyUsed()
+	p.mu.Unlock()
+	if othersRun {
+		// Go runs a goroutine that has just been woken ahead of its processor's queue. So one
+		// spare after another would keep handlers that have stopped blocking there for 10 ms.
+		runtime.Gosched()
+	}
+	loop.Linger(&p.more, nil)
+	p.mu.Lock()
+	p.spare = noSpare
 }
 
 // dropUnwanted deals with those of a conn's waiting jobs that would not run anyway.

@@ -48,6 +48,16 @@ func NewSlots[C comparable, J any](limit int) Slots[C, J] { return Slots[C, J]{l
 // Full reports whether a job of the depth would have to wait.
 func (s *Slots[C, J]) Full(at wire.Depth) bool { return s.depths[at].used == s.limit }
 
+// AnyUsed reports whether a job is ready or running.
+func (s *Slots[C, J]) AnyUsed() bool {
+	for i := range s.depths {
+		if s.depths[i].used > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Add adds a job.
 func (s *Slots[C, J]) Add(job *fairq.Node[J], at Place[C]) {
 	d := &s.depths[at.Depth]
