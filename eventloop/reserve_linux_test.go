@@ -11,7 +11,8 @@ import (
 )
 
 // reservedLoop returns a loop that waits for a guest, and whose watchdog is the test's to call.
-func reservedLoop(t *testing.T) *Loop {
+// The turn that reserves it also makes the given calls.
+func reservedLoop(t *testing.T, calls ...func(*Loop)) *Loop {
 	l, err := New(Config{})
 	require.NoError(t, err)
 	t.Cleanup(l.Close)
@@ -20,6 +21,9 @@ func reservedLoop(t *testing.T) *Loop {
 	l.Post(func() {
 		l.spin.score = maxScore
 		l.Expect()
+		for _, call := range calls {
+			call(l)
+		}
 	})
 	require.Eventually(t, func() bool { return l.reservation.since.Load() != 0 }, testenv.Patience, time.Millisecond)
 	l.baton.Lock() // The loop's goroutine is about to let go of it.
@@ -40,6 +44,31 @@ func TestAReservedLoopLeavesItsWorkToTheGuestThatItExpects(t *testing.T) {
 
 	require.NoError(t, l.Await(t.Context(), &done, nil))
 	assert.True(t, testenv.Receive(t, byGuest))
+}
+
+func TestAPostponedTaskWaitsForTheGuestThatTheLoopExpects(t *testing.T) {
+	var done Signal
+	byGuest := make(chan bool, 1)
+	l := reservedLoop(t, func(l *Loop) {
+		l.NewTask(func() {
+			byGuest <- l.Borrowed()
+			done.Fire()
+		}).Postpone()
+	})
+	require.Empty(t, byGuest)
+	require.NoError(t, l.Await(t.Context(), &done, nil))
+	assert.True(t, testenv.Receive(t, byGuest))
+}
+
+func TestATaskThatKeepsPostponingItselfHoldsUpNoOther(t *testing.T) {
+	eachKind(t, func(t *testing.T, l *Loop) {
+		var again *Task
+		again = l.NewTask(func() { again.Postpone() })
+		again.Post()
+		fired := make(chan struct{})
+		do(t, l, func() { l.NewTimer(func() { close(fired) }).Reset(time.Millisecond) })
+		testenv.Receive(t, fired)
+	})
 }
 
 func TestTheWatchdogTakesTheLoopFromAGuestThatNeverComes(t *testing.T) {

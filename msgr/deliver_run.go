@@ -13,11 +13,11 @@ import (
 // bytes are left, if not before. If it takes none, the first is for deliver.
 func (d *driver) deliverRun(now proto.Time, run wire.Records, leave int) (delivered int) {
 	w := d.worker
-	if w.tracing || w.debugging || d.goingAway {
+	if w.tracing || d.goingAway {
 		return 0
 	}
 	switch handler, where := w.route(MessageType(run.First().Type())); {
-	case where.fast && d.conn.dispatch.queue.Clear():
+	case where.fast && d.conn.dispatch.queue.Clear() && !w.debugging:
 		return d.lendRun(now, run, leave, handler)
 	case where == placement{} && d.peerHasLevels: // Any other peer may have to be paused at any message.
 		return d.enqueueRun(now, run, leave, handler)

@@ -11,7 +11,7 @@
  * since only the holder of the baton changes which is in use.
  *
  * All of it at once is too large, so it is searched twice. With RESERVING the loop may be
- * reserved, but callbacks ask for no more work, and there is no device and no signal.
+ * reserved, but callbacks ask for no other work, and there is no device and no signal.
  *
  * Each MUTANT_ macro puts a fault in, which the check must find.
  */
@@ -127,7 +127,7 @@ inline setWatchdog() {
 }
 
 inline reserve() {
-	muted = true;
+	atomic { muted = true; deferred = true }; /* At worst, a task has been postponed. */
 #ifdef MUTANT_RELEASED
 	visiting++;
 #else
