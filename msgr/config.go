@@ -119,10 +119,11 @@ type Config struct {
 	// Advertise is the address at which peers reach this messenger, if that
 	// is not the one that it listens on, as behind NAT.
 	Advertise netip.AddrPort
-	// Nonce is the nonce of that address, which a Ceph peer must know in order
-	// to dial it. Zero is a monitor's.
+	// Nonce is the number by which Ceph tells apart successive processes at that
+	// address. A Ceph peer must know it in order to dial us. Ceph's monitors use zero.
 	Nonce uint32
-	// Source is the local address to dial from. Zero leaves it to the stack.
+	// Source is the local address to dial from. Zero leaves it to the stack, which with
+	// Auth prefers a listener's address in the subnet that it would have chosen.
 	Source netip.Addr
 
 	// Loops is the number of event loops. Zero means one for every two

@@ -159,7 +159,7 @@ func (c *Conn) Wait(ctx context.Context) error {
 // goodbye. It returns nil if the peer has received everything. If ctx ends first, the
 // conn is marked down.
 //
-// From a fast dispatcher it only starts the work, and says so. The conn's own queued
+// From a fast dispatcher it only starts the work, and says so. The conn's own plain
 // dispatcher gets that error too, after a second in which nothing has moved, since the
 // calls in progress may be waiting for it.
 func (c *Conn) Close(ctx context.Context) error {
