@@ -46,10 +46,10 @@ peers:
 	@go -C bench/peers build -o ../../bin/peers .
 	@bin/peers $(ARGS)
 
-# The run that docs/performance.md publishes. It takes up to 12 minutes.
+# The run that docs/performance.md publishes. It takes up to 25 minutes.
 performance: TARGETS = default,tuned,services,garbage,limits,release,features/tcp/secure
 performance: bin/msgrbench-release
-	@$(MAKE) -s peers ARGS='--suite peers --targets $(TARGETS) --release $< --time-limit 11m30s --out build/performance $(ARGS)'
+	@$(MAKE) -s peers ARGS='--suite peers --targets $(TARGETS) --release $< --time-limit 24m --out build/performance $(ARGS)'
 
 bin/msgrbench-release:
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(RELEASE) | tar -x -C "$$source" && \
