@@ -65,7 +65,7 @@ func (s *Stream) ReadFrom(r io.Reader) (total int64, err error) {
 			buf = s.conn.worker.allocate(maxPiece)
 		}
 		total += int64(sent)
-		if err != nil || readErr == io.EOF { //nolint:errorlint // A source whose error only wraps it has been cut short.
+		if err != nil || readErr == io.EOF { // A source whose error only wraps it has been cut short.
 			return total, err
 		}
 		if readErr != nil {
