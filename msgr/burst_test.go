@@ -20,9 +20,7 @@ import (
 
 // burstPair returns a server with a pool like a user's, and both ends of an open conn to it.
 func burstPair(t *testing.T, stack msgr.Stack, d msgr.Dispatcher) (server *node, theirs, ours *msgr.Conn) {
-	server = startOn(t, stack, "127.0.0.1:0", msgr.Config{Dispatcher: d, Pool: newPool(t, chunkpool.Config{})})
-	ours = startOn(t, stack, "", msgr.Config{}).connect(server.addr)
-	require.NoError(t, ours.Ready(patient(t)))
+	server, ours = pairOn(t, stack, msgr.Config{Dispatcher: d, Pool: newPool(t, chunkpool.Config{})})
 	return server, server.await(msgr.EventAccepted).Conn, ours
 }
 

@@ -57,8 +57,7 @@ func (d *driver) deliver(m *proto.Incoming) {
 	if opens {
 		h.Kind = wire.KindRequest
 	}
-	alone := w.slabs.freeInbounds()[:1]
-	w.slabs.takeInbounds(1)
+	alone := w.slabs.runOfOne()
 	in := &alone[0]
 	in.fill(d, m)
 	in.hold(in.takeMetadata(md, m.Segments[0]), m.Segments[1], m.Segments[2])

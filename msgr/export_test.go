@@ -4,7 +4,7 @@ import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 
 // AlwaysSplit makes an open conn deliver each batch in halves, however briefly its loop has waited.
 func (c *Conn) AlwaysSplit() error {
-	return c.worker.loop.Do(func() { c.driver.socket.split.writeCost = 0 })
+	return c.OnLoop(func() { c.driver.socket.split.writeCost = 0 })
 }
 
 // SpeakAsReleased makes a messenger that has no conn yet offer only the extensions of the

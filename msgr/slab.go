@@ -59,11 +59,14 @@ func (s *slabs) freeInbounds() []inbound {
 
 func (s *slabs) takeInbounds(n int) { s.inbounds.used += n }
 
-func (s *slabs) inbound() *inbound {
-	in := &s.freeInbounds()[0]
+// runOfOne takes one inbound, in the form that a parcel holds.
+func (s *slabs) runOfOne() []inbound {
+	run := s.freeInbounds()[:1]
 	s.takeInbounds(1)
-	return in
+	return run
 }
+
+func (s *slabs) inbound() *inbound { return &s.runOfOne()[0] }
 
 func (s *slabs) parcel() *queued {
 	free, _ := s.parcels.rest(1, slabParcels)

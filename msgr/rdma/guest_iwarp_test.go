@@ -47,14 +47,13 @@ func (w wildcardListener) Addr() netip.AddrPort {
 	return netip.AddrPortFrom(w.asked, w.ServerSocket.Addr().Port())
 }
 
-// silentIWARPPeer returns an address at which the kernel accepts the connection that iWARP runs
-// on, and nobody answers. A dial there ends with the test. One to an address that drops packets
-// would stay in the kernel for minutes, and keep the stack from closing.
-func silentIWARPPeer(t *testing.T, device softroce.Device) string {
+// silentIWARPPeer returns a listener at which the kernel accepts the connection that iWARP runs
+// on, and nobody answers. Close it before the stack, to end the dials to it. One to an address
+// that drops packets would stay in the kernel for minutes, and keep the stack from closing.
+func silentIWARPPeer(t *testing.T, device softroce.Device) net.Listener {
 	silent, err := net.Listen("tcp", device.AnyPort())
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, silent.Close()) })
-	return silent.Addr().String()
+	return silent
 }
 
 // A daemon is often started as root, gives that up, and listens on ":port".
@@ -67,7 +66,11 @@ func TestGuestConformanceOnIWARPAsADaemon(t *testing.T) {
 	softroce.DropRoot(t)
 	suite := conformance(device, byCM)
 	suite.Server = wildcard{suite.Client}
-	suite.Unanswered = func(t *testing.T) string { return silentIWARPPeer(t, device) }
+	suite.Unanswered = func(t *testing.T) string {
+		silent := silentIWARPPeer(t, device)
+		t.Cleanup(func() { assert.NoError(t, silent.Close()) })
+		return silent.Addr().String()
+	}
 	suite.Run(t)
 }
 

@@ -78,9 +78,7 @@ func TestGuestPairUnreachableDialDelaysNoOtherConn(t *testing.T) {
 
 func TestGuestSilentIWARPPeerDelaysNoOtherConn(t *testing.T) {
 	device := softroce.IWARP(t)
-	// The kernel accepts the connection that iWARP runs on, and nobody answers there.
-	silent, err := net.Listen("tcp", device.AnyPort())
-	require.NoError(t, err)
+	silent := silentIWARPPeer(t, device)
 	defer silent.Close()
 	assertDialDelaysNothing(t, device, byCM, silent.Addr().String())
 }

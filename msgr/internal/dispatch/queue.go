@@ -178,9 +178,8 @@ func (q *Queue[T]) rest(state serverState) bool {
 	return true
 }
 
-// Done says that a message or an event has been dealt with.
-// It reports whether deferred messages may
-// now go, in which case the loop should call NextFast.
+// Done says that a message or an event has been dealt with. It reports whether deferred
+// messages may now go, in which case the loop should call NextFast.
 func (q *Queue[T]) Done(class Class) (cleared bool) {
 	q.done.Add(1)
 	return class == Event && q.events.Add(-1) == 0
