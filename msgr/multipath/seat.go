@@ -1,6 +1,8 @@
 package multipath
 
 import (
+	"time"
+
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/patience"
@@ -12,10 +14,12 @@ type seat struct {
 	*worker
 	socket *socket // nil until the socket arrives, and once it has left
 
-	flush       *eventloop.Task
-	tick, delay *eventloop.Timer
-	expire      *patience.Timer // gives the socket up
-	counted     bool            // in the worker's sockets
+	flush     *eventloop.Task
+	delay     *eventloop.Timer
+	heartbeat *patience.Clock
+	lastBeat  time.Duration   // by that clock
+	expire    *patience.Timer // gives the socket up
+	counted   bool            // in the worker's sockets
 }
 
 func newSeat(w *worker) *seat {
@@ -25,10 +29,16 @@ func newSeat(w *worker) *seat {
 			t.socket.flush()
 		}
 	})
-	t.tick = w.loop.NewTimer(func() { t.socket.tickIn(t.socket.stream.Tick()) })
+	t.heartbeat = patience.NewClock(w.loop, t.beat)
 	t.delay = w.loop.NewTimer(func() { t.socket.stream.Expire() })
 	t.expire = patience.NewTimer(w.loop, func() { t.socket.expire() })
 	return t
+}
+
+func (t *seat) beat() {
+	s, passed := t.socket, t.heartbeat.Now()-t.lastBeat
+	t.lastBeat += passed
+	s.tickIn(s.stream.Tick(passed))
 }
 
 // sit starts the socket's work on its seat's loop.
@@ -49,7 +59,7 @@ func (s *socket) sit() {
 
 // stopTimers ends the seat's work, but for telling the handler.
 func (t *seat) stopTimers() {
-	t.tick.Stop()
+	t.heartbeat.Stop()
 	t.delay.Stop()
 	t.expire.Stop()
 	if !t.counted {

@@ -212,6 +212,6 @@ func (d driver) Dropped(slot frame.Slot, cause error) { d.lane(slot).dropped(cau
 // tickIn sets the heartbeat for about an interval from now. Sockets tick at the
 // same multiples of the interval, so that a loop wakes once for all of them.
 func (s *socket) tickIn(interval time.Duration) {
-	soonest := s.seat.loop.Now().Sub(s.network.epoch) + interval/2
-	s.seat.tick.ResetAt(s.network.epoch.Add(soonest.Truncate(interval) + interval))
+	now := s.seat.loop.Now().Sub(s.network.epoch)
+	s.seat.heartbeat.TickIn((now + interval).Round(interval) - now)
 }

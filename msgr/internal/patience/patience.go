@@ -1,8 +1,9 @@
 // Package patience times a wait for a peer without counting our own pauses.
 //
 // After a SIGSTOP, or one long turn of its loop, a plain timer fires at once and
-// blames a peer whose answer lies unread. So a wait is timed in slices, and a
-// slice that ends late does not count.
+// blames a peer whose answer lies unread. The rule here is that the time by which
+// a timer is late was a pause, and does not count. A pause that ends before the
+// timer is due goes unseen, so a long wait is timed in short steps.
 package patience
 
 import (
@@ -11,87 +12,81 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 )
 
-const (
-	slices = 4
+// A Clock keeps a loop's time, less its pauses. It runs until its next tick is due,
+// and then stands still until another is asked for. Use it on the loop.
+type Clock struct {
+	loop   *eventloop.Loop
+	timer  *eventloop.Timer
+	due    time.Duration // the tick, by the loop's uptime
+	paused time.Duration // before that tick was asked for
+}
 
-	// maxPauses bounds the slices that do not count, so that a wait ends even
-	// on a loop that is always late.
-	maxPauses = 2 * slices
-)
+// NewClock returns a clock that is standing still. Any goroutine may call it.
+func NewClock(loop *eventloop.Loop, tick func()) *Clock {
+	return &Clock{loop: loop, timer: loop.NewTimer(tick)}
+}
 
-// A Timer calls a function once its loop has been attentive for a set time. Use
-// it on the loop.
+// TickIn asks for one tick after d, in place of any that is pending.
+func (c *Clock) TickIn(d time.Duration) {
+	c.paused, c.due = c.Paused(), c.loop.Uptime()+d
+	c.timer.Reset(d)
+}
+
+// Stop cancels the pending tick, if there is one.
+func (c *Clock) Stop() { c.timer.Stop() }
+
+// Paused returns how long the clock has stood still, up to this turn of the loop.
+func (c *Clock) Paused() time.Duration { return c.paused + max(c.loop.Uptime()-c.due, 0) }
+
+// Now returns how long the clock has run.
+func (c *Clock) Now() time.Duration { return c.loop.Uptime() - c.Paused() }
+
+// Step returns how often a clock should tick to time a wait of d. A pause then takes
+// at most an eighth of that wait.
+func Step(d time.Duration) time.Duration { return max(d/8, time.Millisecond) }
+
+// A Timer calls a function once its loop has run for a set time. Use it on the loop.
 type Timer struct {
-	loop    *eventloop.Loop
-	timer   *eventloop.Timer
+	clock   *Clock
+	step    time.Duration
+	end     time.Duration // by the clock
 	expired func()
-
-	slice  time.Duration
-	left   time.Duration // of the wait, when this slice began
-	began  time.Duration // this slice, by the loop's uptime
-	pauses int
 }
 
 // NewTimer returns a timer that is not set. Any goroutine may call it.
 func NewTimer(loop *eventloop.Loop, expired func()) *Timer {
-	t := &Timer{loop: loop, expired: expired}
-	t.timer = loop.NewTimer(t.endSlice)
+	t := &Timer{expired: expired}
+	t.clock = NewClock(loop, t.tick)
 	return t
 }
 
 // Reset starts a wait of d.
 func (t *Timer) Reset(d time.Duration) {
-	t.left, t.slice, t.pauses = d, max(d/slices, time.Millisecond), 0
-	t.beginSlice()
+	t.step, t.end = Step(d), t.clock.Now()+d
+	t.clock.TickIn(min(t.step, d))
 }
 
 // Stop unsets the timer. Stopping a nil or unset Timer does nothing.
 func (t *Timer) Stop() {
 	if t != nil {
-		t.timer.Stop()
+		t.clock.Stop()
 	}
 }
 
 // Pending reports whether the timer is set.
-func (t *Timer) Pending() bool { return t.timer.Pending() }
+func (t *Timer) Pending() bool { return t.clock.timer.Pending() }
 
 // Left returns what remains of the wait, which is zero unless the timer is set.
 func (t *Timer) Left() time.Duration {
 	if !t.Pending() {
 		return 0
 	}
-	return max(t.left-t.spent(), 0)
+	return t.end - t.clock.Now()
 }
 
-// spent returns how much of the wait this slice has used.
-func (t *Timer) spent() time.Duration {
-	elapsed := t.loop.Uptime() - t.began
-	if t.paused() {
-		return 0
-	}
-	return elapsed
-}
-
-// paused reports whether this slice has overrun by half a slice.
-func (t *Timer) paused() bool {
-	overrun := t.loop.Uptime() - t.began - min(t.slice, t.left)
-	return overrun > t.slice/2 && t.pauses < maxPauses
-}
-
-func (t *Timer) beginSlice() {
-	t.began = t.loop.Uptime()
-	t.timer.Reset(min(t.slice, t.left))
-}
-
-func (t *Timer) endSlice() {
-	if t.paused() {
-		t.pauses++
-		t.left = max(t.left, t.slice)
-	} else {
-		t.left -= t.spent()
-	}
-	if t.left > 0 {
-		t.beginSlice()
+func (t *Timer) tick() {
+	if left := t.end - t.clock.Now(); left > 0 {
+		t.clock.TickIn(min(t.step, left))
 	} else {
 		t.expired()
 	}

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// stallTicks is how many whole intervals, beyond two round trips, a path
+	// stallBeats is for how many heartbeats, beyond two round trips, a path
 	// may make no progress before its segments go by another.
-	stallTicks = 2
+	stallBeats = 2
 
 	// After idleTicks with no traffic, heartbeats come that many times slower.
 	// After dormantTicks they come dormantFactor times slower than at first.
@@ -47,12 +47,12 @@ type health struct {
 
 	asked  bool // the last tick sent something that needs an answer
 	heard  bool // bytes have arrived since
-	misses int
+	silent time.Duration
 
 	loaded bool // there were bytes in flight at the last tick
 	told   bool // a frame has arrived since
 	moved  bool // and has acknowledged some
-	stuck  int
+	stuck  time.Duration
 
 	pinging            bool
 	pingSent, pingCame time.Duration
@@ -63,22 +63,24 @@ type health struct {
 	latency time.Duration
 }
 
-// Tick sends heartbeats and judges the paths. It returns the time until the
-// next. It counts ticks and not time, so that a pause of our own is one miss.
-func (s *Stream) Tick() time.Duration {
+// Tick sends heartbeats and judges the paths. It takes the time since the last tick,
+// less our own pauses, and returns the time until the next.
+func (s *Stream) Tick(passed time.Duration) time.Duration {
+	// An idle socket's long wait must not close a path that has missed one heartbeat.
+	passed = min(passed, s.config.Heartbeat)
 	deaf := s.relieve()
 	busy := s.traffic != s.sent+s.next || s.segments.len > 0 || s.starved || s.ended && !s.endSeen
 	s.traffic = s.sent + s.next
 	for _, p := range s.up {
 		// On an idle path, the dialler's heartbeats do for both ends.
 		spared := s.calm >= idleTicks && !s.announces && p.heard
-		if s.judge(p, deaf); p.link == nil {
+		if s.judge(p, passed, deaf); p.link == nil {
 			continue
 		}
 		if p.asked = !spared; p.asked {
 			s.beat(p)
 		}
-		busy = busy || p.misses > 0 || p.stalled || p.off != p.end
+		busy = busy || p.silent > 0 || p.stalled || p.off != p.end
 	}
 	s.elect(false)
 	s.driver.Wake()
@@ -106,37 +108,36 @@ func (s *Stream) rouse() {
 // judge counts an interval for or against p. Any byte from the peer shows that
 // the path lives, so one whose heartbeats queue behind data is not blamed. Nor
 // is one that we are not reading, or are deaf to for want of memory.
-func (s *Stream) judge(p *Path, deaf bool) {
+func (s *Stream) judge(p *Path, passed time.Duration, deaf bool) {
 	if p.heard || p.held {
-		p.misses = 0
+		p.silent = 0
 	} else if p.asked {
-		p.misses++
+		p.silent += passed
 	}
 	if p.moved || p.inFlight() == 0 {
 		p.stuck = 0
 	} else if p.loaded && p.told {
-		p.stuck++
+		p.stuck += passed
 	}
 	p.loaded, p.heard, p.told, p.moved = p.inFlight() > 0, false, false, false
 
-	allowance := s.ticks(2 * max(p.latency, p.trips[0]))
-	patience := s.config.MaxMisses + allowance
+	beat := s.config.Heartbeat
+	allowance := (2 * max(p.latency, p.trips[0])).Truncate(beat)
+	limit := time.Duration(s.config.MaxMisses)*beat + allowance
 	if p.latency == 0 {
-		patience += s.ticks(s.config.FirstTrip)
+		limit += s.config.FirstTrip
 	}
 	if deaf {
-		p.misses = min(p.misses, patience-1)
+		p.silent = min(p.silent, limit-beat)
 	}
-	if p.misses >= patience {
-		s.Drop(p.slot, fmt.Errorf("no answer to %d heartbeats: %w", p.misses, os.ErrDeadlineExceeded))
-	} else if stalled := max(p.misses, p.stuck) >= stallTicks+allowance; p.greeted && stalled != p.stalled {
+	if silent := p.silent.Round(beat); silent >= limit {
+		s.Drop(p.slot, fmt.Errorf("no answer to heartbeats for %v: %w", silent, os.ErrDeadlineExceeded))
+	} else if stalled := max(silent, p.stuck.Round(beat)) >= stallBeats*beat+allowance; p.greeted && stalled != p.stalled {
 		p.stalled = stalled
 		s.regroup()
 		s.driver.Stalled(p.slot, stalled)
 	}
 }
-
-func (s *Stream) ticks(d time.Duration) int { return int(d / s.config.Heartbeat) }
 
 // beat sends p's heartbeat: a ping if one can leave, and else a bare request
 // for an ack.

@@ -172,7 +172,7 @@ func (h *host) tickIn(d time.Duration) {
 	serial := h.timer
 	h.world.after(d, func() {
 		if serial == h.timer && !h.stream.Over() {
-			h.tickIn(h.stream.Tick())
+			h.tickIn(h.stream.Tick(d))
 		}
 	})
 }
