@@ -38,6 +38,8 @@ type Peer struct {
 	Lossless    bool              `json:"lossless"`
 	// Ceph is true if the peer speaks plain msgr2.1, with none of our extensions.
 	Ceph bool `json:"ceph"`
+	// Dialled is true if we dialled the socket, and so checked the peer as a server, not as a client.
+	Dialled bool `json:"dialled"`
 }
 
 // An epoch counts a conn's remote resets. Nothing of one reaches the next.

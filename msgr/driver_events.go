@@ -60,6 +60,7 @@ func (d *driver) opened(event proto.Event) {
 		Addr: p.Addr.Endpoint, Nonce: uint32(p.Addr.Nonce), Features: Features(p.Features),
 		GlobalID: p.GlobalID, Auth: AuthMethod(p.Method), Secure: p.Mode == wire.ModeSecure,
 		Compression: CompressionMethod(p.Compression), Lossless: d.session.Lossless(), Ceph: !p.Has(wire.ExtSessions),
+		Dialled: event.Kind == proto.Connected,
 	}
 	if event.Resumed {
 		d.counters.Reconnects++

@@ -82,6 +82,9 @@ func (m *Messenger) spawn(fn func()) {
 // Name returns what the messenger calls itself.
 func (m *Messenger) Name() Name { return m.config.Name }
 
+// Config returns what New was given, with the defaults filled in. Its slices and maps are read-only.
+func (m *Messenger) Config() Config { return m.config }
+
 // Pool returns the pool that the messenger draws on. A payload built in its
 // buffers is sent with no copy.
 func (m *Messenger) Pool() *chunkpool.Pool { return m.pool }
