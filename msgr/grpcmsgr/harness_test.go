@@ -26,6 +26,9 @@ import (
 const (
 	anyPort = "127.0.0.1:0"
 
+	// typeCall is the message type of a unary call, for tests that play a peer of their own.
+	typeCall msgr.MessageType = 0xff00
+
 	unaryMethod  = pb.TestService_UnaryCall_FullMethodName
 	duplexMethod = pb.TestService_FullDuplexCall_FullMethodName
 )

@@ -314,3 +314,33 @@ func TestPerRPCCredentials(t *testing.T) {
 		assertCode(t, codes.Unauthenticated, call(patient(t), cc, grpc.PerRPCCredentials(token{needsSecurity: true})))
 	})
 }
+
+func TestAStreamEndsAtItsHandlersFirstFault(t *testing.T) {
+	for name, fault := range map[string]func(duplexServer) error{
+		"sending":   func(stream duplexServer) error { return stream.SendMsg("not a message") },
+		"receiving": func(stream duplexServer) error { return stream.RecvMsg(new(string)) },
+	} {
+		hasSeenEnd := make(chan struct{})
+		s := &service{duplex: func(stream duplexServer) error {
+			stream.SetTrailer(metadata.Pairs("key", "trailer"))
+			assert.NoError(t, stream.Send(&streamResponse{}))
+			assertCode(t, codes.Internal, fault(stream))
+			assert.Error(t, stream.Send(&streamResponse{}))
+			<-stream.Context().Done()
+			<-hasSeenEnd
+			return nil
+		}}
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, s, func(t *testing.T, cc grpc.ClientConnInterface) {
+				stream := openDuplex(patient(t), t, cc)
+				_ = stream.Send(&streamRequest{})
+				_, err := stream.Recv()
+				require.NoError(t, err)
+				_, err = stream.Recv()
+				assertCode(t, codes.Internal, err)
+				assert.Equal(t, []string{"trailer"}, stream.Trailer()["key"])
+				hasSeenEnd <- struct{}{}
+			})
+		})
+	}
+}

@@ -76,6 +76,9 @@ func (s *Server) Dispatch(ctx context.Context, m *msgr.Message) error {
 
 // serve runs one RPC to its end.
 func (s *Server) serve(ctx context.Context, m *msgr.Message) error {
+	if m.Conn().Peer().Dialled {
+		return msgr.Errorf(msgr.CodePermissionDenied, "grpcmsgr: a server cannot call the services of a client that has dialled it")
+	}
 	method, err := s.findMethod(m.Front)
 	if err != nil {
 		return err
@@ -84,11 +87,11 @@ func (s *Server) serve(ctx context.Context, m *msgr.Message) error {
 	if err != nil {
 		return err
 	}
-	call := &serverCall{Context: ctx, server: s, method: method, encoder: encoder, conn: m.Conn(), incoming: m.Metadata}
+	call := &serverCall{Context: ctx, server: s, method: method, encoder: encoder, conn: m.Conn(), incoming: m.Metadata, request: m}
 	if m.Type == typeCall && method.unary != nil {
-		return call.serveUnary(m)
+		return call.serveUnary()
 	}
-	return call.serveStream(m)
+	return call.serveStream()
 }
 
 func (s *Server) findMethod(name []byte) (*method, error) {

@@ -13,7 +13,10 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-var errHeaderSent = status.Error(codes.Internal, "grpcmsgr: the header has been sent already")
+var (
+	errHeaderSent = status.Error(codes.Internal, "grpcmsgr: the header has been sent already")
+	errEnded      = status.Error(codes.Internal, "grpcmsgr: the RPC has ended")
+)
 
 // A serverCall is the server's end of one RPC. It is also the handler's context and its
 // grpc.ServerTransportStream, so that a unary call allocates nothing else.
@@ -26,6 +29,16 @@ type serverCall struct {
 	incoming msgr.Metadata
 	stream   *msgr.Stream // nil for a plain call
 	report   *reporter
+	// cancel ends the context. It is nil for a plain call of a unary method.
+	cancel context.CancelFunc
+
+	// The request is answered once, with result: when the RPC fails, or its handler returns.
+	answering sync.Once
+	request   *msgr.Message
+	result    *status.Status
+
+	// sending keeps the header ahead of the values.
+	sending sync.Mutex
 
 	mu              sync.Mutex
 	header, trailer metadata.MD
@@ -58,8 +71,11 @@ func (c *serverCall) SetHeader(md metadata.MD) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.isHeaderFinal {
+	switch {
+	case c.isHeaderFinal:
 		return errHeaderSent
+	case c.Err() != nil:
+		return errEnded
 	}
 	c.header = metadata.Join(c.header, md)
 	return nil
@@ -68,6 +84,35 @@ func (c *serverCall) SetHeader(md metadata.MD) error {
 // SendHeader sends a stream's header at once. A plain call's goes with its reply, since
 // the client could not see it any sooner.
 func (c *serverCall) SendHeader(md metadata.MD) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if err := c.finishHeader(md); err != nil || c.stream == nil {
+		return err
+	}
+	if err := c.stream.Send(&msgr.Message{Type: typeHeader, Metadata: c.takeHeader()}); err != nil {
+		return c.fail(localStatus(c, err))
+	}
+	return nil
+}
+
+func (c *serverCall) SetTrailer(md metadata.MD) error {
+	if len(md) == 0 {
+		return nil
+	}
+	if c.Err() != nil {
+		return errEnded
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.trailer = metadata.Join(c.trailer, md)
+	return nil
+}
+
+// finishHeader makes the last addition to the header.
+func (c *serverCall) finishHeader(md metadata.MD) error {
+	if err := c.Err(); err != nil {
+		return localStatus(c, err)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.isHeaderFinal {
@@ -75,21 +120,6 @@ func (c *serverCall) SendHeader(md metadata.MD) error {
 	}
 	c.header = metadata.Join(c.header, md)
 	c.finishHeaderLocked()
-	if c.stream == nil {
-		return nil
-	}
-	if err := c.stream.Send(&msgr.Message{Type: typeHeader, Metadata: c.takeHeaderLocked()}); err != nil {
-		return localStatus(c, err)
-	}
-	return nil
-}
-
-func (c *serverCall) SetTrailer(md metadata.MD) error {
-	if len(md) > 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.trailer = metadata.Join(c.trailer, md)
-	}
 	return nil
 }
 
@@ -100,12 +130,28 @@ func (c *serverCall) finishHeaderLocked() {
 	c.isHeaderFinal = true
 }
 
-// takeHeaderLocked returns the header for a stream's next message, unless it has left.
-func (c *serverCall) takeHeaderLocked() msgr.Metadata {
+// takeHeader returns the header for a stream's next message, unless it has left.
+func (c *serverCall) takeHeader() msgr.Metadata {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.finishHeaderLocked()
 	header := c.header
 	c.header = nil
 	return packMetadata(header, nil)
+}
+
+// takeLastMetadata returns what goes with the answer: the trailer, and the header unless it has left.
+func (c *serverCall) takeLastMetadata() msgr.Metadata {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.header) > 0 {
+		c.finishHeaderLocked()
+	}
+	c.isHeaderFinal = true
+	if c.report != nil {
+		c.report.tell(&stats.OutTrailer{Trailer: c.trailer.Copy()})
+	}
+	return packMetadata(c.header, c.trailer)
 }
 
 // begin returns the context for the handler.
@@ -125,7 +171,7 @@ func (c *serverCall) begin() context.Context {
 
 func (c *serverCall) decode(data []byte, v any) error {
 	if err := c.encoder.decode(data, v); err != nil {
-		return err
+		return c.fail(err)
 	}
 	c.report.received(v, len(data))
 	return nil
@@ -148,9 +194,9 @@ var requestDecoders = sync.Pool{New: func() any {
 }}
 
 // serveUnary serves a plain call of a unary method.
-func (c *serverCall) serveUnary(request *msgr.Message) error {
+func (c *serverCall) serveUnary() error {
 	decoder := requestDecoders.Get().(*requestDecoder)
-	decoder.call, decoder.data = c, request.Data
+	decoder.call, decoder.data = c, c.request.Data
 	response, err := c.method.unary(c.method.service, c.begin(), decoder.decode, c.server.options.unary)
 	decoder.call, decoder.data = nil, nil
 	requestDecoders.Put(decoder)
@@ -160,7 +206,7 @@ func (c *serverCall) serveUnary(request *msgr.Message) error {
 	if err == nil {
 		err = c.encodeReply(reply, response)
 	}
-	return c.end(request, &reply.message, err)
+	return c.end(&reply.message, err)
 }
 
 // encodeReply makes v the one value that a plain call's reply carries.
@@ -177,35 +223,38 @@ func (c *serverCall) encodeReply(reply *draft, v any) error {
 	return nil
 }
 
-// end sends the reply, or else returns the error that answers the call in its place.
-func (c *serverCall) end(request, reply *msgr.Message, outcome error) (answer error) {
-	c.mu.Lock()
-	if len(c.header) > 0 {
-		c.finishHeaderLocked()
-	}
-	c.isHeaderFinal = true
-	trailer, md := c.trailer, packMetadata(c.header, c.trailer)
-	c.mu.Unlock()
+// fail ends the RPC while its handler still runs, and returns err. Otherwise a handler that
+// went on would leave a gap in the stream, and one that waited for its context would hang.
+func (c *serverCall) fail(err error) error {
+	c.answering.Do(func() {
+		c.result = statusOfHandler(err)
+		if c.cancel != nil {
+			c.cancel()
+		}
+		c.request.Fail(packStatus(c.result, c.takeLastMetadata()))
+	})
+	return err
+}
 
-	var result *status.Status
-	if outcome != nil {
-		result = statusOfHandler(outcome)
-	}
-	if result.Code() == codes.OK {
-		reply.Metadata = md
-		if err := request.Reply(c.Context, reply); err != nil {
-			result = status.Convert(localStatus(c, err))
+// end follows the handler's return. Unless the RPC has failed already, it sends the reply,
+// or else returns the error that answers the call in its place.
+func (c *serverCall) end(reply *msgr.Message, outcome error) (answer error) {
+	c.answering.Do(func() {
+		c.result, reply.Metadata = statusOfHandler(outcome), c.takeLastMetadata()
+		if outcome == nil {
+			err := c.request.Reply(c.Context, reply)
+			if err == nil {
+				return
+			}
+			c.result = status.Convert(localStatus(c, err))
 			if errors.Is(err, msgr.ErrTooLarge) {
-				md = nil // It may be what was too large.
+				reply.Metadata = nil // It may be what was too large.
 			}
 		}
-	}
+		answer = packStatus(c.result, reply.Metadata)
+	})
 	if c.report != nil {
-		c.report.tell(&stats.OutTrailer{Trailer: trailer.Copy()})
-		c.report.end(nil, result.Err())
+		c.report.end(nil, c.result.Err())
 	}
-	if result.Code() == codes.OK {
-		return nil
-	}
-	return packStatus(result, md)
+	return answer
 }

@@ -26,37 +26,35 @@ type serverStream struct {
 	hasReceived  bool
 	// reply holds the value that answers a plain call, once the handler has sent it.
 	reply atomic.Pointer[draft]
-	// fault is why a value could not be decoded or encoded. As in grpc-go, it is the
-	// RPC's status whatever the handler returns.
-	fault atomic.Pointer[error]
 }
 
 // serveStream serves every RPC but a plain call of a unary method.
-func (c *serverCall) serveStream(request *msgr.Message) error {
-	c.stream = request.Stream()
-	s := &serverStream{call: c, ctx: c.begin(), hasOnlyValue: request.Type != typeOpen || c.stream == nil}
+func (c *serverCall) serveStream() error {
+	c.Context, c.cancel = context.WithCancel(c.Context)
+	defer c.cancel()
+	c.stream = c.request.Stream()
+	s := &serverStream{call: c, ctx: c.begin(), hasOnlyValue: c.request.Type != typeOpen || c.stream == nil}
 	if s.hasOnlyValue {
-		request.Retain() // A goroutine of the handler's may be reading it as the handler returns.
-		s.unread.Store(request)
+		c.request.Retain() // A goroutine of the handler's may be reading it as the handler returns.
+		s.unread.Store(c.request)
+		defer s.dropUnread()
 	}
 
 	err := s.run()
+	if reply := s.reply.Swap(nil); reply != nil {
+		defer reply.free()
+		return c.end(&reply.message, err)
+	}
+	if c.stream == nil && err == nil {
+		err = status.Error(codes.Internal, "grpcmsgr: the handler sent no response to a unary call")
+	}
+	return c.end(&msgr.Message{}, err)
+}
 
+func (s *serverStream) dropUnread() {
 	if unread := s.unread.Swap(nil); unread != nil {
 		unread.Release()
 	}
-	if fault := s.fault.Load(); fault != nil {
-		err = *fault
-	}
-	reply := s.reply.Swap(nil)
-	if reply == nil {
-		if c.stream == nil && err == nil {
-			err = status.Error(codes.Internal, "grpcmsgr: the handler sent no response to a unary call")
-		}
-		return c.end(request, &msgr.Message{}, err)
-	}
-	defer reply.free()
-	return c.end(request, &reply.message, err)
 }
 
 func (s *serverStream) run() error {
@@ -81,11 +79,7 @@ func (s *serverStream) SetHeader(md metadata.MD) error  { return s.call.SetHeade
 func (s *serverStream) SendHeader(md metadata.MD) error { return s.call.SendHeader(md) }
 func (s *serverStream) SetTrailer(md metadata.MD)       { _ = s.call.SetTrailer(md) }
 
-func (s *serverStream) fail(err error) error {
-	s.fault.CompareAndSwap(nil, new(err))
-	return err
-}
-
+// SendMsg ends the RPC if it fails, and so does RecvMsg.
 func (s *serverStream) SendMsg(v any) error {
 	c := s.call
 	if c.stream == nil {
@@ -94,24 +88,33 @@ func (s *serverStream) SendMsg(v any) error {
 	d := c.newDraft()
 	defer d.free()
 	if err := c.encoder.encode(d, v); err != nil {
-		return s.fail(err)
+		return c.fail(err)
 	}
-	c.mu.Lock()
-	d.message.Type, d.message.Metadata = typeValue, c.takeHeaderLocked()
-	c.mu.Unlock()
-	if err := c.stream.Send(&d.message); err != nil {
-		return s.fail(localStatus(c, err))
+	if err := s.send(d); err != nil {
+		return c.fail(localStatus(c, err))
 	}
 	c.report.sent(v, d.size)
 	return nil
 }
 
+func (s *serverStream) send(d *draft) error {
+	c := s.call
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if err := c.Err(); err != nil {
+		return err
+	}
+	d.message.Type, d.message.Metadata = typeValue, c.takeHeader()
+	return c.stream.Send(&d.message)
+}
+
 // keepReply holds the answer to a plain call until the handler has returned its status.
 func (s *serverStream) keepReply(v any) error {
-	d := s.call.newDraft()
-	err := s.call.encodeReply(d, v)
-	if err == nil {
-		err = s.call.Err()
+	c := s.call
+	d := c.newDraft()
+	err := c.encodeReply(d, v)
+	if err == nil && c.Err() != nil {
+		err = localStatus(c, c.Err())
 	}
 	if err == nil && s.reply.CompareAndSwap(nil, d) {
 		return nil
@@ -120,30 +123,48 @@ func (s *serverStream) keepReply(v any) error {
 	if err == nil {
 		err = status.Error(codes.Internal, "grpcmsgr: the handler sent two responses to a unary call")
 	}
-	return s.fail(err)
+	return c.fail(err)
 }
 
 func (s *serverStream) RecvMsg(v any) error {
+	err := s.receive(v)
+	if s.call.method.IsClientStream || s.hasReceived {
+		return err
+	}
+	s.hasReceived = true
+	if isEOF(err) {
+		return s.call.fail(status.Error(codes.Internal, "grpcmsgr: the client sent no request"))
+	}
+	if err != nil {
+		return err
+	}
+	// The one request counts only if the client's half-close follows it.
+	switch err := s.receive(v); {
+	case isEOF(err):
+		return nil
+	case err != nil:
+		return err
+	}
+	return s.call.fail(status.Error(codes.Internal, "grpcmsgr: the client sent two requests, and the method takes one"))
+}
+
+func (s *serverStream) receive(v any) error {
 	m, err := s.next()
 	switch {
-	case isEOF(err) && !s.hasReceived && !s.call.method.IsClientStream:
-		return s.fail(status.Error(codes.Internal, "grpcmsgr: the client sent no request"))
 	case isEOF(err):
 		return err
 	case err != nil:
-		return localStatus(s.call, err)
+		return s.call.fail(localStatus(s.call, err))
 	}
-	s.hasReceived = true
-	err = s.call.decode(m.Data, v)
-	m.Release()
-	if err != nil {
-		return s.fail(err)
-	}
-	return nil
+	defer m.Release()
+	return s.call.decode(m.Data, v)
 }
 
 // next returns the client's next message, which the caller releases.
 func (s *serverStream) next() (*msgr.Message, error) {
+	if err := s.call.Err(); err != nil {
+		return nil, err
+	}
 	if !s.hasOnlyValue {
 		return s.call.stream.Receive()
 	}

@@ -2,6 +2,7 @@ package grpcmsgr_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -247,4 +248,42 @@ func TestRawMessagesOfTheServersTypesDoNoHarm(t *testing.T) {
 		}
 	}
 	assert.NoError(t, call(patient(t), dialFrom(t, m, addr)))
+}
+
+// An unnumberedError has a status, whose code its author forgot.
+type unnumberedError struct{}
+
+func (unnumberedError) Error() string                { return "the disk is full" }
+func (e unnumberedError) GRPCStatus() *status.Status { return status.New(codes.OK, e.Error()) }
+
+func TestAnErrorWhoseCodeIsOKIsNoSuccess(t *testing.T) {
+	cc := dial(t, serve(t, newServer(&service{
+		beforeUnary: func(context.Context) error { return unnumberedError{} },
+		duplex:      func(stream duplexServer) error { return errors.Join(echo(stream), unnumberedError{}) },
+	})))
+	for _, err := range []error{call(patient(t), cc), converse(patient(t), cc, 1)} {
+		assertCode(t, codes.Internal, err)
+		assert.ErrorContains(t, err, "the disk is full")
+	}
+}
+
+func TestAServerCannotCallTheServicesOfItsClient(t *testing.T) {
+	onEachPolicy(t, func(t *testing.T, clientPolicy, serverPolicy msgr.Policy) {
+		own := newServer(&service{beforeUnary: func(context.Context) error { return status.Error(codes.DataLoss, "it ran") }})
+		client := start(t, msgr.Config{Dispatcher: own, Policy: clientPolicy})
+		listen(t, client, anyPort)
+		server := start(t, msgr.Config{Dispatcher: newServer(&service{}), Policy: serverPolicy})
+		addr := listen(t, server, anyPort)
+		require.NoError(t, call(patient(t), dialFrom(t, client, addr)))
+		plain, err := client.Connect(addr)
+		require.NoError(t, err)
+		_, err = plain.Ping(patient(t))
+		require.NoError(t, err)
+
+		require.Len(t, server.Conns(), 2)
+		for _, conn := range server.Conns() {
+			_, err := conn.Call(patient(t), &msgr.Message{Type: typeCall, Front: []byte(unaryMethod)})
+			assert.Equal(t, msgr.CodePermissionDenied, msgr.CodeOf(err), "%v", err)
+		}
+	})
 }

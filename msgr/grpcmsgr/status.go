@@ -17,12 +17,16 @@ import (
 // maxText is the length to which the messenger cuts an error's text.
 const maxText = 1 << 10
 
-// statusOfHandler gives a handler's error the status that grpc-go would.
+// statusOfHandler gives a handler's error the status that grpc-go would, but never OK.
 func statusOfHandler(err error) *status.Status {
-	if s, ok := status.FromError(err); ok {
-		return s
+	s, hasStatus := status.FromError(err)
+	switch {
+	case !hasStatus:
+		return status.FromContextError(err)
+	case err != nil && s.Code() == codes.OK:
+		return status.Newf(codes.Internal, "grpcmsgr: the handler failed, with an error whose code is OK: %v", err)
 	}
-	return status.FromContextError(err)
+	return s
 }
 
 // packStatus makes the error that answers a call. What its code and text cannot hold goes
