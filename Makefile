@@ -3,7 +3,6 @@
 MODULES := . bench/peers examples/blobstore examples/grpc msgr/grpcmsgr/suites scripts/sourcevet
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 ARCH    ?= $(shell go env GOARCH)
-RELEASE := 8b8c12b
 
 LINT_VERSION := v2.15.0
 LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
@@ -18,7 +17,7 @@ SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
 
-.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model compat arm64 sim fuzz ceph ceph-18 ceph-newest softroce softroce-full dist clean
+.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model arm64 sim fuzz ceph ceph-18 ceph-newest softroce softroce-full dist clean
 
 all: tidy lint cross test portable bench-once
 
@@ -47,13 +46,9 @@ peers:
 	@bin/peers $(ARGS)
 
 # The run that docs/performance.md publishes. It takes up to 25 minutes.
-performance: TARGETS = default,tuned,services,garbage,limits,release,features/tcp/secure
-performance: bin/msgrbench-release
-	@$(MAKE) -s peers ARGS='--suite peers --targets $(TARGETS) --release $< --time-limit 24m --out build/performance $(ARGS)'
-
-bin/msgrbench-release:
-	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(RELEASE) | tar -x -C "$$source" && \
-		go -C "$$source" build -o $(CURDIR)/$@ ./cmd/msgrbench
+performance: TARGETS = default,tuned,services,garbage,limits,features/tcp/secure
+performance:
+	@$(MAKE) -s peers ARGS='--suite peers --targets $(TARGETS) --time-limit 24m --out build/performance $(ARGS)'
 
 overload:
 	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .
@@ -99,10 +94,6 @@ one-core:
 
 model:
 	scripts/check-model
-
-# It takes the release from git's history, and so needs a full clone.
-compat:
-	go $(TEST) -count=1 ./internal/release -release
 
 # qemu-user runs arm64's instructions, but keeps the host's stronger order of memory. There is no cgo
 # and no race detector. It ignores MADV_REMOVE, which the first test left out needs. The others are

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -88,8 +87,6 @@ func commandLine(cmd *cobra.Command) string {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		switch value := strings.Trim(flag.Value.String(), "[]"); {
 		case flag.Name == "out", flag.Name == "json", flag.Name == "markdown":
-		case flag.Name == "release":
-			words = append(words, "--release", "PROGRAM")
 		case flag.Name == "connect", flag.Name == "host":
 			words = append(words, "--"+flag.Name, "ADDRESS")
 		case value == flag.NoOptDefVal:
@@ -111,7 +108,6 @@ type comparison struct {
 	buffers buffers
 	connect string
 	targets []string
-	release string
 }
 
 func newCompare(peers []Peer) *cobra.Command {
@@ -152,7 +148,6 @@ until each is clearly met or missed. A missed one does not change the exit statu
 	flags.DurationVar(&c.request.Duration, "duration", 0, "length of each round (default 200ms for most)")
 	addTargetsFlag(flags, &c.targets)
 	flags.DurationVar(&c.request.TimeLimit, "time-limit", 0, "start no measurement after this long, but for the first round (default 10m with --targets)")
-	flags.StringVar(&c.release, "release", "", "the released msgrbench `program`, for the targets against it")
 	flags.StringVar(&c.connect, "connect", "", "measure against \"msgrbench serve --all\" at this `host:port`")
 	return cmd
 }
@@ -194,21 +189,10 @@ func (c *comparison) plan(cmd *cobra.Command) (_ suite.Plan, err error) {
 	if c.buffers == plainBuffers {
 		request.Options = request.Options.With(bench.OptionPlainBuffers)
 	}
-	if err := c.checkPlaces(); err != nil {
-		return suite.Plan{}, err
+	if _, _, err := net.SplitHostPort(c.connect); c.connect != "" && err != nil {
+		return suite.Plan{}, fmt.Errorf("--connect: %w", err)
 	}
 	return suite.NewPlan(request)
-}
-
-// checkPlaces checks the flags that say where something else is.
-func (c *comparison) checkPlaces() error {
-	if _, _, err := net.SplitHostPort(c.connect); c.connect != "" && err != nil {
-		return fmt.Errorf("--connect: %w", err)
-	}
-	if _, err := exec.LookPath(c.release); c.release != "" && err != nil {
-		return fmt.Errorf("--release: %w", err)
-	}
-	return nil
 }
 
 func (c *comparison) run(cmd *cobra.Command) error {
@@ -231,7 +215,6 @@ func (c *comparison) run(cmd *cobra.Command) error {
 			}
 			defer os.Remove(runner.Keyring)
 		}
-		runner.Release = c.release
 		set, err = runner.Run(ctx, plan)
 		set.Targets = c.targets
 		return set, err

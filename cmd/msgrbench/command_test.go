@@ -34,7 +34,6 @@ func TestBadUsage(t *testing.T) {
 		"compare --suite services":              "make peers",
 		"compare --targets fastest":             "names no target",
 		"compare --targets all --lossless":      "settings of its own",
-		"compare --release ./none":              "--release",
 		"compare --connect nowhere":             "--connect",
 		"diff one":                              "2 arg",
 		"report one --embed x.md":               "needs --out",
@@ -187,14 +186,11 @@ func TestCompareShowsBothPathsAndNoTargets(t *testing.T) {
 // One target of each kind: its processes must give the results that it looks for.
 func TestTargetsAreMeasuredAndJudged(t *testing.T) {
 	t.Parallel()
-	const targets = "default/rdma/call,garbage/tcp,limits/tcp/one-core/64x1,limits/rdma/idle,release/tcp/default/4kx1," +
+	const targets = "default/rdma/call,garbage/tcp,limits/tcp/one-core/64x1,limits/rdma/idle," +
 		"features/tcp/secure,features/rdma/wr-log,features/rdma/lossless/64x64,features/rdma/multipath/64x64"
-	release, err := program()
-	require.NoError(t, err)
 	dir := t.TempDir()
-	page := start(t, "compare %s --targets %s --release %s --markdown --out %s", brief, targets, release, dir).exits(0).stdout.String()
-	assert.Len(t, regexp.MustCompile(`(?m)\| (met|\*\*missed\*\*|unclear) \|$`).FindAllString(page, -1), 9, page)
-	assert.NotContains(t, page, release)
+	page := start(t, "compare %s --targets %s --markdown --out %s", brief, targets, dir).exits(0).stdout.String()
+	assert.Len(t, regexp.MustCompile(`(?m)\| (met|\*\*missed\*\*|unclear) \|$`).FindAllString(page, -1), 8, page)
 	assert.Equal(t, page, start(t, "report --markdown %s", dir).exits(0).stdout.String())
 }
 

@@ -24,12 +24,11 @@ func Without(lines, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(others, line) })
 }
 
-// API returns a line for each exported name, field and method of the checkout that
-// dir is in, and the names of the types that can be compared with ==.
-func API(t *testing.T, dir string) (lines, comparables []string) {
+// API returns a line for each exported name, field and method.
+func API(t *testing.T) (lines []string) {
 	cmd := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", `{{if ne .Name "main"}}{{.ImportPath}} {{.Export}}{{end}}`,
 		module+"/bench/...", module+"/chunkpool", module+"/eventloop", module+"/msgr/...")
-	cmd.Dir, cmd.Stderr = dir, t.Output()
+	cmd.Stderr = t.Output()
 	output, err := cmd.Output()
 	require.NoError(t, err)
 	exports := map[string]string{}
@@ -48,14 +47,11 @@ func API(t *testing.T, dir string) (lines, comparables []string) {
 				for _, about := range describe(object) {
 					lines = append(lines, name+about)
 				}
-				if _, isType := object.(*types.TypeName); isType && types.Comparable(object.Type()) {
-					comparables = append(comparables, name)
-				}
 			}
 		}
 	}
 	slices.Sort(lines)
-	return lines, comparables
+	return lines
 }
 
 func describe(object types.Object) (lines []string) {

@@ -20,7 +20,7 @@ func TestTheAPIOnlyGrowsAndOnlyOnPurpose(t *testing.T) {
 	text, err := os.ReadFile(listFile)
 	require.NoError(t, err)
 	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
-	current, _ := exported.API(t, ".")
+	current := exported.API(t)
 	require.Empty(t, exported.Without(promised, current), "these have been promised, and must stay as they are")
 	if *update {
 		require.NoError(t, os.WriteFile(listFile, []byte(strings.Join(current, "\n")+"\n"), 0o644))

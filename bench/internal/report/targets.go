@@ -67,8 +67,6 @@ func rival(t results.Target) string {
 	switch {
 	case !t.HasRival():
 		return results.Unknown
-	case t.Rival.Options.Has(results.OptionRelease):
-		return "the release"
 	case t.Rival.Cell != t.Ours.Cell:
 		return t.Rival.Cell.String()
 	}

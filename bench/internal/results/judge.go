@@ -21,9 +21,6 @@ type Target struct {
 	Metric      Metric
 	Gauge       Gauge
 	Limit       float64
-	// Slack is how far past the limit an interval that holds the limit may reach, as
-	// a part of it. Without it, no number of rounds could show two systems equal.
-	Slack float64
 }
 
 // A Gauge is a figure that has a limit of its own, and needs no rival.
@@ -56,11 +53,8 @@ func (t Target) Bound() string {
 	if t.lowerIsBetter() {
 		text = "at most "
 	}
-	switch {
-	case !t.HasRival():
+	if !t.HasRival() {
 		return text + Exact(t.Gauge.Format(t.Limit))
-	case t.Slack != 0:
-		return fmt.Sprintf("%s%g×, to within %g%%", text, t.Limit, 100*t.Slack)
 	}
 	return fmt.Sprintf("%s%g×", text, t.Limit)
 }
@@ -120,7 +114,7 @@ func (t Target) judgeRatio(ratio Paired) Outcome {
 		return Unclear
 	case max(low, high) < 0:
 		return Missed
-	case min(low, high) >= -t.Slack:
+	case min(low, high) >= 0:
 		return Met
 	}
 	return Unclear

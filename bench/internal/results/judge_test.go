@@ -49,16 +49,13 @@ func TestVerdicts(t *testing.T) {
 		rounds      int
 		want        Outcome
 	}{
-		"a higher rate":            {"default/tcp/64x64", 1.02, 1.01, 8, Met},
-		"a lower rate":             {"default/tcp/64x64", 0.98, 0.99, 8, Missed},
-		"one round on each side":   {"default/tcp/64x64", 1.5, 0.99, 8, Unclear},
-		"too few rounds":           {"default/tcp/64x64", 9, 9, 7, Unclear},
-		"a shorter round trip":     {"default/tcp/64x1", 0.6, 0.64, 8, Met},
-		"a longer round trip":      {"default/tcp/64x1", 0.7, 0.66, 8, Missed},
-		"as fast as the release":   {"release/tcp/tuned/64x64", 1.01, 0.97, 8, Met},
-		"surely a little slower":   {"release/tcp/tuned/64x64", 0.99, 0.97, 8, Missed},
-		"perhaps a good deal more": {"release/tcp/tuned/64x1", 0.99, 1.1, 8, Unclear},
-		"a rival with no figure":   {"limits/tcp/quiet/tuned", 1, 1, 8, NotMeasured},
+		"a higher rate":          {"default/tcp/64x64", 1.02, 1.01, 8, Met},
+		"a lower rate":           {"default/tcp/64x64", 0.98, 0.99, 8, Missed},
+		"one round on each side": {"default/tcp/64x64", 1.5, 0.99, 8, Unclear},
+		"too few rounds":         {"default/tcp/64x64", 9, 9, 7, Unclear},
+		"a shorter round trip":   {"default/tcp/64x1", 0.6, 0.64, 8, Met},
+		"a longer round trip":    {"default/tcp/64x1", 0.7, 0.66, 8, Missed},
+		"a rival with no figure": {"limits/tcp/quiet/tuned", 1, 1, 8, NotMeasured},
 	} {
 		goal, theirs := target(t, test.target), machine[:test.rounds]
 		var ours []float64

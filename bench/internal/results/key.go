@@ -43,8 +43,6 @@ const (
 	OptionGarbage bench.Option = "garbage"
 	// OptionQueuedServer sends blocking calls to the default dispatcher, not to a fast one.
 	OptionQueuedServer bench.Option = "queued-server"
-	// OptionRelease is a measurement by the released msgrbench.
-	OptionRelease bench.Option = "release"
 )
 
 // Messenger is the system name of our own results.

@@ -1,8 +1,11 @@
 package results
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -29,16 +32,25 @@ var lineResult = bench.Result{
 	Reconnects: 5,
 }
 
-// Saved results must open for ever, so never change this fixture: add another. It
-// is pieced together to have every field, and its figures mean nothing.
-func TestFormat1KeepsEveryField(t *testing.T) {
-	saved, err := os.ReadFile("testdata/format1/results.json")
+// Saved results must open for ever, so never change a fixture: add another. Those in a
+// commit's folder are as that release wrote them. The one in format1 is pieced together
+// to have every field. None of their figures means anything.
+func TestSavedResultsKeepEveryValue(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*/*")
 	require.NoError(t, err)
-	set, err := Load("testdata/format1")
-	require.NoError(t, err)
-	again, err := json.Marshal(set)
-	require.NoError(t, err)
-	assert.JSONEq(t, string(saved), string(again))
+	require.GreaterOrEqual(t, len(paths), 6)
+	for _, path := range paths {
+		saved, err := os.ReadFile(path)
+		require.NoError(t, err)
+		set, err := Load(path)
+		require.NoError(t, err)
+		if filepath.Ext(path) == ".jsonl" {
+			saved = fmt.Appendf(nil, `{"format":1,"results":[%s]}`, bytes.ReplaceAll(bytes.TrimSpace(saved), []byte("\n"), []byte(",")))
+		}
+		again, err := json.Marshal(set)
+		require.NoError(t, err)
+		assert.JSONEq(t, string(saved), string(again), path)
+	}
 }
 
 func TestReadTakesResultsAsPeopleSaveThem(t *testing.T) {

@@ -29,9 +29,9 @@ func Merge(all []bench.Result) []bench.Result {
 		}
 		groups[id] = append(groups[id], r)
 	}
-	merged := make([]bench.Result, len(order))
-	for i, id := range order {
-		merged[i] = combine(groups[id])
+	var merged []bench.Result
+	for _, id := range order {
+		merged = append(merged, combine(groups[id]))
 	}
 	return merged
 }

@@ -24,7 +24,6 @@ var Groups = []Group{
 	{"services", "The same gRPC stubs, against grpc-go", serviceTargets},
 	{"garbage", "Beside 20 goroutines that allocate hard", garbageTargets},
 	{"limits", "Idle, quiet and on one core", limitTargets},
-	{"release", "Against the release", releaseTargets},
 	{"features", "The cost of features", featureTargets},
 	{"scale", "Many conns and huge messages", scaleTargets},
 }
@@ -173,18 +172,6 @@ func limitTargets(stack Contender) []Target {
 		})...)
 	}
 	return targets
-}
-
-func releaseTargets(stack Contender) []Target {
-	noSlower := func(name string, key Key) Target {
-		t := against(name, key, key.With(OptionRelease), key.Headline(), 1)
-		t.Slack = 0.05
-		return t
-	}
-	return slices.Concat(
-		inEachCell("default", func(c Cell) Target { return noSlower("", stack.At(c).Default()) }),
-		inEachCell("tuned", func(c Cell) Target { return noSlower("", stack.At(c)) }),
-		[]Target{noSlower("call/64x1", stack.At(Ping).Call()), noSlower("call/64x64", stack.At(Small).Call())})
 }
 
 func featureTargets(stack Contender) []Target {

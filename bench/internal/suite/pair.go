@@ -108,8 +108,6 @@ func (r *Runner) launch(command string, t Trial) launch {
 	for _, option := range t.Options.List() {
 		switch option {
 		case results.OptionQueuedServer:
-		case results.OptionRelease:
-			l.program = r.Release
 		case bench.OptionOneCore:
 			l.core = 1
 		case bench.OptionOneProc:
@@ -159,7 +157,7 @@ func (p *pair) finish() (bench.Result, error) {
 	}
 	// A client cannot know how it and its server were started.
 	for _, option := range p.trial.Options.List() {
-		if p.trial.Options.Conditions().Has(option) || option == results.OptionQueuedServer || option == results.OptionRelease {
+		if p.trial.Options.Conditions().Has(option) || option == results.OptionQueuedServer {
 			result.AddOption(option)
 		}
 	}

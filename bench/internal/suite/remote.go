@@ -113,8 +113,8 @@ func (r *Remote) obstacle(t Trial) string {
 		return fmt.Sprintf("%s was left out: the server does not offer it.", t.Contender)
 	case t.IsDefault() && r.QueuedPorts[t.Contender] == 0:
 		return "The default path was left out: the server's msgrbench is too old to offer it."
-	case t.Work != "", t.Options.Has(results.OptionRelease):
-		return "The services and the release were left out: they need servers of their own."
+	case t.Work != "":
+		return "The services were left out: they need servers of their own."
 	case t.Contender == results.RDMA && r.elsewhere && (r.Machine.Devices == nil || results.ThisMachine().Devices == nil):
 		return "rdma was left out: between two hosts it needs an RDMA device on each."
 	case t.Options.Conditions() != "":

@@ -16,8 +16,6 @@ import (
 type Runner struct {
 	// Program is an msgrbench that knows every Go system of the trials.
 	Program string
-	// Release, unless empty, is the released msgrbench.
-	Release string
 	// Host is the address that servers listen on.
 	Host string
 	// Provider and Device choose among RDMA devices.
@@ -99,9 +97,6 @@ func (r *Runner) newSet() results.Set {
 
 // obstacle says why a trial cannot run here, if it cannot.
 func (r *Runner) obstacle(t Trial) string {
-	if t.Options.Has(results.OptionRelease) && r.Release == "" {
-		return "The release was left out: --release names its msgrbench."
-	}
 	if r.Remote != nil {
 		return r.Remote.obstacle(t)
 	}

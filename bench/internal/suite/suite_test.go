@@ -60,11 +60,10 @@ func TestPlanNarrows(t *testing.T) {
 }
 
 func TestTheDefaultPathIsDefaultAtBothEnds(t *testing.T) {
-	r := &Runner{Program: "ours", Release: "released"}
-	call := Trial{Key: results.TCP.At(results.Small).Call().Default().With(results.OptionRelease)}
+	r := &Runner{}
+	call := Trial{Key: results.TCP.At(results.Small).Call().Default()}
 	assert.Contains(t, r.launch("serve", call).args, "--dispatch=queued")
 	assert.Subset(t, r.launch("run", call).args, []string{"--dispatch=call", "--buffers=plain"})
-	assert.Equal(t, []string{"released", "released"}, []string{r.launch("serve", call).program, r.launch("run", call).program})
 }
 
 func TestFailedTrialIsReportedAndNotRepeated(t *testing.T) {
