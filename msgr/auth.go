@@ -74,6 +74,8 @@ type AuthResult struct {
 	// Identity is the peer's verified name, such as "client.admin". It must
 	// be the same on each reconnect: only the same identity resumes a session.
 	Identity string
+	// Proof is what else was verified, or nil. It becomes [Peer.Proof].
+	Proof Proof
 	// GlobalID is the id that a server assigns to its client, or zero.
 	GlobalID uint64
 	// SessionKey signs the handshake, so that it cannot have been altered.
@@ -81,4 +83,13 @@ type AuthResult struct {
 	// Secret keys the frames in secure mode. It has at least 40 bytes, and is
 	// never the same for two sockets.
 	Secret []byte
+}
+
+// A Proof is what a method verified about a peer, beyond its identity. The method's
+// package reads it: see mtls.ConnectionState and cephx.Caps. It is a pointer, so
+// that Peers can be compared, and what it points to never changes.
+type Proof interface {
+	// CheckName returns an error if the credentials rule out that their holder
+	// goes by the name. It must not block.
+	CheckName(Name) error
 }

@@ -92,6 +92,37 @@ func TestEachEndLearnsTheOthersVerifiedName(t *testing.T) {
 	})
 }
 
+func TestAPeerShowsWhatItsMethodProved(t *testing.T) {
+	ca, keys := authtest.NewAuthority(t), keyringOf("client.a")
+	caps := map[string]string{"osd": "allow r"}
+	keys["client.a"] = cephx.Entry{Key: keys["client.a"].Key, Caps: caps}
+	shown := make(chan msgr.Peer, 1)
+	server := start(t, msgr.Config{
+		Auth:      append(byTLS(t, ca.Config("osd.1")), byCephx(t, "osd.1", keys)...),
+		Authorize: func(p msgr.Peer) error { shown <- p; return nil },
+	})
+	rootOf := func(p msgr.Peer) []byte {
+		state, ok := mtls.ConnectionState(p)
+		require.True(t, ok)
+		require.Equal(t, p.Identity, state.VerifiedChains[0][0].Subject.CommonName)
+		return state.VerifiedChains[0][1].Raw
+	}
+
+	c := start(t, msgr.Config{Auth: byTLS(t, ca.Config("client.a"))}).connect(server.addr)
+	require.NoError(t, c.Ready(patient(t)))
+	for _, p := range []msgr.Peer{c.Peer(), testenv.Receive(t, shown), server.await(msgr.EventAccepted).Conn.Peer()} {
+		require.Equal(t, ca.Root.Leaf.Raw, rootOf(p))
+		require.Nil(t, cephx.Caps(p))
+	}
+
+	start(t, msgr.Config{Auth: byCephx(t, "client.a", keys)}).connect(server.addr)
+	for _, p := range []msgr.Peer{testenv.Receive(t, shown), server.await(msgr.EventAccepted).Conn.Peer()} {
+		require.Equal(t, caps, cephx.Caps(p))
+		_, ok := mtls.ConnectionState(p)
+		require.False(t, ok)
+	}
+}
+
 func TestBadCredentialsAreRefusedEachWithItsOwnError(t *testing.T) {
 	testenv.NoLeaks(t)
 	keyed, ca := byCephx(t, "osd.1", keyringOf("client.a")), authtest.NewAuthority(t)

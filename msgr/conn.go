@@ -25,6 +25,8 @@ type Peer struct {
 	Name Name `json:"name"`
 	// Identity is the name that authentication verified, or empty.
 	Identity string `json:"identity,omitempty"`
+	// Proof is what else the latest authentication verified, or nil.
+	Proof Proof `json:"-"`
 	// Addr is where the peer says that it listens. Its port is zero if it does not.
 	Addr  netip.AddrPort `json:"addr"`
 	Nonce uint32         `json:"nonce"`

@@ -56,7 +56,7 @@ func (d *driver) take(event proto.Event) {
 func (d *driver) opened(event proto.Event) {
 	c, p := d.conn, d.session.Peer()
 	peer := Peer{
-		Name: Name{EntityType(p.Type), p.ID}, Identity: p.Identity,
+		Name: Name{EntityType(p.Type), p.ID}, Identity: p.Identity, Proof: d.socket.proof,
 		Addr: p.Addr.Endpoint, Nonce: uint32(p.Addr.Nonce), Features: Features(p.Features),
 		GlobalID: p.GlobalID, Auth: AuthMethod(p.Method), Secure: p.Mode == wire.ModeSecure,
 		Compression: CompressionMethod(p.Compression), Lossless: d.session.Lossless(), Ceph: !p.Has(wire.ExtSessions),

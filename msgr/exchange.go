@@ -22,6 +22,7 @@ type exchange struct {
 	peer   AuthPeer
 	client ClientAuth
 	server ServerAuth
+	proof  Proof
 }
 
 var errOtherMethod = fmt.Errorf("the peer asked for another method: %w", syscall.EOPNOTSUPP)
@@ -50,7 +51,11 @@ func (s *socket) startExchange() *exchange {
 	m.running.Go(func() {
 		defer cancel(nil)
 		x.run(ctx, dialled, func(answer proto.AuthAnswer) {
+			proof := x.proof
 			loop.Post(func() {
+				if answer.Done {
+					s.proof = proof
+				}
 				s.link.AnswerAuth(s.worker.now(), answer)
 				s.resume()
 			})
@@ -116,7 +121,7 @@ func (x *exchange) step(ctx context.Context, step proto.AuthStep, dialled bool) 
 		payload, err = x.client.Step(ctx, step.Payload)
 	}
 	if err == nil && result != nil {
-		err = x.authorize(result, step)
+		x.proof, err = result.Proof, x.authorize(result, step)
 	}
 	return payload, result, err
 }
@@ -145,7 +150,7 @@ func (x *exchange) authorize(result *AuthResult, step proto.AuthStep) error {
 		return nil
 	}
 	err := x.config.Authorize(Peer{
-		Name: Name{x.peer.Type, -1}, Addr: x.peer.Addr, Identity: result.Identity,
+		Name: Name{x.peer.Type, -1}, Addr: x.peer.Addr, Identity: result.Identity, Proof: result.Proof,
 		Auth: AuthMethod(step.Method), Secure: step.Secure, Ceph: x.peer.Ceph,
 	})
 	if err != nil {

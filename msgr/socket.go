@@ -39,6 +39,7 @@ type socket struct {
 	split splitter
 
 	exchange *exchange
+	proof    Proof // of the latest authentication
 }
 
 func acceptSocket(w *worker, stream ConnectedSocket) *socket {

@@ -79,18 +79,16 @@ func (a *Auth) Server(_ context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, e
 	return &server{auth: a, peer: peer}, nil
 }
 
-// lookup returns a name's key and then its pending key, leaving out either if we
-// cannot use it. It returns at least one.
-func (a *Auth) lookup(name entityName) ([]Key, error) {
-	entry, ok := a.keys.Lookup(name.String())
-	if !ok || entry.Key.IsZero() {
-		return nil, fmt.Errorf("%w: the keyring has no %s", ErrUnknownName, name)
+// lookup returns a name's entry, which has a key that we can use.
+func (a *Auth) lookup(name entityName) (Entry, error) {
+	switch entry, ok := a.keys.Lookup(name.String()); {
+	case !ok || entry.Key.IsZero():
+		return Entry{}, fmt.Errorf("%w: the keyring has no %s", ErrUnknownName, name)
+	case len(entry.usableKeys()) == 0:
+		return Entry{}, fmt.Errorf("the key of %s: %w", name, entry.Key.kind.check())
+	default:
+		return entry, nil
 	}
-	keys := entry.usableKeys()
-	if len(keys) == 0 {
-		return nil, fmt.Errorf("the key of %s: %w", name, entry.Key.kind.check())
-	}
-	return keys, nil
 }
 
 // badPayload describes a parser's error.

@@ -105,7 +105,7 @@ func TestKeyOfAnUnknownTypeSpoilsNoOtherEntry(t *testing.T) {
 
 func TestOneSetOfTicketsMixesTypes(t *testing.T) {
 	client, _ := newPair(t)
-	own, auth := must(client.lookup(client.name))[0], generate(KeyAES256K)
+	own, auth := must(client.lookup(client.name)).Key, generate(KeyAES256K)
 	for _, session := range []Key{generate(KeyAES), generate(KeyAES256K), futureKey()} {
 		answer := writer{}.u16(requestSessionKey).u32(0).tickets(own, serviceAuth, auth, time.Hour).
 			blob(writer{}.sealed(auth, usageConnectionSecret, writer{}.blob(randomBytes(secretSize)))).

@@ -24,11 +24,11 @@ type keyClient struct {
 }
 
 func (a *Auth) newKeyClient(monitor bool) (msgr.ClientAuth, error) {
-	keys, err := a.lookup(a.name)
+	entry, err := a.lookup(a.name)
 	if err != nil {
 		return nil, err
 	}
-	c := &keyClient{auth: a, key: keys[0], monitor: monitor}
+	c := &keyClient{auth: a, key: entry.usableKeys()[0], monitor: monitor}
 	if set, _, ok := a.tickets.valid(serviceAuth); ok && monitor {
 		c.old = set
 	}

@@ -19,6 +19,7 @@ type server struct {
 	auth       *Auth
 	peer       msgr.AuthPeer
 	client     entityName
+	caps       map[string]string
 	challenges challenges
 }
 
@@ -66,16 +67,17 @@ func (s *server) verify(r *reader) (Key, error) {
 		return Key{}, refuse(syscall.EINVAL, badPayload("the client's proof", r.err))
 	}
 
-	keys, err := s.auth.lookup(s.client)
+	entry, err := s.auth.lookup(s.client)
 	switch {
 	case errors.Is(err, ErrKeyType):
 		return Key{}, refuse(syscall.EACCES, err)
 	case err != nil:
 		return Key{}, refuse(syscall.ENOENT, err)
 	}
-	for _, key := range keys {
+	for _, key := range entry.usableKeys() {
 		if subtle.ConstantTimeCompare(proof, writer{}.u64(s.challenges.proof(key))) == 1 {
 			s.auth.seen.add(s.challenges.client)
+			s.caps = entry.Caps
 			return key, nil
 		}
 	}
@@ -98,7 +100,7 @@ func (s *server) grant(key Key) ([]byte, msgr.AuthResult) {
 		confirmation, result = s.challenges.bind(session, s.client, s.auth.name)
 		reply = reply.name(s.auth.name).blob(confirmation)
 	}
-	result.Identity = s.client.String()
+	result.Identity, result.Proof = s.client.String(), &proof{s.caps}
 	if s.peer.Ceph {
 		result.GlobalID = max(randomNonce()>>1, 1) // It becomes a signed entity id.
 	}

@@ -70,22 +70,11 @@ func (e *exchange) result() (msgr.AuthResult, error) {
 	if err != nil {
 		return msgr.AuthResult{}, classify(err)
 	}
-	return msgr.AuthResult{Identity: identity, SessionKey: keys[:sessionKeySize], Secret: keys[sessionKeySize:]}, nil
+	return msgr.AuthResult{Identity: identity, Proof: &proof{state}, SessionKey: keys[:sessionKeySize], Secret: keys[sessionKeySize:]}, nil
 }
 
 // Close ends the coroutine.
 func (e *exchange) Close(error) { e.stop() }
-
-func identityOf(cert *x509.Certificate) string {
-	switch {
-	case len(cert.URIs) > 0:
-		return cert.URIs[0].String()
-	case cert.Subject.CommonName == "" && len(cert.DNSNames) > 0:
-		return cert.DNSNames[0]
-	default:
-		return cert.Subject.CommonName
-	}
-}
 
 func classify(err error) error {
 	if err == nil || errors.Is(err, errOwnCertificate) {
