@@ -52,7 +52,7 @@ performance:
 
 overload:
 	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .
-	go test -run '^$$' -bench . -benchtime 1x ./bench/internal/overload
+	go -C bench/peers test -run '^$$' -bench . -benchtime 1x ./overload
 
 # Its govet is go vet.
 lint: $(LINT)
@@ -68,7 +68,7 @@ tidy:
 	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
 
 # A native build on macOS or Windows has cgo on, so no file that uses it may be left for them.
-cross: LIBRARY = ./bench/... ./chunkpool/... ./eventloop/... ./msgr/...
+cross: LIBRARY = ./bench/... ./chunkpool/... ./eventloop/... ./internal/bench/... ./msgr/...
 cross:
 	CGO_ENABLED=0 go build ./...
 	go -C scripts/sourcevet build -o ../../bin/ .
@@ -85,6 +85,7 @@ portable:
 
 bench-once:
 	go $(TEST) -short -run '^$$' -bench . -benchtime 1x $(call having,Benchmark)
+	go -C bench/peers $(TEST) -short -run '^$$' -bench . -benchtime 1x ./overload
 
 # On one core a thread is stopped at any instruction, and for long, which shows races that two cores hide.
 ONE_CORE = go test -vet=off -race -count=1 -exec "taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')"

@@ -16,9 +16,9 @@ import (
 	"storj.io/drpc/drpcstream"
 	"storj.io/drpc/drpcwire"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/frame"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/group"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/frame"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/group"
 )
 
 const drpcBuffer = 64 << 10

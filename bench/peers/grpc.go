@@ -14,9 +14,9 @@ import (
 	"google.golang.org/grpc/mem"
 	grpcpeer "google.golang.org/grpc/peer"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/frame"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/group"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/frame"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/group"
 )
 
 // The windows are fixed, which also stops gRPC's pings to size them, and are too

@@ -10,8 +10,8 @@
 package main
 
 import (
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/command"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/command"
 )
 
 var peers = []command.Peer{

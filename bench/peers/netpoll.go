@@ -10,9 +10,9 @@ import (
 
 	"github.com/cloudwego/netpoll"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/frame"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/group"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/frame"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/group"
 )
 
 // netpollInPlace is the least payload that is checked in the pieces that it came in.

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/frame"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/frame"
 )
 
 // A peer has what the systems here, and their clients, have in common.

@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/frame"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/systemtest"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/frame"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/systemtest"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
 	"github.com/asyncmsgr/asyncmsgr/bench/peers/storepb"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
 )
 
 // A service is one work of the suite "services". Its stubs, handlers and callers are

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
 	"github.com/asyncmsgr/asyncmsgr/bench/peers/storepb"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
 )
 
 // callTimeout gives each call a deadline to carry, which none should reach.

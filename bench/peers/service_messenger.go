@@ -8,8 +8,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
 )

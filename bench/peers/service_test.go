@@ -14,10 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/results"
-	"github.com/asyncmsgr/asyncmsgr/bench/internal/systemtest"
 	"github.com/asyncmsgr/asyncmsgr/bench/peers/storepb"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/systemtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )

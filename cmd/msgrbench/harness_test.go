@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 

@@ -2,6 +2,6 @@
 // net.Conn. See docs/benchmarks.md, or run it with --help.
 package main
 
-import "github.com/asyncmsgr/asyncmsgr/bench/command"
+import "github.com/asyncmsgr/asyncmsgr/internal/bench/command"
 
 func main() { command.Main() }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/asyncmsgr/asyncmsgr/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
 	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
 )
 

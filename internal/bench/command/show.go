@@ -1,0 +1,68 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/report"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
+	"github.com/asyncmsgr/asyncmsgr/internal/cli"
+)
+
+// A format says how to print a set. With neither field, it is as tables of text.
+type format struct{ json, markdown bool }
+
+func (f *format) addMarkdownFlag(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.markdown, "markdown", false, "print the tables as Markdown")
+}
+
+func (f format) show(cmd *cobra.Command, set results.Set) error {
+	switch {
+	case f.json:
+		return showLines(cmd, set)
+	case f.markdown:
+		_, err := io.WriteString(cmd.OutOrStdout(), report.Markdown(set))
+		return err
+	}
+	notes := append(report.Notes(set), "Machine: "+set.Machine.String()+".")
+	if set.Server != nil {
+		notes = append(notes, "Server: "+set.Server.String()+".")
+	}
+	return report.WriteText(cmd.OutOrStdout(), report.Tables(set), notes...)
+}
+
+// showLines prints the results as JSON, and all else on stderr.
+func showLines(cmd *cobra.Command, set results.Set) error {
+	for _, note := range set.Notes {
+		fmt.Fprintln(cmd.ErrOrStderr(), cli.Lines(note))
+	}
+	if verdicts := report.Targets(set); len(verdicts) > 0 {
+		_ = report.WriteText(cmd.ErrOrStderr(), verdicts) // The results matter more.
+	}
+	lines := slices.Clone(set.Results)
+	for _, soak := range set.Soaks {
+		lines = append(lines, soak.Result)
+	}
+	return writeLines(cmd.OutOrStdout(), lines...)
+}
+
+func addTargetsFlag(flags *pflag.FlagSet, patterns *[]string) {
+	flags.StringSliceVar(patterns, "targets", nil, `judge these of the project's targets: all, or names from "msgrbench targets"`)
+}
+
+func newTargets() *cobra.Command {
+	return &cobra.Command{
+		Use:   "targets",
+		Short: "List the project's targets, by the names that --targets takes",
+		Long: `Targets lists the project's targets. --targets takes a whole name, or its first
+parts for all that lie below them. A * stands for any part, as in default/*/64x64.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return report.WriteText(cmd.OutOrStdout(), []report.Table{report.TargetList()})
+		},
+	}
+}

@@ -1,0 +1,210 @@
+// Package suite plans a comparison and carries it out. Each measurement gets a
+// fresh server and a fresh client process, and the rounds are interleaved, so
+// that a slow minute on the machine falls on every system alike.
+package suite
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
+)
+
+const (
+	// defaultRounds is the fewest from which "diff" can tell a change from noise.
+	defaultRounds   = 4
+	defaultDuration = 200 * time.Millisecond
+	// thorough is how many times its rounds each trial gets in the suite "all".
+	thorough = 3
+)
+
+// A Plan is what a [Runner] carries out.
+type Plan struct {
+	// Trials has those of one cell side by side.
+	Trials []Trial
+	// Targets get more rounds of their trials for as long as they are unclear.
+	Targets []results.Target
+	// TimeLimit, unless zero, is when to start no further measurement. The first
+	// round is always finished.
+	TimeLimit time.Duration
+}
+
+// A Trial is one measurement, to be repeated.
+type Trial struct {
+	results.Key
+	// Rounds is how many it gets whatever the targets need.
+	Rounds   int
+	Duration time.Duration
+}
+
+// A Peer is a Go system, other than the built-in ones, that this program can run.
+type Peer struct {
+	Name            results.Contender
+	Calls, Services bool
+}
+
+// A Request says what to compare.
+type Request struct {
+	// Suites names parts of [Names].
+	Suites []string
+	// Cells, if any, are measured in place of the suites.
+	Cells []string
+	// Systems, if any, are the only contenders of the suites or cells.
+	Systems []results.Contender
+	Peers   []Peer
+	// Targets add whatever they need to be judged.
+	Targets []results.Target
+	// Dispatch and Options apply to the messenger in every suite and cell. With no
+	// Dispatch, the default path is measured beside the tuned one.
+	Dispatch bench.Dispatch
+	Options  results.Options
+	// Rounds and Duration, unless zero, replace each trial's own. With Rounds, a
+	// target that is unclear gets no more.
+	Rounds    int
+	Duration  time.Duration
+	TimeLimit time.Duration
+}
+
+type planner struct {
+	Request
+	// goSystems are the basics, and the peers if they take part.
+	goSystems []results.Contender
+	trials    []Trial
+}
+
+// NewPlan returns the plan for a request.
+func NewPlan(request Request) (Plan, error) {
+	p := &planner{Request: request, goSystems: slices.Clone(basics)}
+	if err := p.check(); err != nil {
+		return Plan{}, err
+	}
+	for _, peer := range p.Peers {
+		if p.wants("peers") || slices.Contains(p.Systems, peer.Name) {
+			p.goSystems = append(p.goSystems, peer.Name)
+		}
+	}
+	if slices.Contains(p.Systems, results.TLS) {
+		p.goSystems = append(p.goSystems, results.TLS)
+	}
+	if err := p.addCellsOrSuites(); err != nil {
+		return Plan{}, err
+	}
+	for _, target := range p.Targets {
+		for _, key := range target.Keys() {
+			p.addExactly(key, 1)
+		}
+	}
+	if len(p.trials) == 0 {
+		return Plan{}, fmt.Errorf("none of the systems %q takes part in the suites or cells chosen", p.Systems)
+	}
+	slices.SortStableFunc(p.trials, func(a, b Trial) int {
+		return cmp.Or(cmp.Compare(slices.Index(results.Works, a.Work), slices.Index(results.Works, b.Work)),
+			cmp.Compare(a.Options.Conditions(), b.Options.Conditions()),
+			cmp.Compare(a.Rate, b.Rate), cmp.Compare(a.Conns, b.Conns),
+			cmp.Compare(a.Size, b.Size), cmp.Compare(a.Window, b.Window))
+	})
+	plan := Plan{Trials: p.trials, TimeLimit: p.TimeLimit}
+	if p.Rounds == 0 {
+		plan.Targets = p.Targets
+	}
+	return plan, nil
+}
+
+func (p *planner) check() error {
+	for _, name := range p.Suites {
+		if !slices.Contains(Names(), name) {
+			return fmt.Errorf("suite %q is not one of %s", name, strings.Join(Names(), ", "))
+		}
+	}
+	switch {
+	case slices.Contains(p.Suites, "services") && !p.hasServices():
+		return errors.New(`the suite "services" needs grpc-go: run it with "make peers"`)
+	case len(p.Targets) > 0 && (p.Options != "" || p.Dispatch != ""):
+		return errors.New("each target has settings of its own, so --targets takes no flag that changes the messenger's")
+	}
+	return nil
+}
+
+func (p *planner) hasServices() bool {
+	return slices.ContainsFunc(p.Peers, func(peer Peer) bool { return peer.Services })
+}
+
+func (p *planner) wants(suite string) bool {
+	return slices.Contains(p.Suites, suite) || slices.Contains(p.Suites, "all") ||
+		slices.Contains(p.Suites, "scale") && slices.Contains(scale, suite)
+}
+
+func (p *planner) addCellsOrSuites() error {
+	for _, text := range p.Cells {
+		cell, call, err := results.ParseCell(text)
+		if err != nil {
+			return err
+		}
+		if call {
+			p.calls(cell)
+		} else {
+			p.cell(cell, p.wants("peers"))
+		}
+	}
+	for _, s := range suites {
+		if len(p.Cells) == 0 && p.wants(s.name) {
+			s.plan(p)
+		}
+	}
+	return nil
+}
+
+func (p *planner) add(key results.Key) { p.addRounds(key, defaultRounds) }
+
+// addRounds adds a trial of a suite, as the request narrows and changes it.
+func (p *planner) addRounds(key results.Key, rounds int) {
+	if len(p.Systems) > 0 && !slices.Contains(p.Systems, key.Contender) {
+		return
+	}
+	if slices.Contains(p.Suites, "all") {
+		rounds *= thorough
+	}
+	_, isTool := tools[key.Contender]
+	switch {
+	case key.IsOurs() && key.Work != "":
+		key = key.With(p.Options.Without(bench.OptionPlainBuffers, bench.OptionLossless).List()...) // A service has neither.
+	case key.IsOurs():
+		key = key.With(p.Options.List()...)
+		if key.Dispatch == bench.Fast {
+			key.Dispatch = cmp.Or(p.Dispatch, bench.Fast)
+		}
+	case p.Options.Has(bench.OptionNoChecksum) && !isTool && key.Contender != results.TLS && key.Work == "":
+		key = key.With(bench.OptionNoChecksum)
+	}
+	p.addExactly(key, rounds)
+}
+
+func (p *planner) addExactly(key results.Key, rounds int) {
+	if key.Work != "" && !p.hasServices() || slices.ContainsFunc(p.trials, func(t Trial) bool { return t.Key == key }) {
+		return
+	}
+	p.trials = append(p.trials, Trial{key, cmp.Or(p.Rounds, rounds), cmp.Or(p.Duration, roundLength(key))})
+}
+
+// roundLength returns how long one round needs to be.
+func roundLength(key results.Key) time.Duration {
+	idle := key.Options.Has(bench.OptionIdle)
+	switch {
+	case idle && key.IsOurs() && key.Cell == results.IdleCrowd:
+		return 15 * time.Second // Long enough for every conn to send a heartbeat.
+	case idle:
+		return 2 * time.Second
+	case key.Cell == results.Busy, key.Cell == results.Huge, key.Options.Has(results.OptionGarbage):
+		return time.Second
+	case key.Work != "" && key.Size >= bench.MiB:
+		return 800 * time.Millisecond
+	case key.Cell == results.Quiet, key.Work != "":
+		return 400 * time.Millisecond // A service's goroutines and heap take a while to grow.
+	}
+	return defaultDuration
+}
