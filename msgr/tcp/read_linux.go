@@ -137,7 +137,7 @@ func (s *socket) receive() (int, error) {
 	switch {
 	case n > 0:
 		// A short read has drained the socket, and new bytes bring a new edge.
-		s.hasInput = n == room || s.peerEnded
+		s.hasInput = n == room || s.peerEnded || s.sawUrgent
 		s.afterBulk = false
 		s.notifyIfMore()
 		return n, nil

@@ -16,7 +16,9 @@ import (
 const (
 	noFD = -1
 
-	allEvents = eventloop.Readable | eventloop.Writable | eventloop.PeerClosed | eventloop.EdgeTriggered
+	urgentData eventloop.Events = unix.EPOLLPRI
+
+	allEvents = eventloop.Readable | urgentData | eventloop.Writable | eventloop.PeerClosed | eventloop.EdgeTriggered
 
 	// lingerTime bounds how long a closed socket is looked after. The kernel
 	// goes on delivering afterwards.
@@ -40,6 +42,7 @@ type socket struct {
 
 	hasInput  bool // the kernel may hold bytes, the end or an error
 	peerEnded bool // the end or an error is behind the bytes, with no edge to come
+	sawUrgent bool // the peer has sent urgent data, at which a read stops short
 	afterBulk bool // the last read from the kernel filled a bulk buffer
 	lending   bool // the reader has been taking small messages with ReadInto
 	blocked   bool // a write awaits Writable
@@ -96,6 +99,7 @@ func (s *socket) handleEvents(events eventloop.Events) {
 	if events&(eventloop.PeerClosed|eventloop.Failed) != 0 {
 		s.peerEnded = true
 	}
+	s.sawUrgent = s.sawUrgent || events&urgentData != 0
 	if events&(eventloop.Readable|eventloop.PeerClosed|eventloop.Failed) != 0 {
 		s.hasInput, s.tellReadable = true, true
 	}

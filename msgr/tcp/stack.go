@@ -32,7 +32,7 @@ const (
 type Stack struct {
 	// SendBuffer and ReceiveBuffer are the sizes of the kernel's buffers for
 	// each socket, in bytes. Zero leaves them to the kernel, which tunes them
-	// to the traffic.
+	// to the traffic. Open fails if the kernel would give less than is asked.
 	SendBuffer, ReceiveBuffer int
 	// DSCP marks each packet with a differentiated services code point, from
 	// 0 to 63.
@@ -93,5 +93,5 @@ func (s Stack) check() error {
 	if s.DSCP > maxDSCP {
 		return fmt.Errorf("DSCP %d is above %d", s.DSCP, maxDSCP)
 	}
-	return nil
+	return s.checkBuffers()
 }

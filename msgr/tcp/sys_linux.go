@@ -118,6 +118,29 @@ func (s Stack) apply(fd int, ipv6 bool) error {
 	return errors.Join(errs...)
 }
 
+// checkBuffers tries the buffers' sizes on a socket. Linux cuts one that is above its limit
+// with no error, and stops tuning it, which leaves it smaller than if it had not been set.
+func (s Stack) checkBuffers() error {
+	if s.SendBuffer == 0 && s.ReceiveBuffer == 0 {
+		return nil
+	}
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(fd)
+	check := func(field string, option, size int, limit string) error {
+		got, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, option)
+		if got /= 2; err == nil && got < size { // The kernel adds as much again, for its bookkeeping.
+			return fmt.Errorf("%s is %d, and the kernel allows %d: raise %s, or leave it zero", field, size, got, limit)
+		}
+		return err
+	}
+	return errors.Join(s.apply(fd, false),
+		check("SendBuffer", unix.SO_SNDBUF, s.SendBuffer, "net.core.wmem_max"),
+		check("ReceiveBuffer", unix.SO_RCVBUF, s.ReceiveBuffer, "net.core.rmem_max"))
+}
+
 // startConnect returns a new socket whose connect is under way.
 func (s Stack) startConnect(source netip.Addr, to netip.AddrPort) (int, error) {
 	family := unix.AF_INET

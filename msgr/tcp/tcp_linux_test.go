@@ -3,6 +3,8 @@
 package tcp
 
 import (
+	"errors"
+	"math"
 	"net"
 	"runtime"
 	"syscall"
@@ -72,6 +74,32 @@ func testOptions(t *testing.T, form Stack) {
 			}
 		})
 	}
+}
+
+func TestABufferThatTheKernelWouldCutIsRefused(t *testing.T) {
+	for limit, stack := range map[string]Stack{"wmem_max": {SendBuffer: math.MaxInt32}, "rmem_max": {ReceiveBuffer: math.MaxInt32, Portable: true}} {
+		_, err := stack.Open(msgr.Host{})
+		assert.ErrorContains(t, err, "raise net.core."+limit)
+	}
+}
+
+func TestUrgentDataDoesNotStallAReader(t *testing.T) {
+	r := newRig(t, Stack{}, "127.0.0.1:0")
+	peer, s := r.nativePeer()
+	raw, err := peer.SyscallConn()
+	require.NoError(t, err)
+	r.do(func() { // The loop is held, so that it is told of all the bytes at once.
+		assert.NoError(t, control(raw, func(fd int) error {
+			return errors.Join(unix.Sendto(fd, []byte("abc!"), unix.MSG_OOB, nil), unix.Sendto(fd, []byte("def"), 0, nil))
+		}))
+	})
+	var got []byte
+	r.until(func() bool {
+		p := make([]byte, 100)
+		n, _ := s.Read(p)
+		got = append(got, p[:n]...)
+		return string(got) == "abcdef"
+	})
 }
 
 func TestListenerOutlastsLackOfDescriptors(t *testing.T) { bothForms(t, testLackOfDescriptors) }
