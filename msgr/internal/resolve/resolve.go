@@ -122,7 +122,7 @@ func (w *Walk) lookUp(host string, port uint16) {
 		ips := literal(host)
 		named := ips == nil
 		if named {
-			ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+			ips, err = addrsOf(ctx, host)
 		}
 		attempts := plan(w.target, ips, port)
 		w.loop.Post(func() {
@@ -136,6 +136,16 @@ func (w *Walk) lookUp(host string, port uint16) {
 		})
 	})
 	w.loop.Readied()
+}
+
+// addrsOf is LookupNetIP, but keeps the zone without which a link-local address cannot be dialled.
+func addrsOf(ctx context.Context, host string) (ips []netip.Addr, err error) {
+	found, err := net.DefaultResolver.LookupIPAddr(ctx, host)
+	for _, addr := range found {
+		ip, _ := netip.AddrFromSlice(addr.IP)
+		ips = append(ips, ip.WithZone(addr.Zone))
+	}
+	return ips, err
 }
 
 // plan returns an attempt for each address that the target's source can reach. It
