@@ -18,25 +18,43 @@ import (
 // several messengers of one name, tell them apart with
 // [prometheus.WrapRegistererWith]. With Config.MeasureTypes there are also
 // histograms and errors by type, as asyncmsgr_served_* and asyncmsgr_called_*.
-func NewCollector(m *msgr.Messenger) prometheus.Collector { return collector{m} }
+//
+// Unregister the collector when m is closed, and a successor of the same name can
+// take its place.
+func NewCollector(m *msgr.Messenger) prometheus.Collector {
+	c := collector{messenger: m}
+	first := counters.Read(m)[0]
+	c.identity = c.metrics(first)[0].Desc()
+	return c
+}
 
-type collector struct{ messenger *msgr.Messenger }
+type collector struct {
+	messenger *msgr.Messenger
+	identity  *prometheus.Desc
+}
 
-// Describe sends nothing, because which metrics there are depends on the stack
-// and its paths.
-func (collector) Describe(chan<- *prometheus.Desc) {}
+// Describe sends one metric, by which a registry knows the collector. Which others
+// there are depends on the stack and its paths, so a pedantic registry refuses them.
+func (c collector) Describe(descs chan<- *prometheus.Desc) { descs <- c.identity }
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, group := range counters.Read(c.messenger) {
-		labels := prometheus.Labels{"messenger": c.messenger.Name().String()}
-		for _, label := range group.Labels {
-			labels[label.Name] = strings.ToValidUTF8(label.Value, "\uFFFD")
-		}
-		for _, counter := range group.Counters {
-			metrics <- newMetric("asyncmsgr_"+group.Name+"_"+counter.Name, labels, counter)
+		for _, metric := range c.metrics(group) {
+			metrics <- metric
 		}
 	}
 	collectTypes(metrics, c.messenger.Stats())
+}
+
+func (c collector) metrics(group counters.Group) (metrics []prometheus.Metric) {
+	labels := prometheus.Labels{"messenger": c.messenger.Name().String()}
+	for _, label := range group.Labels {
+		labels[label.Name] = strings.ToValidUTF8(label.Value, "\uFFFD")
+	}
+	for _, counter := range group.Counters {
+		metrics = append(metrics, newMetric("asyncmsgr_"+group.Name+"_"+counter.Name, labels, counter))
+	}
+	return metrics
 }
 
 func newMetric(name string, labels prometheus.Labels, counter counters.Counter) prometheus.Metric {

@@ -16,6 +16,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 	"github.com/asyncmsgr/asyncmsgr/msgr/prom"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 // The stack has every kind of group, and two networks of one kind.
@@ -23,7 +24,7 @@ func TestMetrics(t *testing.T) {
 	testenv.NoLeaks(t)
 	shm := rdma.Stack{Provider: rdma.SHM}
 	stack := multipath.Stack{Stacks: map[string]msgr.Stack{"a": shm, "b": shm}, Default: "a"}
-	registry := prometheus.NewPedanticRegistry()
+	registry := prometheus.NewRegistry()
 	start := func(name msgr.Name) *msgr.Messenger {
 		m, err := msgr.New(stack, msgr.Config{Name: name, Loops: 2})
 		require.NoError(t, err)
@@ -72,4 +73,19 @@ asyncmsgr_multipath_sockets{messenger="osd.1",network="0"} 2
 	problems, err := testutil.GatherAndLint(registry)
 	require.NoError(t, err)
 	assert.Empty(t, problems)
+}
+
+func TestASuccessorTakesAClosedMessengersPlace(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	for range 2 {
+		m, err := msgr.New(tcp.Stack{}, msgr.Config{Name: msgr.OSD(1)})
+		require.NoError(t, err)
+		collector := prom.NewCollector(m)
+		require.NoError(t, registry.Register(collector))
+		assert.ErrorAs(t, registry.Register(prom.NewCollector(m)), new(prometheus.AlreadyRegisteredError))
+		_, err = registry.Gather()
+		assert.NoError(t, err)
+		require.NoError(t, m.Close())
+		require.True(t, registry.Unregister(collector))
+	}
 }

@@ -36,7 +36,7 @@ func TestHistogramsByType(t *testing.T) {
 			require.Error(t, err)
 		}
 
-		registry, page := prometheus.NewPedanticRegistry(), httptest.NewRecorder()
+		registry, page := prometheus.NewRegistry(), httptest.NewRecorder()
 		registry.MustRegister(prom.NewCollector(m))
 		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
 		for _, line := range []string{
