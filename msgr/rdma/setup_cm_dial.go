@@ -131,7 +131,7 @@ func (d *cmDial) request(err error) {
 }
 
 func (d *cmDial) accepted(offer verbs.CMOffer) {
-	peer, err := parseHello(offer)
+	peer, err := parseHello(offer.Private)
 	switch {
 	case err != nil:
 		d.walk.Next(err)

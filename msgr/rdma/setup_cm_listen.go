@@ -131,7 +131,7 @@ type cmAnswer struct {
 func (a *cmAnswer) Admit(ticket *lobby.Ticket) {
 	var err error
 	a.ticket = ticket
-	if a.peer, err = parseHello(a.request); err != nil {
+	if a.peer, err = parseHello(a.request.Private); err != nil {
 		a.Evict(err)
 		return
 	}

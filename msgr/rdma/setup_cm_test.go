@@ -17,39 +17,30 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
-// padded is an offer as rdma_cm delivers it.
-func padded(private []byte, reads int) verbs.CMOffer {
-	return verbs.CMOffer{Private: append(private, make([]byte, 40)...), Reads: reads}
-}
+// padded is private data as rdma_cm delivers it.
+func padded(private []byte) []byte { return append(private, make([]byte, 40)...) }
+
+var sampleHello = hello{terms: terms{Version: wireVersion, ChunkSize: 8192, Reads: 4}, mtu: 1024}
 
 func TestParseHello(t *testing.T) {
-	ours := hello{terms: terms{ChunkSize: 8192, Reads: 4}, mtu: 1024}
-	peer, err := parseHello(padded(append(ours.encode(), "from a later version"...), 4))
+	peer, err := parseHello(padded(sampleHello.encode()))
 	assert.NoError(t, err)
-	assert.Equal(t, ours, peer)
+	assert.Equal(t, sampleHello, peer)
 
-	peer, err = parseHello(padded(nil, 0))
+	peer, err = parseHello(padded(nil))
 	assert.NoError(t, err)
 	assert.True(t, peer.ceph)
 
 	for want, private := range map[string][]byte{
 		`not a messenger: its private data is "\x01nvme"`: []byte("\x01nvme"),
-		"out of range":          hello{terms: terms{ChunkSize: 1}}.encode(),
-		"MTU, 1500, is not one": hello{terms: ours.terms, mtu: 1500}.encode(),
+		"out of range":                hello{terms: terms{Version: wireVersion, ChunkSize: 1}}.encode(),
+		"MTU, 1500, is not one":       hello{terms: sampleHello.terms, mtu: 1500}.encode(),
+		"(versions 1 and 2): upgrade": []byte("amsg\x00\x20\x00\x00"),
 	} {
-		_, err = parseHello(padded(private, 4))
+		_, err = parseHello(padded(private))
 		assert.ErrorContains(t, err, want)
-	}
-}
-
-func TestTheREADDepthIsTheHellosWhateverTheKernelSays(t *testing.T) {
-	for said, kernels := range map[int]int{4: 0, 0: 4} {
-		peer, err := parseHello(padded(hello{terms: terms{ChunkSize: 8192, Reads: said}}.encode(), kernels))
-		require.NoError(t, err)
-		assert.Equal(t, said, peer.Reads)
 	}
 }
 
@@ -61,28 +52,13 @@ func TestBothEndsTakeTheSmallerMTU(t *testing.T) {
 	}
 }
 
-func TestAHelloOfTheChunkSizeAloneLeavesTheRestToTheKernel(t *testing.T) {
-	const short = "amsg\x00\x20\x00\x00"
-	ours := hello{terms: terms{ChunkSize: 8192, Reads: 4}, mtu: 1024}
-	assert.Equal(t, short, string(ours.encode()[:shortHello]), "all that such a peer reads")
-	for _, offer := range []verbs.CMOffer{padded([]byte(short), 3), {Private: []byte(short), Reads: 3}} {
-		peer, err := parseHello(offer)
-		require.NoError(t, err)
-		mtu, reads := agree(ours, peer)
-		assert.Equal(t, []int{8192, 0, 3}, []int{peer.ChunkSize, mtu, reads})
-	}
-}
-
 func FuzzPrivateData(f *testing.F) {
-	for _, seed := range [][]byte{nil, []byte(helloMark), hello{terms: terms{ChunkSize: 8192}, mtu: 256}.encode(), rejection(errors.New("no\x1b"))} {
+	for _, seed := range [][]byte{nil, []byte(helloMark), sampleHello.encode(), rejection(errors.New("no\x1b"))} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, private []byte) {
-		if peer, err := parseHello(verbs.CMOffer{Private: private}); err == nil && !peer.ceph {
-			require.Equal(t, peer.encode()[:shortHello], private[:shortHello])
-			again, err := parseHello(verbs.CMOffer{Private: peer.encode()})
-			require.NoError(t, err)
-			require.Equal(t, peer, again)
+		if peer, err := parseHello(private); err == nil && !peer.ceph {
+			require.Equal(t, private[:helloSize], peer.encode())
 		}
 		why, _ := parseRejection(private)
 		require.False(t, strings.ContainsFunc(why, unicode.IsControl))

@@ -3,6 +3,7 @@
 package rdma
 
 import (
+	"encoding/json"
 	"io"
 	"net"
 	"os"
@@ -186,6 +187,21 @@ func TestAPoolThatCannotBeMappedIsFoundOutInSetup(t *testing.T) {
 	assert.Contains(t, near.describe().Fallback, "ulimit -v")
 	near.transfer(far, noise(1<<20))
 	assert.ErrorContains(t, strict.failToDial(server.addr), "ulimit -v")
+}
+
+func TestAPeerOfAnotherVersionIsToldWhy(t *testing.T) {
+	peer, err := net.Dial("tcp", newNode(t, onSHM).addr)
+	require.NoError(t, err)
+	defer peer.Close()
+	offer := offerOf(SHM, localEnd{terms: terms{ChunkSize: 8192}, mtu: 4096})
+	_, err = peer.Write(append(record{ours: true}.opening(), offer.encode()...))
+	require.NoError(t, err)
+
+	_, err = io.ReadFull(peer, make([]byte, recordSize+2))
+	require.NoError(t, err)
+	var answer message
+	require.NoError(t, json.NewDecoder(peer).Decode(&answer))
+	assert.Contains(t, answer.Refusal, "(versions 1 and 2): upgrade the older")
 }
 
 func TestTheRecordIsCephs(t *testing.T) {

@@ -59,8 +59,13 @@ type socket struct {
 	bounceSlots int // that it holds
 }
 
+// wireVersion covers what two of our own say in set-up and in sends, and the layout of
+// the memory that they share.
+const wireVersion = 2
+
 // terms is what each of two of our own tells the other, besides its address.
 type terms struct {
+	Version int `json:"version"`
 	// ChunkSize is the longest send that it can receive.
 	ChunkSize int `json:"chunk_size"`
 	// Reads is how many READs it can have in progress, and serve. Zero means none.
@@ -68,6 +73,9 @@ type terms struct {
 }
 
 func (t terms) check() error {
+	if t.Version != wireVersion {
+		return fmt.Errorf("the two ends run releases of asyncmsgr whose RDMA formats differ (versions %d and %d): upgrade the older", max(t.Version, 1), wireVersion)
+	}
 	if t.ChunkSize < minChunkSize || t.ChunkSize > maxChunkSize || t.Reads < 0 {
 		return fmt.Errorf("the peer's terms are out of range: chunks of %d bytes, %d READs", t.ChunkSize, t.Reads)
 	}
@@ -131,7 +139,7 @@ func (s *socket) attach(qp verbs.QP) {
 
 // terms returns our terms.
 func (s *socket) terms() terms {
-	return terms{ChunkSize: s.receiver.needs.chunkSize, Reads: min(s.queue.device.limits.MaxReads, readDepth)}
+	return terms{Version: wireVersion, ChunkSize: s.receiver.needs.chunkSize, Reads: min(s.queue.device.limits.MaxReads, readDepth)}
 }
 
 // start begins the traffic on a queue pair that has been connected.
