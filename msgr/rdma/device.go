@@ -141,7 +141,7 @@ func (d *device) fit(config *Stack) {
 	// Windows spare control calls, so they are of use only where those are slow. They
 	// may take half of the send queue, which leaves sends the quarter that is
 	// enough to hold one that is signalled.
-	if d.limits.Windows && d.limits.SlowControl && !config.NoMemoryWindows {
+	if d.limits.Windows && d.limits.SlowControl && !config.NoMemoryWindows && (!d.limits.DoubtfulWindows || config.AnyMemoryWindows) {
 		d.windowsPerSocket = d.sendDepth / 2 / windowPlaces
 	}
 }

@@ -19,6 +19,7 @@ func TestGuestASteadyStreamRegistersNothing(t *testing.T) {
 	)
 	device, _ := softroce.Devices(t)
 	eachSetup(t, func(t *testing.T, stack rdma.Stack) {
+		stack.AnyMemoryWindows = true
 		tr := startTraffic(t, device, stack, msgr.Config{}, size)
 		conn := tr.connect()
 		made := func() uint64 { return stats(tr.client).RegistrationsMade + stats(tr.server).RegistrationsMade }
@@ -38,4 +39,12 @@ func TestGuestASteadyStreamRegistersNothing(t *testing.T) {
 		assert.GreaterOrEqual(t, stats(tr.client).WindowBinds, uint64(messages))
 		assert.Zero(t, stats(tr.client).CopiedBytes+stats(tr.server).CopiedBytes)
 	})
+}
+
+func TestGuestSoftRoCEGetsNoWindowsUnasked(t *testing.T) {
+	device, _ := softroce.Devices(t)
+	tr := startTraffic(t, device, rdma.Stack{Provider: rdma.Verbs}, msgr.Config{}, 1<<20)
+	tr.send(tr.connect(), 1)
+	assert.Positive(t, stats(tr.client).RunsSent)
+	assert.Zero(t, stats(tr.client).WindowBinds)
 }

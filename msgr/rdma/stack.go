@@ -80,6 +80,9 @@ type Stack struct {
 	// NoMemoryWindows registers each such piece by itself, even on a card that
 	// could bind a memory window to it.
 	NoMemoryWindows bool
+	// AnyMemoryWindows uses windows on any card that has them, and not only on mlx5.
+	// On Soft-RoCE that lets a peer read the pool around the piece.
+	AnyMemoryWindows bool
 	// NoRelaxedOrdering keeps a card's accesses to memory in PCIe's strict order.
 	// Relaxed ordering is faster on most hosts, and slower on a few.
 	NoRelaxedOrdering bool

@@ -39,7 +39,7 @@ type Device struct {
 	SharedReceives bool   `json:"shared_receives"`
 	Reads          bool   `json:"reads"`
 	Timestamps     bool   `json:"timestamps"`
-	MemoryWindows  bool   `json:"memory_windows"`
+	MemoryWindows  bool   `json:"memory_windows"` // are used with the default settings
 	Ports          []Port `json:"ports"`
 	// VectorCount counts the completion vectors, and Vectors lists those whose
 	// interrupts were found.
@@ -156,7 +156,7 @@ func describe(info ibverbs.DeviceInfo, own links) Device {
 	}
 	vectors := affinity.Read(info.Name, info.Limits.Vectors)
 	d := Device{
-		Name: info.Name, Driver: info.Driver, Firmware: info.Firmware, MemoryWindows: info.Limits.Windows,
+		Name: info.Name, Driver: info.Driver, Firmware: info.Firmware, MemoryWindows: info.Limits.Windows && !info.Limits.DoubtfulWindows,
 		SharedReceives: info.Limits.MaxSRQDepth > 0, Reads: info.Limits.MaxReads > 0, Timestamps: info.ClockKHz > 0,
 		VectorCount: vectors.Count, LocalCPUs: vectors.Local.String(),
 	}

@@ -15,7 +15,8 @@ import (
 type Profile struct {
 	Name   string
 	Fabric Fabric
-	Vendor int // as the device gives it
+	Vendor int    // as the device gives it
+	Driver string // as sysfs names it
 
 	MaxSegments int // in one send
 	MaxInline   int // no query gives it
@@ -91,7 +92,7 @@ var All = []Profile{
 	mlx5("mlx5-infiniband", InfiniBand, false),
 	mlx5("mlx5-virtual-function", InfiniBand, true),
 	{
-		Name: "bnxt_re", Fabric: RoCE, Vendor: 0x14e4,
+		Name: "bnxt_re", Driver: "bnxt_en", Fabric: RoCE, Vendor: 0x14e4,
 		MaxSegments: 6, MaxInline: 96, MaxReadsIn: 126, MaxReadsOut: 126,
 		MaxDepth: 65_407, MaxCQDepth: 1<<20 - 1, MaxSRQDepth: 65_535, // typical
 		ClaimsWindows: true, ClampsDepth: true, NoPostsAfterError: true, Drained: DrainedOnRequest,
@@ -99,7 +100,7 @@ var All = []Profile{
 	irdma("irdma-roce", RoCE),
 	irdma("irdma-iwarp", IWARP),
 	{
-		Name: "cxgb4", Fabric: IWARP, Vendor: 0x1425,
+		Name: "cxgb4", Driver: "cxgb4", Fabric: IWARP, Vendor: 0x1425,
 		MaxSegments: 17, MaxInline: 280, MaxReadsIn: 32, MaxReadsOut: 32,
 		MaxDepth: 8190, MaxCQDepth: 65_518, MaxSRQDepth: 8190,
 		Refusal: syscall.EINVAL, NegativeErrors: true, NoPostsAfterError: true, Drained: DrainedNever,
@@ -115,7 +116,7 @@ func Named(name string) Profile {
 // typical ones.
 func mlx5(name string, fabric Fabric, globalPathsOnly bool) Profile {
 	p := Profile{
-		Name: name, Fabric: fabric, Vendor: 0x02c9, GlobalPathsOnly: globalPathsOnly,
+		Name: name, Driver: "mlx5_core", Fabric: fabric, Vendor: 0x02c9, GlobalPathsOnly: globalPathsOnly,
 		MaxSegments: 30, MaxInline: 828, MaxReadsIn: 16, MaxReadsOut: 16,
 		MaxDepth: 8192, MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 32_767,
 		ClaimsWindows: true, Windows: true, ClaimsClock: true, Clock: true, Refusal: syscall.EINVAL,
@@ -131,7 +132,7 @@ func mlx5(name string, fabric Fabric, globalPathsOnly bool) Profile {
 // this is such a kernel with an earlier library.
 func irdma(name string, fabric Fabric) Profile {
 	return Profile{
-		Name: name, Fabric: fabric, Vendor: 0x8086, LID: 1,
+		Name: name, Driver: "ice", Fabric: fabric, Vendor: 0x8086, LID: 1,
 		MaxSegments: 13, MaxInline: 101, MaxReadsIn: 127, MaxReadsOut: 255,
 		MaxDepth: 4063, MaxCQDepth: 1<<20 - 2, MaxSRQDepth: 4063, NoSRQInLibrary: true,
 		ClaimsClock: true, Refusal: syscall.EINVAL, Drained: DrainedNever, LosesReadDepth: fabric == IWARP,

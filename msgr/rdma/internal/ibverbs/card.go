@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -44,9 +45,10 @@ func openCard(listed *C.struct_ibv_device) (card, error) {
 
 	attr := &extended.orig_attr
 	c := card{context: context, ports: int(attr.phys_port_cnt), clock: clockOf(context, extended)}
+	driver := driverOf(listed)
 	c.info = DeviceInfo{
-		Name: name, Driver: driverOf(listed), Vendor: uint32(attr.vendor_id), Part: uint32(attr.vendor_part_id),
-		Firmware: C.GoString(&attr.fw_ver[0]), Limits: c.limits(attr), ClockKHz: c.clock.kHz,
+		Name: name, Driver: driver, Vendor: uint32(attr.vendor_id), Part: uint32(attr.vendor_part_id),
+		Firmware: C.GoString(&attr.fw_ver[0]), Limits: c.limits(attr, driver), ClockKHz: c.clock.kHz,
 	}
 	return c, nil
 }
@@ -59,7 +61,7 @@ func driverOf(listed *C.struct_ibv_device) string {
 	return filepath.Base(target)
 }
 
-func (c *card) limits(attr *C.struct_ibv_device_attr) verbs.Limits {
+func (c *card) limits(attr *C.struct_ibv_device_attr, driver string) verbs.Limits {
 	iwarp := c.context.device.transport_type == C.IBV_TRANSPORT_IWARP
 	limits := verbs.Limits{
 		MaxSegments: int(attr.max_sge),
@@ -71,6 +73,7 @@ func (c *card) limits(attr *C.struct_ibv_device_attr) verbs.Limits {
 		SlowControl: true,
 		Windows:     c.hasWindows(attr),
 
+		DoubtfulWindows:     !confinesWindows(attr, driver),
 		ExposedSinks:        iwarp,
 		EarlySendCompletion: iwarp,
 		NoDrainEvent:        iwarp || !reportsDraining(attr),
@@ -86,6 +89,13 @@ func (c *card) limits(attr *C.struct_ibv_device_attr) verbs.Limits {
 func reportsDraining(attr *C.struct_ibv_device_attr) bool {
 	const broadcom, intel = 0x14e4, 0x8086
 	return attr.vendor_id != broadcom && attr.vendor_id != intel
+}
+
+// confinesWindows says whether the device is known to hold a READ to its window. Soft-RoCE
+// checks only the region around it, and may bear the driver's name of the card beneath it.
+func confinesWindows(attr *C.struct_ibv_device_attr, driver string) bool {
+	const mellanox = 0x02c9
+	return attr.vendor_id == mellanox && strings.HasPrefix(driver, "mlx5_")
 }
 
 // hasWindows tries one, because bnxt_re claims type 2 windows and cannot make any.

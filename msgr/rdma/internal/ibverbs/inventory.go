@@ -92,7 +92,7 @@ func Survey() ([]DeviceInfo, error) {
 func survey(open []*device) (devices []DeviceInfo, err error) {
 	err = eachDevice(func(listed *C.struct_ibv_device) { devices = append(devices, describe(listed, open)) })
 	if err == nil && len(devices) == 0 {
-		err = fmt.Errorf("%w: libibverbs finds none; load the card's driver, and install its provider (on Debian, ibverbs-providers)", verbs.ErrNoDevice)
+		err = noDevice("libibverbs finds none; load the card's driver, and install its provider (on Debian, ibverbs-providers)")
 	}
 	return devices, err
 }
@@ -118,7 +118,7 @@ func eachDevice(visit func(*C.struct_ibv_device)) error {
 	list, errno := C.ibv_get_device_list(&count)
 	if list == nil {
 		if errors.Is(errno, syscall.ENOSYS) {
-			return fmt.Errorf("%w: the kernel offers no RDMA; load ib_uverbs and the card's driver", verbs.ErrNoDevice)
+			return noDevice("the kernel offers no RDMA; load ib_uverbs and the card's driver")
 		}
 		return fmt.Errorf("%w: %w", verbs.ErrNoDevice, failure("ibv_get_device_list", errno))
 	}

@@ -9,6 +9,7 @@ package ibverbs
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"syscall"
@@ -25,14 +26,34 @@ func Load() (verbs.Provider, error) {
 	return &provider{}, nil
 }
 
-var loadIBVerbs = sync.OnceValue(func() error {
+var library struct {
+	sync.Mutex
+	loaded bool
+}
+
+// loadIBVerbs tries again after a failure, whose cause may have passed.
+func loadIBVerbs() error {
+	library.Lock()
+	defer library.Unlock()
 	var text [256]C.char
-	if !C.asyncmsgr_load_ibverbs(&text[0], C.size_t(len(text))) {
-		return fmt.Errorf("%w: cannot load libibverbs (%s); install rdma-core 32 or later (on Debian, ibverbs-providers)",
-			verbs.ErrNoDevice, C.GoString(&text[0]))
+	library.loaded = library.loaded || bool(C.asyncmsgr_load_ibverbs(&text[0], C.size_t(len(text))))
+	if library.loaded {
+		return nil
 	}
-	return nil
-})
+	return noDevice(fmt.Sprintf("cannot load libibverbs (%s); install rdma-core 32 or later (on Debian, ibverbs-providers)", C.GoString(&text[0])))
+}
+
+// noDevice returns the error for a library that finds nothing. That is also what it
+// finds when it can open no file, and then the advice would mislead.
+func noDevice(advice string) error {
+	fd, err := syscall.Open("/", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err == nil {
+		_ = syscall.Close(fd)
+	} else if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		return fmt.Errorf("%w: %w; raise the limit on descriptors (ulimit -n)", verbs.ErrNoDevice, err)
+	}
+	return fmt.Errorf("%w: %s", verbs.ErrNoDevice, advice)
+}
 
 // failure describes a call that returned a null pointer.
 func failure(call string, errno error) error {

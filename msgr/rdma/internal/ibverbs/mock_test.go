@@ -59,6 +59,7 @@ func TestProviderOnMock(t *testing.T) {
 		"a partition":                        testPartition,
 		"a path that the port cannot take":   testBadPath,
 		"GIDs of other namespaces":           testForeignGIDs,
+		"no descriptors left":                testNoDescriptors,
 		"EFA":                                testUnreliable,
 		"no extensions":                      testNoExtensions,
 		"relaxed ordering":                   testRelaxedOrdering,
@@ -69,6 +70,17 @@ func TestProviderOnMock(t *testing.T) {
 	} {
 		t.Run(name, test)
 	}
+}
+
+func testNoDescriptors(t *testing.T) {
+	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{})
+	var limit syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	_, err := ibverbs.Survey()
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	assert.ErrorIs(t, err, syscall.EMFILE)
+	assert.NotContains(t, err.Error(), "driver")
 }
 
 func mockRig(t *testing.T) *rig {
@@ -90,7 +102,8 @@ func testLimits(t *testing.T, p drivers.Profile) {
 	assert.Equal(t, verbs.Limits{
 		MaxSegments: p.MaxSegments, MaxDepth: p.MaxDepth, MaxCQDepth: p.MaxCQDepth, MaxSRQDepth: p.MaxSRQDepth,
 		MaxReads: min(p.MaxReadsIn, p.MaxReadsOut), Vectors: 2, PinsMemory: true, SlowControl: true,
-		Windows: p.Windows, NoDrainEvent: p.Drained != drivers.DrainedAlways, ExposedSinks: iwarp, EarlySendCompletion: iwarp,
+		Windows: p.Windows, DoubtfulWindows: p.Driver != "mlx5_core",
+		NoDrainEvent: p.Drained != drivers.DrainedAlways, ExposedSinks: iwarp, EarlySendCompletion: iwarp,
 	}, r.device.Limits())
 	assert.Equal(t, p.Fabric == drivers.InfiniBand, r.port.LID != 0, "only InfiniBand has LIDs")
 

@@ -121,6 +121,8 @@ type Limits struct {
 	SlowControl bool
 	// Windows says that the device claims type 2 memory windows.
 	Windows bool
+	// DoubtfulWindows says that a window's key is not known to open only the window.
+	DoubtfulWindows bool
 	// NoDrainEvent says that QPDrained cannot be counted on. Nothing then tells
 	// which receives a failed queue pair took from an SRQ, so none should be used.
 	NoDrainEvent bool

@@ -6,6 +6,7 @@ package mock
 #cgo LDFLAGS: -ldl
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdlib.h>
 #include "library/controls.h"
 
 #define CONTROL(name, type) \
@@ -24,6 +25,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -85,8 +87,13 @@ type Host struct {
 // Play makes the devices behave as the profile says until the test ends, by when all
 // that was made on them must have been destroyed.
 func Play(t *testing.T, p drivers.Profile, host Host) {
+	dir := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "device"), 0o700))
+	require.NoError(t, os.Symlink(p.Driver, filepath.Join(dir, "device", "driver")))
+	sysfs := C.CString(dir)
+	defer C.free(unsafe.Pointer(sysfs))
 	C.play(&C.struct_traits{
-		fabric: uint32(p.Fabric), vendor: C.int(p.Vendor),
+		fabric: uint32(p.Fabric), vendor: C.int(p.Vendor), sysfs: sysfs,
 		max_segments: C.int(p.MaxSegments), max_inline: C.int(p.MaxInline), max_depth: C.int(p.MaxDepth),
 		max_cq_depth: C.int(p.MaxCQDepth), max_srq_depth: C.int(p.MaxSRQDepth),
 		max_reads_in: C.int(p.MaxReadsIn), max_reads_out: C.int(p.MaxReadsOut),

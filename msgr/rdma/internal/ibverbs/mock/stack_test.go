@@ -5,6 +5,7 @@ package mock_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"net/netip"
 	"testing"
 	"time"
@@ -33,6 +34,7 @@ func TestStackOnMock(t *testing.T) {
 		t.Run("conformance/"+name, func(t *testing.T) { testConformance(t, drivers.Named(name), setup) })
 	}
 	t.Run("MTUs that differ", testUnequalMTUs)
+	t.Run("windows on other drivers", testDoubtfulWindows)
 	t.Run("a wildcard on iWARP", testWildcard)
 	t.Run("a failover", testFailover)
 	t.Run("dropped root", testDroppedRoot)
@@ -109,6 +111,22 @@ func testConformance(t *testing.T, p drivers.Profile, setup rdma.Setup) {
 func testUnequalMTUs(t *testing.T) {
 	mock.Play(t, drivers.Named("mlx5-roce"), mock.Host{})
 	assert.NoError(t, echo(t, newMessenger(t, byCM), serve(t, byCM, "127.0.0.2:0"), 64, 16<<10, 1<<20))
+}
+
+func testDoubtfulWindows(t *testing.T) {
+	mlx4, softRoCE := drivers.Named("mlx5-roce"), drivers.Named("mlx5-roce")
+	mlx4.Driver, softRoCE.Vendor = "mlx4_core", 0xffffff
+	for _, p := range []drivers.Profile{mlx4, softRoCE} {
+		for _, asked := range []bool{false, true} {
+			t.Run(fmt.Sprint(p.Driver, " ", asked), func(t *testing.T) {
+				mock.Play(t, p, mock.Host{})
+				stack := rdma.Stack{Provider: rdma.Verbs, AnyMemoryWindows: asked}
+				client := newMessenger(t, stack)
+				require.NoError(t, echo(t, client, serve(t, stack, "127.0.0.1:0"), 1<<20))
+				assert.Equal(t, asked, rdma.Networks(client.Network())[0].Stats().WindowBinds > 0)
+			})
+		}
+	}
 }
 
 func testWildcard(t *testing.T) {

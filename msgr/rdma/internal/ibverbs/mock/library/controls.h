@@ -11,6 +11,7 @@ enum drained { DRAINED_ALWAYS, DRAINED_ON_REQUEST, DRAINED_NEVER };
 struct traits {
 	enum fabric fabric;
 	int vendor;
+	const char *sysfs; // a directory that names the driver
 	int max_segments, max_inline, max_depth, max_cq_depth, max_srq_depth, max_reads_in, max_reads_out;
 	bool claims_windows, windows, claims_clock, clock, no_srq_in_library;
 	int lid;

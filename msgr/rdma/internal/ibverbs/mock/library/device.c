@@ -2,6 +2,8 @@
 
 #include "mock.h"
 
+#include <fcntl.h>
+
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 struct traits driver;
@@ -30,8 +32,10 @@ int device_of(struct ibv_context *c) { return c->device - devices; }
 void mock_play(struct traits *traits) {
 	LOCKED;
 	driver = *traits, counts = (struct counts){0}, removed = waits_ended = false;
-	for (int i = 0; i < DEVICES; i++)
+	for (int i = 0; i < DEVICES; i++) {
+		strncpy(devices[i].ibdev_path, traits->sysfs, sizeof devices[i].ibdev_path - 1);
 		devices[i].transport_type = driver.unreliable ? IBV_TRANSPORT_UNSPECIFIED : driver.fabric == IWARP ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+	}
 }
 
 void mock_count(struct counts *to) {
@@ -108,6 +112,11 @@ void ibv_ack_async_event(struct ibv_async_event *event) {
 struct ibv_device **ibv_get_device_list(int *n) {
 	static struct ibv_device *list[] = {&devices[0], &devices[1], NULL};
 	LOCKED;
+	// The library reads sysfs, and takes any failure to open it for a kernel with no RDMA.
+	int sysfs = open("/", O_RDONLY | O_CLOEXEC);
+	if (sysfs < 0)
+		return errno = ENOSYS, NULL;
+	close(sysfs);
 	*n = removed ? 0 : DEVICES;
 	return list;
 }
