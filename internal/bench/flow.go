@@ -46,7 +46,7 @@ type Flow struct {
 // A score is what a flow has measured. Run reads it between phases.
 type score struct {
 	replies    int64
-	latency    histogram
+	latency    latencies
 	start, end instant
 	faults     Faults // Since the flow began, warm-up included.
 }

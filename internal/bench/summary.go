@@ -60,7 +60,7 @@ func (r *run) summarize(result *Result, used cost, stopped instant) {
 		return
 	}
 
-	var latency histogram
+	var latency latencies
 	var bytes float64
 	perConn := make([]int64, r.Conns)
 	for i, f := range r.flows {

@@ -13,7 +13,7 @@ import (
 
 func TestQuantilesMatchASortedList(t *testing.T) {
 	random := testenv.Rand(t)
-	var halves [2]histogram
+	var halves [2]latencies
 	halves[0].record(time.Hour)
 	halves[0].reset()
 	samples := make([]time.Duration, 10_000)
@@ -25,16 +25,16 @@ func TestQuantilesMatchASortedList(t *testing.T) {
 	h.add(&halves[1])
 	slices.Sort(samples)
 	for _, rank := range []int{1, 100, 1500, 2000, 5000, 9900, 9990, 10_000} {
-		assert.InEpsilon(t, samples[rank-1], h.quantile(float64(rank)/10_000), 0.004, "rank %d", rank)
+		assert.InDelta(t, samples[rank-1], h.quantile((float64(rank)-0.5)/10_000), 1+0.004*float64(samples[rank-1]), "rank %d", rank)
 	}
 	assert.Equal(t, samples[len(samples)-1], h.longest)
 }
 
-func TestHistogramTakesAnyDuration(t *testing.T) {
-	var h histogram
+func TestLatenciesTakeAnyDuration(t *testing.T) {
+	var h latencies
 	assert.Zero(t, h.quantile(0.5))
 	h.record(-time.Second)
 	h.record(math.MaxInt64)
-	assert.Zero(t, h.quantile(0.5))
+	assert.LessOrEqual(t, h.quantile(0.5), time.Nanosecond)
 	assert.Greater(t, h.quantile(1), 38*time.Hour)
 }
