@@ -93,7 +93,7 @@ func (r *adminRig) await(line, pattern string) {
 
 func TestAdminCommands(t *testing.T) {
 	r := newAdminRig(t, tcp.Stack{})
-	r.await("status", `received +1 messages, 2.0 KiB`)
+	r.await("status", `received +1 messages, 2 KiB`)
 	r.await("conns", `\n1 +osd.7 +`+r.peer+` +open +tcp +lossy +1 +1 +0 +0 +0 +-\n`)
 	r.await("perf AsyncMessenger::Worker-0", `msgr_send_bytes +2048\n`)
 	assert.Equal(t, "error\n", r.run(cli.OK, "log-level error"))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -37,11 +38,11 @@ func showHolders(w io.Writer, h holders) error {
 		if holder.State != msgr.HoldArriving && holder.State != msgr.HoldUnacknowledged {
 			messageType, oldest = fmt.Sprint(holder.Type), holder.Oldest.Round(time.Millisecond).String()
 		}
-		table.Row(holder.Conn, holder.Peer, holder.State, messageType, holder.Messages, size(holder.Bytes), oldest)
+		table.Row(holder.Conn, holder.Peer, holder.State, messageType, holder.Messages, bytesize.About(holder.Bytes), oldest)
 	}
 	if err := table.Flush(); err != nil || h.More == 0 {
 		return err
 	}
-	_, err := fmt.Fprintf(w, "and %d more, with %d messages of %s\n", h.More, h.Rest.Messages, size(h.Rest.Bytes))
+	_, err := fmt.Fprintf(w, "and %d more, with %d messages of %s\n", h.More, h.Rest.Messages, bytesize.About(h.Rest.Bytes))
 	return err
 }

@@ -16,7 +16,7 @@ func TestHoldersFindsAForgottenRelease(t *testing.T) {
 	r := newAdminRig(t, tcp.Stack{})
 	reply, err := r.conn.Call(t.Context(), &msgr.Message{Data: make([]byte, 4096)})
 	require.NoError(t, err)
-	r.await("holders", `\n1 +`+r.peer+` +unreleased replies +0 +1 +4.0 KiB +[\d.]+m?s\n$`)
+	r.await("holders", `\n1 +`+r.peer+` +unreleased replies +0 +1 +4 KiB +[\d.]+m?s\n$`)
 	assert.Contains(t, r.run(cli.OK, "holders --json"), `"state": "unreleased replies"`)
 
 	reply.Release()
@@ -29,5 +29,5 @@ func TestHoldersSaysWhatItLeavesOut(t *testing.T) {
 		Largest: []msgr.Holder{{Conn: 4, Peer: "a\x1bb", State: msgr.HoldArriving, Throttle: msgr.Throttle{Bytes: 1 << 20, Messages: 1}}},
 		More:    7, Rest: msgr.Throttle{Bytes: 2048, Messages: 9},
 	}))
-	assert.Regexp(t, `\n4 +a\\x1bb +arriving +- +1 +1.0 MiB +-\nand 7 more, with 9 messages of 2.0 KiB\n$`, output.String())
+	assert.Regexp(t, `\n4 +a\\x1bb +arriving +- +1 +1 MiB +-\nand 7 more, with 9 messages of 2 KiB\n$`, output.String())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/asok"
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -98,13 +99,13 @@ func showStatus(w io.Writer, s status) error {
 	table.Row("loops", len(s.Loops))
 	table.Row("listening", strings.Join(s.Addrs, " "))
 	table.Row("conns", fmt.Sprintf("%d, %d open, %d ever", s.Conns, s.OpenConns, s.CreatedConns))
-	table.Row("sent", fmt.Sprintf("%d messages, %s", s.MessagesSent, size(s.BytesSent)))
-	table.Row("received", fmt.Sprintf("%d messages, %s", s.MessagesReceived, size(s.BytesReceived)))
+	table.Row("sent", fmt.Sprintf("%d messages, %s", s.MessagesSent, bytesize.About(s.BytesSent)))
+	table.Row("received", fmt.Sprintf("%d messages, %s", s.MessagesReceived, bytesize.About(s.BytesReceived)))
 	table.Row("send queue", queue(s.SendQueue))
 	table.Row("receive queue", queue(s.ReceiveQueue))
 	table.Row("faults", fmt.Sprintf("%d, with %d reconnects, %d remote resets, %d sockets rejected", s.Faults, s.Reconnects, s.RemoteResets, s.Rejected))
 	table.Row("probes", s.Probes)
-	table.Row("pool", fmt.Sprintf("%s in use, %s mapped, of %s", size(s.Pool.InUseBytes), size(s.Pool.MappedBytes), size(s.Pool.MaxBytes)))
+	table.Row("pool", fmt.Sprintf("%s in use, %s mapped, of %s", bytesize.About(s.Pool.InUseBytes), bytesize.About(s.Pool.MappedBytes), bytesize.About(s.Pool.MaxBytes)))
 	table.Row("log level", s.LogLevel)
 	return table.Flush()
 }

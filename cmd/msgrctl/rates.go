@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
@@ -154,13 +155,13 @@ func (r report) String() string {
 	var text strings.Builder
 	s := r.status
 	fmt.Fprintf(&text, "%s  %s  conns %d (%d open)  faults %d  pool %s of %s\n", r.Time.Format(time.TimeOnly),
-		cli.Text(r.Name), s.Conns, s.OpenConns, s.Faults, size(s.Pool.InUseBytes), size(s.Pool.MaxBytes))
+		cli.Text(r.Name), s.Conns, s.OpenConns, s.Faults, bytesize.About(s.Pool.InUseBytes), bytesize.About(s.Pool.MaxBytes))
 	fmt.Fprintf(&text, "out %.0f msg/s, %s/s, queue %s    in %.0f msg/s, %s/s, queue %s\n\n",
-		r.Sent, size(r.SentBytes), queue(r.SendQueue), r.Received, size(r.ReceivedBytes), queue(r.ReceiveQueue))
+		r.Sent, bytesize.About(r.SentBytes), queue(r.SendQueue), r.Received, bytesize.About(r.ReceivedBytes), queue(r.ReceiveQueue))
 
 	conns := cli.NewTable(&text, "CONN", "PEER", "STATE", "LATENCY", "MSG/S OUT", "IN", "BYTES/S OUT", "IN", "QUEUE OUT", "IN", "STACK", "ADDRESS")
 	for _, c := range r.Conns {
-		conns.Row(c.ID, c.conn.name(), c.State, latency(c.Latency), int(c.Sent), int(c.Received), size(c.SentBytes), size(c.ReceivedBytes),
+		conns.Row(c.ID, c.conn.name(), c.State, latency(c.Latency), int(c.Sent), int(c.Received), bytesize.About(c.SentBytes), bytesize.About(c.ReceivedBytes),
 			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.conn.address())
 	}
 	_ = conns.Flush() // A Builder never fails.
@@ -172,7 +173,7 @@ func (r report) String() string {
 		text.WriteString("\n")
 		paths := cli.NewTable(&text, "CONN", "PATH", "STATE", "LATENCY", "BYTES/S OUT", "IN", "POLICY")
 		for _, p := range r.Paths {
-			paths.Row(p.Conn, p.Path, p.State, latency(p.Latency), size(p.SentBytes), size(p.ReceivedBytes), p.Policy)
+			paths.Row(p.Conn, p.Path, p.State, latency(p.Latency), bytesize.About(p.SentBytes), bytesize.About(p.ReceivedBytes), p.Policy)
 		}
 		_ = paths.Flush()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
@@ -73,7 +74,7 @@ func showPaths(w io.Writer, sockets []pathSocket) error {
 	for _, s := range sockets {
 		for _, p := range s.Paths {
 			table.Row(s.ID, s.peer(), s.Policy.Status(), p.Path, transport(p.Info), p.State, latency(p.Latency),
-				size(p.InFlight), size(p.SentBytes), size(p.ReceivedBytes), p.FailedOver, p.Reconnects, p.Cause)
+				bytesize.About(p.InFlight), bytesize.About(p.SentBytes), bytesize.About(p.ReceivedBytes), p.FailedOver, p.Reconnects, p.Cause)
 		}
 	}
 	return table.Flush()

@@ -4,27 +4,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
-
-// size returns a number of bytes as people read it.
-func size[T int | uint64 | float64](bytes T) string {
-	value, unit := float64(bytes), 0
-	units := [...]string{"B", "KiB", "MiB", "GiB", "TiB", "PiB"}
-	for ; value >= 1024 && unit < len(units)-1; unit++ {
-		value /= 1024
-	}
-	if unit == 0 {
-		return fmt.Sprintf("%.0f B", value)
-	}
-	return fmt.Sprintf("%.1f %s", value, units[unit])
-}
 
 func queue(held msgr.Throttle) string {
 	if held.Messages == 0 {
 		return "0"
 	}
-	return fmt.Sprintf("%d (%s)", held.Messages, size(held.Bytes))
+	return fmt.Sprintf("%d (%s)", held.Messages, bytesize.About(held.Bytes))
 }
 
 // latency returns about three digits of d, or nothing if it is unknown.

@@ -5,6 +5,8 @@ import (
 	"math/big"
 	"regexp"
 	"strings"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // A Size is the length of a payload in bytes. A *Size is a flag value.
@@ -44,15 +46,7 @@ func ParseSize(text string) (Size, error) {
 }
 
 // String gives s exactly, in the largest unit that divides it.
-func (s Size) String() string {
-	switch {
-	case s != 0 && s%MiB == 0:
-		return fmt.Sprintf("%d MiB", s/MiB)
-	case s != 0 && s%KiB == 0:
-		return fmt.Sprintf("%d KiB", s/KiB)
-	}
-	return fmt.Sprintf("%d B", int(s))
-}
+func (s Size) String() string { return bytesize.Exact(s) }
 
 // Set is [ParseSize] for a flag.
 func (s *Size) Set(text string) (err error) {

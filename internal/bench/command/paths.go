@@ -10,6 +10,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/bench"
 	"github.com/asyncmsgr/asyncmsgr/internal/bench/report"
 	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
@@ -79,7 +80,7 @@ func (c carriers) table() report.Table {
 	t := report.Table{Words: 2, Header: []string{"path", "state", "heartbeat", "sent", "failed over", "reconnects"}}
 	for _, p := range c {
 		t.Rows = append(t.Rows, report.Row{Cells: []string{
-			p.Path.String(), string(p.State), results.Micros(p.Latency.Seconds() * 1e6), results.Bytes(float64(p.SentBytes)),
+			p.Path.String(), string(p.State), results.Micros(p.Latency.Seconds() * 1e6), bytesize.About(p.SentBytes),
 			results.Count(float64(p.FailedOver)), results.Count(float64(p.Reconnects)),
 		}})
 	}

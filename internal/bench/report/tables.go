@@ -8,6 +8,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/internal/bench"
 	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // Tables returns a set's measurements, and then the targets that it was asked for.
@@ -107,7 +108,7 @@ func idleTable(all []bench.Result) Table {
 		// A few conns are lost in the noise of a process.
 		memory, goroutines := results.Unknown, results.Unknown
 		if r.Conns >= 100 {
-			memory, goroutines = results.Bytes(r.Idle.BytesPerConn), results.Number(r.Idle.GoroutinesPerConn)
+			memory, goroutines = bytesize.About(r.Idle.BytesPerConn), results.Number(r.Idle.GoroutinesPerConn)
 		}
 		t.add(tone(r), results.Count(float64(r.Conns)), label(r), memory, goroutines,
 			results.Percent(r.Idle.ServerCPUPercent), results.Percent(r.Idle.ClientCPUPercent))
@@ -125,7 +126,7 @@ func soakTable(soaks []results.Soak) Table {
 			memory = "flat"
 		}
 		t.add("", label(s.Result), results.Count(s.Result.Seconds), results.Count(float64(s.Result.Messages)),
-			results.Count(float64(s.Result.Reconnects)), results.Bytes(s.Peak().ClientBytes), results.Bytes(s.Peak().ServerBytes),
+			results.Count(float64(s.Result.Reconnects)), bytesize.About(s.Peak().ClientBytes), bytesize.About(s.Peak().ServerBytes),
 			results.Ratio(s.Growth()), memory)
 	}
 	return t

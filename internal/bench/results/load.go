@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // maxFile is some fifty times the largest set that msgrbench writes.
@@ -45,7 +46,7 @@ func Read(r io.Reader) (Set, error) {
 		return Set{}, err
 	}
 	if len(text) > maxFile {
-		return Set{}, fmt.Errorf("it is over the limit of %s", Bytes(maxFile))
+		return Set{}, fmt.Errorf("it is over the limit of %s", bytesize.Exact(maxFile))
 	}
 	var set Set
 	decoder := json.NewDecoder(bytes.NewReader(text))

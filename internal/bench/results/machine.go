@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // A Machine describes a host, and the build that ran on it. It leaves out the
@@ -71,5 +73,5 @@ func (m Machine) String() string {
 		devices = "RDMA devices " + strings.Join(m.Devices, " and ")
 	}
 	return fmt.Sprintf("%s (%s), %d %s, %s, %s, Linux %s, %s",
-		cmp.Or(m.CPU, "unknown processor"), m.Arch, m.Cores, cores, Bytes(float64(m.MemoryBytes)), devices, m.Kernel, m.Go)
+		cmp.Or(m.CPU, "unknown processor"), m.Arch, m.Cores, cores, bytesize.About(m.MemoryBytes), devices, m.Kernel, m.Go)
 }

@@ -58,18 +58,14 @@ func Number(x float64) string {
 	return strconv.FormatFloat(x, 'f', min(max(decimals, 0), 3), 64)
 }
 
-func scaled(x, step float64, units ...string) string {
-	for ; x >= 999.5 && len(units) > 1; units = units[1:] {
-		x /= step
-	}
-	return Number(x) + units[0]
-}
-
 func measured(x float64, units ...string) string {
 	if x == 0 {
 		return Unknown
 	}
-	return scaled(x, 1000, units...)
+	for ; x >= 999.5 && len(units) > 1; units = units[1:] {
+		x /= 1000
+	}
+	return Number(x) + units[0]
 }
 
 // Micros formats a time that is given in microseconds.
@@ -80,9 +76,6 @@ func PerSecond(x float64) string { return measured(x, " /s", " k/s", " M/s") }
 
 // BytesPerSecond formats a bandwidth, in powers of 1000.
 func BytesPerSecond(x float64) string { return measured(x, " B/s", " kB/s", " MB/s", " GB/s") }
-
-// Bytes formats an amount of memory, in powers of 1024.
-func Bytes(x float64) string { return scaled(x, 1024, " B", " KiB", " MiB", " GiB") }
 
 // Ratio formats a multiple.
 func Ratio(x float64) string { return multiple(x) + "×" }

@@ -200,6 +200,6 @@ func FuzzParseCell(f *testing.F) {
 
 func TestFormats(t *testing.T) {
 	assert.Equal(t,
-		[]string{"0.362 µs", "10.0 µs", "1.00 ms", "2000 s", Unknown, "2.45 M/s", "8.00 KiB", "1,234,567", "999"},
-		[]string{Micros(0.362), Micros(9.999), Micros(999.7), Micros(2e9), Micros(0), PerSecond(2_451_000), Bytes(8192), Count(1234567), Count(999)})
+		[]string{"0.362 µs", "10.0 µs", "1.00 ms", "2000 s", Unknown, "2.45 M/s", "1,234,567", "999"},
+		[]string{Micros(0.362), Micros(9.999), Micros(999.7), Micros(2e9), Micros(0), PerSecond(2_451_000), Count(1234567), Count(999)})
 }

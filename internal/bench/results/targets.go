@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // A Group is the targets of one table.
@@ -155,7 +156,7 @@ func limitTargets(stack Contender) []Target {
 	if stack == TCP {
 		crowd := TCP.At(IdleCrowd)
 		targets = []Target{
-			idleTarget("memory", crowd, "memory for each conn", func(c bench.IdleCost) float64 { return c.BytesPerConn }, 8<<10, Bytes),
+			idleTarget("memory", crowd, "memory for each conn", func(c bench.IdleCost) float64 { return c.BytesPerConn }, 8<<10, bytesize.About),
 			// The runtime's own goroutines come and go, so none means under one in 200 conns.
 			idleTarget("goroutines", crowd, "goroutines for each conn", func(c bench.IdleCost) float64 { return c.GoroutinesPerConn }, 0.005, Number),
 			idleTarget("crowd", crowd, "CPU of the busier process",

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/ibverbs"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
@@ -83,9 +84,9 @@ func (f *findings) checkMemlock(limit *uint64) {
 	switch {
 	case limit == nil || *limit >= ampleMemlock:
 	case *limit < leastMemlock:
-		f.add(Problem, raiseMemlock, "The memlock limit is %s, and the default settings need %s.", size(*limit), size(leastMemlock))
+		f.add(Problem, raiseMemlock, "The memlock limit is %s, and the default settings need %s.", bytesize.About(*limit), bytesize.About(leastMemlock))
 	default:
-		f.add(Advice, raiseMemlock, "The memlock limit is %s. That works, but bounds the number of conns, and what does not fit is copied.", size(*limit))
+		f.add(Advice, raiseMemlock, "The memlock limit is %s. That works, but bounds the number of conns, and what does not fit is copied.", bytesize.About(*limit))
 	}
 }
 
@@ -127,16 +128,4 @@ func (f *findings) checkTransfer(t Transfer, all []Transfer) {
 		f.add(Problem, "This transfer never leaves the host: check dmesg and the memlock limit.",
 			"%s port %d carries no data with the %s set-up: %s.", t.Device, t.Port, t.Setup, t.Error)
 	}
-}
-
-func size(bytes uint64) string {
-	for _, unit := range []struct {
-		name  string
-		bytes uint64
-	}{{"GiB", 1 << 30}, {"MiB", 1 << 20}, {"KiB", 1 << 10}} {
-		if bytes >= unit.bytes {
-			return fmt.Sprintf("%.4g %s", float64(bytes)/float64(unit.bytes), unit.name)
-		}
-	}
-	return fmt.Sprintf("%d bytes", bytes)
 }

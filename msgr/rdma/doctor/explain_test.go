@@ -84,8 +84,8 @@ func ExamplePairReport_WriteText() {
 	// listener: version v1.0.0, Linux 6.12.0 on amd64, memlock limit none
 	//
 	// route                                 set-up  connect  round trip  send  receive  verified  result
-	// mlx5_0 port 1 to mlx5_0 port 1, IPv4  tcp     -        -           -     -        0 bytes   FAILED at step connect
-	// mlx5_0 port 1 to mlx5_0 port 1, IPv4  cm      -        -           -     -        0 bytes   FAILED at step connect
+	// mlx5_0 port 1 to mlx5_0 port 1, IPv4  tcp     -        -           -     -        0 B       FAILED at step connect
+	// mlx5_0 port 1 to mlx5_0 port 1, IPv4  cm      -        -           -     -        0 B       FAILED at step connect
 	//
 	// problem: mlx5_0 port 1 to mlx5_0 port 1, IPv4: TCP passes between the ports' addresses and RoCE v2 gets no answer, so UDP port 4791 is most likely filtered.
 	//   Let UDP port 4791 through, both ways, in the switches' access lists and any security group; for Soft-RoCE, in the hosts' firewalls too.

@@ -6,6 +6,8 @@ import (
 	"io"
 	"text/tabwriter"
 	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // WriteText writes the report for a person to read.
@@ -20,7 +22,7 @@ func (r PairReport) WriteText(w io.Writer) error {
 	for _, t := range r.Trials {
 		f := t.Figures
 		fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", t.name(), t.Setup,
-			duration(f.Connect), duration(f.RoundTrip), rate(f.SendRate), rate(f.ReceiveRate), size(f.VerifiedBytes), t.result())
+			duration(f.Connect), duration(f.RoundTrip), rate(f.SendRate), rate(f.ReceiveRate), bytesize.About(f.VerifiedBytes), t.result())
 	}
 
 	writeFindings(out, r.Findings, "Nothing is wrong between these hosts.")
@@ -65,5 +67,5 @@ func rate(bytesPerSecond float64) string {
 	if bytesPerSecond == 0 {
 		return "-"
 	}
-	return size(uint64(bytesPerSecond)) + "/s"
+	return bytesize.About(uint64(bytesPerSecond)) + "/s"
 }

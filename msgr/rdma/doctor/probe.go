@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
@@ -65,7 +66,7 @@ func respond(ctx context.Context, m *msgr.Message) error {
 		return fmt.Errorf("the message is not a probe: %w", err)
 	}
 	if max(p.SendSize, p.ReceiveSize) > largestProbe {
-		return fmt.Errorf("a probe has at most %s", size(largestProbe))
+		return fmt.Errorf("a probe has at most %s", bytesize.About(largestProbe))
 	}
 	if !bytes.Equal(m.Data, p.request()) {
 		return errDamaged

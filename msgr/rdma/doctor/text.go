@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
 // WriteText writes the report for a person to read.
@@ -40,7 +42,7 @@ func memlock(limit *uint64) string {
 	if limit == nil {
 		return "none"
 	}
-	return size(*limit)
+	return bytesize.About(*limit)
 }
 
 func writeFindings(out io.Writer, all []Finding, ifNone string) {
