@@ -49,7 +49,9 @@ func (t *Table) add(tone string, cells ...string) {
 }
 
 // plain keeps a string on one line, and free of anything that a terminal obeys.
-func plain(s string) string { return cli.Text(strings.ReplaceAll(s, "\n", " ")) }
+func plain(s string) string { return cli.Text(anySpace.ReplaceAllString(s, " ")) }
+
+var anySpace = regexp.MustCompile(`[\s\p{Z}]`)
 
 // WriteText writes the tables that have rows, and then the notes.
 func WriteText(w io.Writer, tables []Table, notes ...string) error {

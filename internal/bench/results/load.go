@@ -9,7 +9,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -49,22 +51,19 @@ func Read(r io.Reader) (Set, error) {
 		return Set{}, fmt.Errorf("it is over the limit of %s", bytesize.Exact(maxFile))
 	}
 	var set Set
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	for {
-		var value json.RawMessage
-		err := decoder.Decode(&value)
+	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
+		var raw json.RawMessage
+		err := decoder.Decode(&raw)
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		at := decoder.InputOffset() - int64(len(value))
-		if err == nil {
-			err = set.take(value)
-		} else if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text[at:], &value)); ok {
-			// A Decoder's own offsets leave out the space between values.
-			at, err = at+max(syntax.Offset-1, 0), fmt.Errorf("not JSON: %w", syntax)
-		}
+		end := int(decoder.InputOffset())
 		if err != nil {
-			return Set{}, fmt.Errorf("line %d: %w", 1+bytes.Count(text[:at], []byte("\n")), err)
+			// A Decoder's own offsets leave out the space between values.
+			return Set{}, cmp.Or(span{text, end, len(text)}.decode(&raw), err)
+		}
+		if err := set.take(span{text, end - len(raw), end}); err != nil {
+			return Set{}, err
 		}
 	}
 	if len(set.Results)+len(set.Soaks) == 0 {
@@ -75,12 +74,14 @@ func Read(r io.Reader) (Set, error) {
 }
 
 // take adds a set, a result, or an array of them.
-func (s *Set) take(value json.RawMessage) error {
-	values := []json.RawMessage{value}
-	if value[0] == '[' {
-		if err := json.Unmarshal(value, &values); err != nil {
+func (s *Set) take(value span) error {
+	values := []span{value}
+	if value.text()[0] == '[' {
+		var elements []json.RawMessage
+		if err := value.decode(&elements); err != nil {
 			return err
 		}
+		values = value.locate(elements)
 	}
 	for _, value := range values {
 		part, err := decodePart(value)
@@ -92,35 +93,42 @@ func (s *Set) take(value json.RawMessage) error {
 	return nil
 }
 
-func decodePart(value json.RawMessage) (Set, error) {
-	var head struct {
-		Format  int             `json:"format"`
-		Results json.RawMessage `json:"results"`
-	}
-	if value[0] != '{' {
-		return Set{}, fmt.Errorf("%.20q is not a result of msgrbench", value)
+// decodePart decodes a set, or a result as a set of one.
+func decodePart(value span) (Set, error) {
+	if value.text()[0] != '{' {
+		return Set{}, value.blame(fmt.Errorf("%.20q is not a result of msgrbench", value.text()))
 	}
 	// The format comes first, since a newer one may not decode.
-	if err := cmp.Or(json.Unmarshal(value, &head), checkFormat(head.Format)); err != nil {
+	var head struct {
+		Format int `json:"format"`
+	}
+	if err := cmp.Or(value.decode(&head), value.blame(checkFormat(head.Format))); err != nil {
 		return Set{}, err
 	}
-	var part Set
-	var err error
-	if head.Results != nil {
-		err = json.Unmarshal(value, &part)
-	} else {
-		part.Results = make([]bench.Result, 1)
-		err = json.Unmarshal(value, &part.Results[0])
+	var file struct {
+		Set
+		Results []json.RawMessage `json:"results"`
 	}
-	if err != nil {
+	if err := value.decode(&file); err != nil {
 		return Set{}, err
 	}
-	for i, r := range part.Results {
-		if err := check(r); err != nil {
-			return Set{}, fmt.Errorf("result %d: %w", i+1, err)
+	results := value.locate(file.Results)
+	if file.Results == nil && file.Soaks == nil {
+		results = []span{value}
+	}
+	for _, result := range results {
+		var r bench.Result
+		if err := cmp.Or(result.decode(&r), result.blame(check(r))); err != nil {
+			return Set{}, err
+		}
+		file.Set.Results = append(file.Set.Results, r)
+	}
+	for i, soak := range file.Soaks {
+		if err := check(soak.Result); err != nil {
+			return Set{}, fmt.Errorf("soak %d: %w", i+1, err)
 		}
 	}
-	return part, nil
+	return file.Set, nil
 }
 
 func checkFormat(format int) error {
@@ -147,6 +155,23 @@ func check(r bench.Result) error {
 		figures := []float64{f.Seconds, f.MsgsPerSec, f.BytesPerSec, f.P50, f.P99, f.P999, f.Max, f.CPUPerMsg, f.AllocsPerMsg}
 		if slices.Min(figures) < 0 || slices.Max(figures) > 1e18 {
 			return errors.New("a figure is negative or absurdly large")
+		}
+	}
+	return checkNames(r.Setup)
+}
+
+var (
+	nameSyntax = regexp.MustCompile(`^(\w([ -~]*\w)?)?$`)
+	knownNames = slices.Concat([]Contender{Messenger, NetConn, TLS, Gnet, Netpoll, GRPC, DRPC, "shm", "verbs"}, Stacks, Tools)
+)
+
+// checkNames refuses a name that has been retyped. It would pass for another system's,
+// whose rounds are pooled and compared in another way.
+func checkNames(s bench.Setup) error {
+	for _, name := range []string{s.System, s.Stack, s.Provider} {
+		resembles := func(known Contender) bool { return strings.EqualFold(name, string(known)) && name != string(known) }
+		if !nameSyntax.MatchString(name) || slices.ContainsFunc(knownNames, resembles) {
+			return fmt.Errorf("%q is not a system, stack or provider as msgrbench spells them", name)
 		}
 	}
 	return nil

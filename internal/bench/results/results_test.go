@@ -83,12 +83,30 @@ func TestReadNamesTheCause(t *testing.T) {
 		`{"format":2,"size":"4k"}`:               "format 2 needs a newer msgrbench",
 		`{"format":1}`:                           `needs a "system"`,
 		strings.Replace(line, "fast", "Fast", 1): `dispatch is "Fast"`,
-		strings.Replace(line, "1.5", "-1.5", 1):  "negative",
-		strings.Replace(line, "1.5", `"1,5"`, 1): "p50_us",
+		strings.Replace(line, "rdma", "RDMA", 1): `"RDMA" is not a system, stack`,
+		strings.Replace(line, "msgr", "msgr ", 1): `"asyncmsgr " is not a system`,
+		`{"format":1,"soaks":[{"result":{}}]}`:    "soak 1: ",
+		strings.Replace(line, "1.5", "-1.5", 1):   "negative",
+		strings.Replace(line, "1.5", `"1,5"`, 1):  "p50_us",
 	} {
 		_, err := Read(strings.NewReader(text))
 		assert.ErrorContains(t, err, want, text)
 	}
+}
+
+func TestReadNamesTheLineAndTheField(t *testing.T) {
+	saved, err := os.ReadFile("testdata/1161382/results.json")
+	require.NoError(t, err)
+	for name, text := range map[string]string{"a set": string(saved), "an array": "\n[" + line + ",\n" + string(saved) + "]"} {
+		for field, value := range map[string]string{"p99_us": `"1,5"`, "cores": "2.5", "window": "[]", "system": "7", "time": `"today"`} {
+			at := strings.LastIndex(text, `"`+field+`": `)
+			_, rest, _ := strings.Cut(text[at:], ",")
+			_, err := Read(strings.NewReader(fmt.Sprintf("%s%q: %s,%s", text[:at], field, value, rest)))
+			assert.Regexp(t, fmt.Sprintf(`^line %d: "(%s|today)" `, 1+strings.Count(text[:at], "\n"), field), err, name)
+		}
+	}
+	_, err = Read(strings.NewReader(`{"format":1,"results":[` + "\n" + line + ",\n" + strings.Replace(line, "fast", "slow", 1) + "]}"))
+	assert.ErrorContains(t, err, "line 3: its dispatch")
 }
 
 func FuzzRead(f *testing.F) {
