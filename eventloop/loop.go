@@ -30,7 +30,6 @@ const (
 // Config configures a Loop. The zero Config works.
 type Config struct {
 	// MaxSpin is how long a loop spins for its next event before it sleeps.
-	// After heavy work it may go on, once, for up to twenty times as long.
 	// Zero means 100 µs; negative means that it never spins.
 	MaxSpin time.Duration
 	// CPUs pins loops to processors: a loop from New to the first, and the

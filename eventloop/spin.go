@@ -15,13 +15,6 @@ const (
 	spinScore   = 4
 	missPenalty = 3
 
-	// Work earns savings, at savingsRate times its length and up to maxSavings
-	// times the limit, and each gap spends what it lasts beyond the limit. So a
-	// loop in heavy traffic spins through its peer's hiccup. Otherwise it would
-	// sleep, be slow to wake, and put the peer to sleep in turn.
-	savingsRate = 4
-	maxSavings  = 20
-
 	// shareInterval is how often a spinning loop offers its core to other
 	// threads, one of which may be the peer that it is waiting for. Once an
 	// offer is taken up, the loop makes one whenever it has nothing to do.
@@ -53,8 +46,6 @@ type spinner struct {
 	// A gap is the time between two turns that found work.
 	inGap    bool
 	gapStart time.Duration
-	gapEnd   time.Duration
-	savings  time.Duration
 	spun     bool // in this gap
 	spinning bool
 
@@ -101,25 +92,23 @@ func (s *spinner) worked(now time.Duration) {
 	}
 	gap := now - s.gapStart
 	// A gap that we slept in includes the time that waking took.
-	if allowed := s.limit + s.savings; gap <= allowed || !s.spun && gap <= allowed+s.limit {
+	if gap <= s.limit || !s.spun && gap <= 2*s.limit {
 		s.score = min(s.score+1, maxScore)
 	} else {
 		s.score = max(s.score-missPenalty, 0)
 	}
-	s.savings = max(0, s.savings-max(0, gap-s.limit))
-	s.inGap, s.spinning, s.gapEnd = false, false, now
+	s.inGap, s.spinning = false, false
 }
 
 // again notes a turn that found nothing, and reports whether to look again.
 func (s *spinner) again(now time.Duration) bool {
 	if !s.inGap {
 		s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
-		s.savings = min(s.savings+savingsRate*(now-s.gapEnd), maxSavings*s.limit)
 		if s.procs == 0 || now-s.procsRead > time.Second {
 			s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
 		}
 	}
-	s.spinning = s.score >= spinScore && now-s.gapStart < s.limit+s.savings && now >= s.crowdedUntil
+	s.spinning = s.score >= spinScore && now-s.gapStart < s.limit && now >= s.crowdedUntil
 	s.spun = s.spun || s.spinning
 	if s.spinning && (s.shared || now-s.lastOffer >= shareInterval) {
 		s.lastOffer, s.offered = now, true

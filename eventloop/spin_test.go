@@ -40,12 +40,8 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 	now += 2 * maxBackoff
 	require.True(t, gaps(50, brief), "the back-off has ended")
 
-	now += s.limit
-	require.True(t, s.again(now) && s.again(now+3*s.limit), "long work earns a long spin")
-	now += 2 * maxSavings * s.limit
-	s.worked(now)
-	require.True(t, s.again(now))
-	require.False(t, s.again(now+s.limit), "the savings are spent")
+	now += time.Second
+	require.False(t, s.again(now) && s.again(now+s.limit), "long work earns no longer spin")
 
 	s = spinner{}
 	require.False(t, gaps(50, brief), "spinning is off")
