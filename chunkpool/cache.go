@@ -32,11 +32,20 @@ func (p *Pool) NewCache() *Cache {
 	return c
 }
 
-// Get returns a Buf of n bytes, whose contents are unspecified. It never waits:
-// the error is [ErrExhausted], [ErrTooLarge] or [ErrClosed].
-func (c *Cache) Get(n int) (Buf, error) { return c.get(n, c.pool.ordinaryLimit) }
+// Get returns a Buf of n zeros. It never waits: the error is [ErrExhausted],
+// [ErrTooLarge] or [ErrClosed].
+func (c *Cache) Get(n int) (Buf, error) { return cleared(c.get(n, c.pool.ordinaryLimit)) }
 
-// GetUrgent is like Get, but may use the pool's reserve. It is for the buffers
+func cleared(b Buf, err error) (Buf, error) {
+	clear(b.Bytes())
+	return b, err
+}
+
+// GetUncleared is like Get, but the Buf holds whatever its last user left, which may be
+// another peer's data. It is for a caller that writes every byte that it then sends.
+func (c *Cache) GetUncleared(n int) (Buf, error) { return c.get(n, c.pool.ordinaryLimit) }
+
+// GetUrgent is like GetUncleared, but may use the pool's reserve. It is for the buffers
 // that a loop needs in order to make progress, never for queued payloads.
 func (c *Cache) GetUrgent(n int) (Buf, error) { return c.get(n, c.pool.config.MaxBytes) }
 

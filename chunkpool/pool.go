@@ -102,6 +102,9 @@ func New(config Config) (*Pool, error) {
 // Get is [Cache.Get] for callers that have no cache.
 func (p *Pool) Get(n int) (Buf, error) { return p.shared.Get(n) }
 
+// GetUncleared is [Cache.GetUncleared] for callers that have no cache.
+func (p *Pool) GetUncleared(n int) (Buf, error) { return p.shared.GetUncleared(n) }
+
 // Largest returns the most that one Get can have, from an empty pool.
 func (p *Pool) Largest() int {
 	class := class(numClasses - 1)

@@ -1,6 +1,7 @@
 package chunkpool
 
 import (
+	"bytes"
 	"context"
 	"math"
 	"math/rand/v2"
@@ -216,4 +217,21 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		from.MoveTo(&to, from.Len())
 		to.Reset()
 	}))
+}
+
+func TestABufferHoldsNothingOfItsLastUsers(t *testing.T) {
+	pool, err := New(Config{})
+	require.NoError(t, err)
+	cache := pool.NewCache()
+	wait := func(n int) (Buf, error) { return pool.Wait(t.Context(), n) }
+	for _, get := range []func(int) (Buf, error){pool.Get, wait, cache.Get} {
+		for range 2 {
+			buf, err := get(5000)
+			require.NoError(t, err)
+			assert.Equal(t, make([]byte, 5000), buf.Bytes())
+			copy(buf.Bytes(), bytes.Repeat([]byte("secret"), 1000))
+			buf.Release()
+		}
+	}
+	assert.NoError(t, pool.Close())
 }

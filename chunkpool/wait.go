@@ -39,9 +39,12 @@ func (p *Pool) unlockWanting(n int) {
 
 // Wait is like [Pool.Get], but waits while the pool is exhausted. An event loop
 // must not call it.
-func (p *Pool) Wait(ctx context.Context, n int) (Buf, error) {
+func (p *Pool) Wait(ctx context.Context, n int) (Buf, error) { return cleared(p.WaitUncleared(ctx, n)) }
+
+// WaitUncleared is to [Pool.Wait] as [Cache.GetUncleared] is to Get.
+func (p *Pool) WaitUncleared(ctx context.Context, n int) (Buf, error) {
 	for {
-		b, err := p.Get(n)
+		b, err := p.GetUncleared(n)
 		if !errors.Is(err, ErrExhausted) {
 			return b, err
 		}

@@ -10,7 +10,7 @@ import (
 // so it need not wait for the pool, which the application may have emptied: it turns to
 // the heap. Any goroutine may call it.
 func (w *worker) allocate(n int) chunkpool.Buf {
-	if buf, err := w.cache.Get(n); err == nil {
+	if buf, err := w.cache.GetUncleared(n); err == nil {
 		return buf
 	}
 	w.messenger.spills.Add(1)

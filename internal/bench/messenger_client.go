@@ -217,9 +217,9 @@ func (c *messengerClient) payloadOf(flow *Flow, tag Tag, mayWait bool) (data []b
 	case !tag.IsChecked():
 		return nil, c.payload.Slice(0, size), nil
 	case mayWait:
-		buf, err = c.Pool().Wait(flow.run.ctx, size)
+		buf, err = c.Pool().WaitUncleared(flow.run.ctx, size)
 	default:
-		buf, err = c.Pool().Get(size)
+		buf, err = c.Pool().GetUncleared(size)
 	}
 	if err == nil {
 		fillPattern(buf.Bytes(), tag)

@@ -14,17 +14,17 @@ import (
 
 const listFile = "testdata/api.txt"
 
-var update = flag.Bool("update", false, "add what is new to "+listFile)
+var update = flag.Bool("update", false, "write today's API to "+listFile)
 
-func TestTheAPIOnlyGrowsAndOnlyOnPurpose(t *testing.T) {
-	text, err := os.ReadFile(listFile)
-	require.NoError(t, err)
-	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+// The list makes each change to the API show in a commit.
+func TestTheAPIChangesOnlyOnPurpose(t *testing.T) {
 	current := exported.API(t)
-	require.Empty(t, exported.Without(promised, current), "these have been promised, and must stay as they are")
 	if *update {
 		require.NoError(t, os.WriteFile(listFile, []byte(strings.Join(current, "\n")+"\n"), 0o644))
-		return
 	}
-	assert.Empty(t, exported.Without(current, promised), "these are new: unexport them, or promise them for good with -update")
+	text, err := os.ReadFile(listFile)
+	require.NoError(t, err)
+	listed := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	assert.Empty(t, exported.Without(listed, current), "these have gone: if the manual showed them, put the step in CHANGELOG.md, and then use -update")
+	assert.Empty(t, exported.Without(current, listed), "these are new: unexport them, or use -update")
 }

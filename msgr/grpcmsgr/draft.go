@@ -57,7 +57,7 @@ func (d *draft) reserve(size int) []byte {
 // that waits for room, and a crowd of them must not take what receiving needs.
 func (d *draft) allocate(size int) chunkpool.Buf {
 	if size < largeData || isHalfEmpty(d.pool.Stats(), size) {
-		if buf, err := d.pool.Get(size); err == nil {
+		if buf, err := d.pool.GetUncleared(size); err == nil {
 			return buf
 		}
 	}

@@ -103,7 +103,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 // writeSome offers the socket the start of p, of which unsent is a copy.
 func (c *Conn) writeSome(p []byte) (int, error) {
 	if c.unsent.Len() == 0 {
-		chunk, err := c.network.host.Pool.Get(min(len(p), writeStep))
+		chunk, err := c.network.host.Pool.GetUncleared(min(len(p), writeStep))
 		if err != nil {
 			return 0, c.awaitMemory(min(len(p), writeStep), err)
 		}

@@ -63,7 +63,7 @@ func (r *receiver) claimFirst() error {
 		return err
 	}
 	// Refills may draw on the pool's reserve. A new socket must not use it up.
-	trial, err := q.worker.cache.Get(r.queue.chunkSize)
+	trial, err := q.worker.cache.GetUncleared(r.queue.chunkSize)
 	if err != nil {
 		return fmt.Errorf("get a receive buffer: %w", err)
 	}

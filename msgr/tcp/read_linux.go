@@ -108,7 +108,7 @@ func (s *socket) receiveBulk(rest []byte) error {
 	}
 	var ahead chunkpool.Buf
 	if len(rest) <= maxTransfer {
-		ahead, _ = s.worker.cache.Get(lookAhead) // It only saves a system call.
+		ahead, _ = s.worker.cache.GetUncleared(lookAhead) // It only saves a system call.
 	}
 	s.worker.vector.add(rest[:min(len(rest), maxTransfer)])
 	s.worker.vector.add(ahead.Bytes())

@@ -34,7 +34,7 @@ func (o *output) moreRoom(n int) []byte {
 	var own chunkpool.Buf
 	var err error
 	if n > stagingSize/2 {
-		own, err = o.work.cache.Get(n) // The reserve is kept for reading, and for small frames.
+		own, err = o.work.cache.GetUncleared(n) // The reserve is kept for reading, and for small frames.
 	} else if o.space, err = o.work.writer.Reserve(n); err == nil {
 		o.used = n
 		return o.space[:n]

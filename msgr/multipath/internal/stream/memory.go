@@ -48,7 +48,7 @@ func (m Memory) plentiful() bool {
 	if m.Quota.Used()+packChunk > m.Quota.Limit {
 		return false
 	}
-	buf, err := m.Cache.Get(packChunk)
+	buf, err := m.Cache.GetUncleared(packChunk)
 	buf.Release()
 	return err == nil
 }
@@ -82,13 +82,13 @@ func (s *Stream) store(n int) (chunkpool.Buf, bool) {
 // carve returns n bytes, or none if the pool has run out.
 func (s *Stream) carve(n int) chunkpool.Buf {
 	if n > maxPacked {
-		buf, _ := s.memory.Cache.Get(n)
+		buf, _ := s.memory.Cache.GetUncleared(n)
 		return buf
 	}
 	if s.tail.Len() < n {
 		s.dropTail()
 		var err error
-		if s.tail, err = s.memory.Cache.Get(packChunk); err != nil {
+		if s.tail, err = s.memory.Cache.GetUncleared(packChunk); err != nil {
 			return chunkpool.Buf{}
 		}
 	}
