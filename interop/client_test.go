@@ -53,6 +53,7 @@ func versioned(version, oldest uint8, values ...any) []byte {
 func newMessenger(t *testing.T, stack msgr.Stack, config msgr.Config) *msgr.Messenger {
 	t.Helper()
 	config.Features, config.HandshakeTimeout, config.Liveness = msgr.CephFeatures, patience, patience
+	config.Insecure = true
 	m, err := msgr.New(stack, config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })

@@ -74,6 +74,7 @@ var ownCodes = []codedError{
 	{ErrTooLarge, CodeResourceExhausted},
 	{ErrAuth, CodeUnauthenticated},
 	{ErrIncompatible, CodeFailedPrecondition},
+	{ErrInsecure, CodeFailedPrecondition},
 	{ErrReset, CodeUnavailable},
 	{ErrClosed, CodeUnavailable},
 	{ErrPeerClosed, CodeUnavailable},

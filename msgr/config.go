@@ -61,9 +61,12 @@ type Config struct {
 	// Features are offered to peers, who must have RequiredFeatures.
 	Features, RequiredFeatures Features
 
-	// Auth lists the ways to authenticate, by preference. Empty means none:
-	// anyone may connect, and nothing is encrypted.
+	// Auth lists the ways to authenticate, by preference. With none, nothing is
+	// verified or encrypted, and so the messenger keeps to loopback addresses.
 	Auth []Auth
+	// Insecure lets a messenger that has no Auth listen on and dial any address. Anyone
+	// who can reach its port may then connect.
+	Insecure bool
 	// Mode says whether to encrypt when Auth is set. Zero requires it.
 	Mode Mode
 	// Authorize can refuse a peer that has authenticated, at either end of
@@ -136,7 +139,8 @@ type Config struct {
 	// in proportion.
 	Pool *chunkpool.Pool
 
-	// Logger gets a line for each change of state. The zero Logger is silent.
+	// Logger gets a line for each change of state. The zero Logger sends warnings to
+	// slog.Default, and zerolog.Nop() is silent.
 	Logger zerolog.Logger
 	// Trace is called on the loops for each message, and must not block. With
 	// it, small messages each take a frame of their own, which is slower.

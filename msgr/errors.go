@@ -3,7 +3,9 @@ package msgr
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"syscall"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -115,3 +117,8 @@ var (
 )
 
 func resetError(cause error) error { return fmt.Errorf("%w: %w", ErrReset, cause) }
+
+// hungUp reports whether a socket's error says only that the peer has closed it.
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}

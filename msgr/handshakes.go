@@ -2,9 +2,7 @@ package msgr
 
 import (
 	"errors"
-	"io"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/lobby"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -60,8 +58,7 @@ func (h *handshakes) dropAll() { h.room.Close() }
 // without a word is a probe, such as a load balancer's, and no cause for alarm.
 func (h *handshakes) failed(s *socket) {
 	cause := s.link.Err()
-	hungUp := errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.EPIPE)
-	if hungUp && s.link.Silent() {
+	if hungUp(cause) && s.link.Silent() {
 		h.probes.Add(1)
 	} else {
 		h.reject(s.stream.Info(), cause)

@@ -2,6 +2,8 @@ package msgr
 
 import (
 	"errors"
+	"log/slog"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,25 +20,41 @@ const (
 	logInterval = 10 * time.Second
 )
 
-// levelHook is a level that can change under the copies of a logger.
-type levelHook struct{ level atomic.Int32 }
+// A logLevel decides which lines are logged: as Config.Logger would, until SetLogLevel is used.
+type logLevel struct {
+	configured zerolog.Logger
+	set        atomic.Pointer[zerolog.Level]
+}
 
-func (h *levelHook) Run(e *zerolog.Event, level zerolog.Level, _ string) {
-	if int32(level) < h.level.Load() {
-		e.Discard()
+// Sample implements [zerolog.Sampler].
+func (l *logLevel) Sample(level zerolog.Level) bool {
+	if set := l.set.Load(); set != nil {
+		return level >= *set
 	}
+	return l.configured.WithLevel(level).Enabled()
 }
 
 func (m *Messenger) startLog() {
-	m.SetLogLevel(m.config.Logger.GetLevel())
-	m.log = m.config.Logger.Level(zerolog.TraceLevel).Hook(&m.logLevel)
+	logger := m.config.Logger
+	if reflect.ValueOf(logger).IsZero() {
+		logger = logTo(slog.Default).Level(zerolog.WarnLevel)
+	}
+	m.logLevel.configured = logger
+	m.log = logger.Level(zerolog.TraceLevel).Sample(&m.logLevel)
 }
 
 // SetLogLevel changes the level of the messenger's and its stack's logs.
-func (m *Messenger) SetLogLevel(level zerolog.Level) { m.logLevel.level.Store(int32(level)) }
+func (m *Messenger) SetLogLevel(level zerolog.Level) { m.logLevel.set.Store(&level) }
 
-// LogLevel returns that level, which starts as the level of Config.Logger.
-func (m *Messenger) LogLevel() zerolog.Level { return zerolog.Level(m.logLevel.level.Load()) }
+// LogLevel returns the lowest level that is logged.
+func (m *Messenger) LogLevel() zerolog.Level {
+	for level := zerolog.TraceLevel; level <= zerolog.PanicLevel; level++ {
+		if m.logLevel.Sample(level) {
+			return level
+		}
+	}
+	return zerolog.Disabled
+}
 
 // A logLimiter keeps a repeated fault from flooding the log.
 type logLimiter struct {
@@ -69,7 +87,7 @@ func (d *driver) logEvent(what string, event Event, unacked int) {
 	c := d.conn
 	log := &c.messenger.log
 	start := log.Warn
-	if event.Err == nil || unacked == 0 && (errors.Is(event.Err, ErrClosed) || errors.Is(event.Err, ErrPeerClosed)) {
+	if event.Err == nil || unacked == 0 && (errors.Is(event.Err, ErrClosed) || errors.Is(event.Err, ErrPeerClosed) || hungUp(event.Err)) {
 		start = log.Info
 	}
 	var line *zerolog.Event

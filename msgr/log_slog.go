@@ -12,17 +12,13 @@ import (
 )
 
 // LogTo returns a Config.Logger that passes each line to a [slog.Logger], with its fields as
-// attributes. Its level starts as the lowest that the logger's handler has enabled. From then
-// on [Messenger.SetLogLevel] decides, and the handler's Enabled is not asked.
-func LogTo(logger *slog.Logger) zerolog.Logger {
-	handler, level := logger.Handler(), zerolog.TraceLevel
-	for level <= zerolog.ErrorLevel && !handler.Enabled(context.Background(), slogLevel(level)) {
-		level++
-	}
-	if level > zerolog.ErrorLevel {
-		level = zerolog.Disabled
-	}
-	return zerolog.New(slogWriter{handler}).Level(level)
+// attributes. The logger's handler says which levels it wants, until [Messenger.SetLogLevel]
+// is used.
+func LogTo(logger *slog.Logger) zerolog.Logger { return logTo(func() *slog.Logger { return logger }) }
+
+func logTo(logger func() *slog.Logger) zerolog.Logger {
+	w := slogWriter{logger}
+	return zerolog.New(w).Level(zerolog.TraceLevel).Sample(w)
 }
 
 // slogLevel puts trace one step below slog's debug.
@@ -35,7 +31,12 @@ func slogLevel(level zerolog.Level) slog.Level {
 }
 
 // A slogWriter turns zerolog's lines of JSON into records, since its hooks cannot see a line's fields.
-type slogWriter struct{ handler slog.Handler }
+type slogWriter struct{ logger func() *slog.Logger }
+
+// Sample implements [zerolog.Sampler].
+func (w slogWriter) Sample(level zerolog.Level) bool {
+	return w.logger().Enabled(context.Background(), slogLevel(level))
+}
 
 func (w slogWriter) Write(line []byte) (int, error) { return w.WriteLevel(zerolog.NoLevel, line) }
 
@@ -54,7 +55,7 @@ func (w slogWriter) WriteLevel(level zerolog.Level, line []byte) (int, error) {
 			record.AddAttrs(field)
 		}
 	}
-	return len(line), w.handler.Handle(context.Background(), record)
+	return len(line), w.logger().Handler().Handle(context.Background(), record)
 }
 
 // parseFields returns the members of a JSON object, in order.

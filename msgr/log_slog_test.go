@@ -15,7 +15,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 )
 
-func timelessJSON(out *bytes.Buffer, level slog.Level) *slog.Logger {
+func timelessJSON(out *bytes.Buffer, level slog.Leveler) *slog.Logger {
 	dropTime := func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.TimeKey {
 			return slog.Attr{}
@@ -40,7 +40,6 @@ func TestSlogGetsEachFieldAsAnAttribute(t *testing.T) {
 {"level":"DEBUG","msg":"","node":3}
 {"level":"ERROR","msg":"","node":3}
 `, out.String())
-	assert.Equal(t, zerolog.Disabled, msgr.LogTo(slog.New(slog.DiscardHandler)).GetLevel())
 }
 
 func TestSetLogLevelGovernsSlog(t *testing.T) {
@@ -56,4 +55,36 @@ func TestSetLogLevelGovernsSlog(t *testing.T) {
 	_, err = n.Listen("127.0.0.1:0")
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"level": "INFO", "msg": "listening", "addr": "`+addr.String()+`"}`, out.String())
+}
+
+func TestTheLogFollowsALevelVar(t *testing.T) {
+	var out bytes.Buffer
+	var level slog.LevelVar
+	n := startOn(t, msgrtest.NewMemory(), "127.0.0.1:0", msgr.Config{Logger: msgr.LogTo(timelessJSON(&out, &level))})
+	assert.Contains(t, out.String(), "listening")
+	out.Reset()
+	level.Set(slog.LevelError)
+	_, err := n.Listen("127.0.0.1:0")
+	require.NoError(t, err)
+	assert.Empty(t, out.String())
+	assert.Equal(t, zerolog.ErrorLevel, n.LogLevel())
+}
+
+func TestWithNoLoggerWarningsGoToSlog(t *testing.T) {
+	var out bytes.Buffer
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(timelessJSON(&out, slog.LevelDebug))
+	loseAMessage := func(config msgr.Config) {
+		config.Policy = msgr.LosslessClient
+		n := startOn(t, msgrtest.NewMemory(), "127.0.0.1:0", config)
+		conn := n.connect("127.0.0.1:1")
+		require.NoError(t, conn.Send(t.Context(), &msgr.Message{}))
+		conn.MarkDown()
+		require.NoError(t, conn.Wait(patient(t)))
+	}
+	loseAMessage(msgr.Config{Logger: zerolog.Nop()})
+	assert.Empty(t, out.String())
+	loseAMessage(msgr.Config{})
+	assert.Contains(t, out.String(), `"unacked":1`)
+	assert.NotContains(t, out.String(), "listening")
 }

@@ -27,7 +27,9 @@ type Messenger struct {
 	workers  map[*eventloop.Loop]*worker
 	network  Network
 	log      zerolog.Logger
-	logLevel levelHook
+	logLevel logLevel
+	// loopbackOnly says that the Config has no word on security.
+	loopbackOnly bool
 
 	// clientNonce names us to peers for as long as we do not listen.
 	clientNonce wire.Nonce
@@ -106,7 +108,7 @@ func (m *Messenger) Listen(addr string) (netip.AddrPort, error) {
 	m.mu.Unlock()
 	defer m.running.Done()
 
-	listener, err := m.network.Listen(addr, func(s ConnectedSocket) { m.workers[s.Loop()].handshakes.accept(s) })
+	listener, err := m.bind(addr)
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("msgr: listen on %q: %w", addr, err)
 	}
@@ -121,6 +123,20 @@ func (m *Messenger) Listen(addr string) (netip.AddrPort, error) {
 	}
 	m.log.Info().Stringer("addr", listener.Addr()).Msg("listening")
 	return listener.Addr(), nil
+}
+
+func (m *Messenger) bind(addr string) (ServerSocket, error) {
+	if err := m.checkListenAddr(addr); err != nil {
+		return nil, err
+	}
+	listener, err := m.network.Listen(addr, func(s ConnectedSocket) { m.workers[s.Loop()].handshakes.accept(s) })
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkReach(listener.Addr().Addr()); err != nil { // It was a name.
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
 }
 
 // Addrs returns the addresses that the messenger listens on.

@@ -40,13 +40,12 @@ func prependMetadata(md Metadata, front []byte) ([]byte, error) {
 }
 
 // hasOwnMetadata reports whether m has metadata to send. What a message arrived with is
-// for this end alone, so it stays behind when the message itself is forwarded or echoed.
+// for this end alone, so it stays behind when the message, or a copy of it, is forwarded or echoed.
 func (m *Message) hasOwnMetadata() bool {
 	if len(m.Metadata) == 0 {
 		return false
 	}
-	isReceived := m.in != nil && m == &m.in.Message
-	return !isReceived || reflect.ValueOf(m.Metadata).UnsafePointer() != reflect.ValueOf(m.in.metadata).UnsafePointer()
+	return m.in == nil || reflect.ValueOf(m.Metadata).UnsafePointer() != reflect.ValueOf(m.in.metadata).UnsafePointer()
 }
 
 // encodeMetadata returns a message that is the same as m, but has any metadata in its front.

@@ -30,13 +30,14 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	}()
 	m.config.Pool = config.Pool
 	if m.pool == nil {
-		if m.pool, err = chunkpool.New(chunkpool.Config{}); err != nil {
+		if m.pool, err = chunkpool.New(chunkpool.Config{Debug: InProcess(stack)}); err != nil {
 			return nil, err
 		}
 	}
 	if m.config, err = config.withDefaults(m.pool.Stats().MaxBytes); err != nil {
 		return nil, err
 	}
+	m.loopbackOnly = len(config.Auth) == 0 && !config.Insecure && !InProcess(stack)
 	m.protocol = protocolConfig(&m.config)
 	// Peers are told of this limit, so that their Send refuses what could never fit here.
 	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())
@@ -56,7 +57,7 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	for _, loop := range m.loops.Loops() {
 		m.workers[loop] = newWorker(m, loop)
 	}
-	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log}); err != nil {
+	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log, CheckAddr: m.checkReach}); err != nil {
 		return nil, fmt.Errorf("msgr: open the stack: %w", err)
 	}
 	if config.Pool == nil {

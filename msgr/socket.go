@@ -62,6 +62,9 @@ func dialSocket(c *Conn, link *proto.Link) *socket {
 
 // Connected starts the handshake.
 func (s *socket) Connected(err error) {
+	if err == nil {
+		err = s.worker.messenger.checkDialAddr(s.stream.Info().Remote) // A name may lead anywhere.
+	}
 	if err != nil {
 		s.fail(err)
 		return

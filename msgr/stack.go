@@ -29,6 +29,9 @@ type Host struct {
 	Loops  *eventloop.Group
 	Pool   *chunkpool.Pool
 	Logger zerolog.Logger
+	// CheckAddr, unless it is nil, refuses addresses that are out of bounds. A stack that
+	// picks addresses of its own asks it before it sends anything to one.
+	CheckAddr func(netip.Addr) error
 }
 
 // A Network is an open Stack. One that is made of others also has a method

@@ -51,7 +51,7 @@ func newTable() table {
 // ones may use a name that has one address. For them, the first Connect to a name
 // waits for its look-up, for at most 0.5 s, and not on a loop.
 func (m *Messenger) Connect(addr string) (*Conn, error) {
-	a, err := parseAddress(addr)
+	a, err := m.parseTarget(addr)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (m *Messenger) Connect(addr string) (*Conn, error) {
 // message, and fails with [ErrIncompatible]. So does ConnectTo itself, if the shared
 // conn has already met one.
 func (m *Messenger) ConnectTo(peer EntityType, addr string) (*Conn, error) {
-	a, err := parseAddress(addr)
+	a, err := m.parseTarget(addr)
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +76,17 @@ func (m *Messenger) ConnectTo(peer EntityType, addr string) (*Conn, error) {
 		return nil, fmt.Errorf("msgr: %w: the peer at %s is of type %v, not %v", ErrIncompatible, addr, met, peer)
 	}
 	return c, nil
+}
+
+func (m *Messenger) parseTarget(addr string) (address, error) {
+	a, err := parseAddress(addr)
+	if err != nil {
+		return a, err
+	}
+	if err := m.checkDialAddr(a.literal); err != nil {
+		return a, fmt.Errorf("msgr: connect to %w", err)
+	}
+	return a, nil
 }
 
 func (m *Messenger) connect(a address) (*Conn, error) {
@@ -98,7 +109,7 @@ func (m *Messenger) connect(a address) (*Conn, error) {
 // that the peer sees as one more client. Its messages are not ordered with any
 // other conn's. Ceph's blocklist still fences it with the messenger's other conns.
 func (m *Messenger) ConnectNew(addr string) (*Conn, error) {
-	a, err := parseAddress(addr)
+	a, err := m.parseTarget(addr)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
@@ -67,6 +68,7 @@ func (f *dialFlags) open(ctx context.Context, timeout time.Duration) (_ *msgr.Me
 	}
 	config := msgr.Config{
 		Mode: dialModes[f.mode], Features: msgr.Features(f.features), HandshakeTimeout: timeout, Loops: 1,
+		Insecure: true, Logger: zerolog.Nop(), // It sends only keepalives, and reports its own faults.
 		Compressors: []msgr.Compressor{compress.Zstd{}, compress.Snappy{}},
 		NoChecksum:  true, // There are no payloads, and a Ceph with ms_crc_data=false needs it.
 	}

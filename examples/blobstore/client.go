@@ -25,7 +25,7 @@ type client struct {
 }
 
 func newClient(o options) (*client, error) {
-	m, err := msgr.New(o.stack, msgr.Config{Loops: 1})
+	m, err := msgr.New(o.stack, msgr.Config{Loops: 1, Insecure: o.insecure})
 	return &client{messenger: m, peers: o.peers}, err
 }
 

@@ -39,11 +39,12 @@ var (
 )
 
 type options struct {
-	stack   msgr.Stack
-	peers   []string
-	dir     string
-	timeout time.Duration
-	flags   []string // as they were typed, for the nodes of a cluster
+	insecure bool
+	stack    msgr.Stack
+	peers    []string
+	dir      string
+	timeout  time.Duration
+	flags    []string // as they were typed, for the nodes of a cluster
 }
 
 func main() {
@@ -52,6 +53,7 @@ func main() {
 	peers := flag.String("peers", "127.0.0.1:7101,127.0.0.1:7102,127.0.0.1:7103", "the nodes' addresses")
 	flag.StringVar(&o.dir, "dir", "blobs", "where the nodes keep their data and admin sockets")
 	flag.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long a client keeps trying")
+	flag.BoolVar(&o.insecure, "insecure", false, "allow addresses other than loopback, though nothing is authenticated")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)
 		flag.PrintDefaults()

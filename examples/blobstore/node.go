@@ -77,7 +77,7 @@ func runNode(ctx context.Context, o options, id uint64) (err error) {
 	mux.HandleFunc(typeGet, n.get)
 	mux.HandleFunc(typeLeader, n.nameLeader)
 	// Raft repairs its own losses, so the default, lossy conns are enough.
-	n.messenger, err = msgr.New(o.stack, msgr.Config{Name: msgr.OSD(int64(id)), Dispatcher: &mux, MaxMessageSize: 2 * maxBlob, Logger: n.log})
+	n.messenger, err = msgr.New(o.stack, msgr.Config{Name: msgr.OSD(int64(id)), Insecure: o.insecure, Dispatcher: &mux, MaxMessageSize: 2 * maxBlob, Logger: n.log})
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ func status(monitor, keyring, name string) (string, error) {
 		}
 		return nil
 	})
-	config := msgr.Config{Features: msgr.CephFeatures, Dispatcher: &mux}
+	config := msgr.Config{Features: msgr.CephFeatures, Dispatcher: &mux, Insecure: keyring == ""}
 	if keyring != "" {
 		keys, err := cephx.ReadKeyring(keyring)
 		if err != nil {

@@ -62,6 +62,7 @@ func start(t *testing.T, stack msgr.Stack, config msgr.Config, listen ...string)
 	if config.Dispatcher == nil {
 		config.Dispatcher = echo
 	}
+	config.Insecure = true
 	d.Messenger, err = msgr.New(stack, config)
 	require.NoError(t, err)
 	t.Cleanup(func() {

@@ -52,7 +52,7 @@ func TestHugeStreamArrivesWholeThroughCutsInLittleMemory(t *testing.T) {
 }
 
 func sendHugeStream(t *testing.T) {
-	m, err := msgr.New(tcp.Stack{}, msgr.Config{Policy: msgr.LosslessClient})
+	m, err := msgr.New(tcp.Stack{}, msgr.Config{Insecure: true, Policy: msgr.LosslessClient})
 	require.NoError(t, err)
 	defer m.Close()
 	conn, err := m.Connect(listen(t))
@@ -80,7 +80,7 @@ func receiveHugeStream(t *testing.T) {
 		}
 		return m.Reply(ctx, &msgr.Message{Front: strconv.AppendInt(nil, n, 10)})
 	})
-	m, err := msgr.New(tcp.Stack{}, msgr.Config{Policy: msgr.StatefulServer, Dispatcher: msgr.Concurrent(1, verify)})
+	m, err := msgr.New(tcp.Stack{}, msgr.Config{Insecure: true, Policy: msgr.StatefulServer, Dispatcher: msgr.Concurrent(1, verify)})
 	require.NoError(t, err)
 	defer m.Close()
 	addr, err := m.Listen("127.0.0.1:0")

@@ -107,6 +107,9 @@ func (f *Faulty) Open(host msgr.Host) (msgr.Network, error) {
 	return faultyNetwork{Network: network, faulty: f}, nil
 }
 
+// InProcess answers for the wrapped stack: see [msgr.InProcess].
+func (f *Faulty) InProcess() bool { return msgr.InProcess(f.stack) }
+
 // NeedsDescriptors answers for the wrapped stack: see [msgr.NeedsDescriptors].
 func (f *Faulty) NeedsDescriptors() bool { return msgr.NeedsDescriptors(f.stack) }
 

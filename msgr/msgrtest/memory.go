@@ -40,6 +40,9 @@ func (m *Memory) Open(host msgr.Host) (msgr.Network, error) {
 	return &memoryNetwork{Memory: m, loops: host.Loops}, nil
 }
 
+// InProcess returns true: see [msgr.InProcess].
+func (m *Memory) InProcess() bool { return true }
+
 // NeedsDescriptors returns false: see [msgr.NeedsDescriptors].
 func (m *Memory) NeedsDescriptors() bool { return false }
 

@@ -54,6 +54,7 @@ func startMessenger(tb testing.TB, stack msgr.Stack, config msgr.Config) *msgr.M
 	pool, err := chunkpool.New(chunkpool.Config{})
 	require.NoError(tb, err)
 	config.Pool = pool
+	config.Insecure = true
 	m, err := msgr.New(stack, config)
 	require.NoError(tb, err)
 	tb.Cleanup(func() {

@@ -140,6 +140,9 @@ type attempt struct {
 
 func (a *attempt) Connected(err error) {
 	l, s := a.lane, a.lane.socket
+	if check := s.network.host.CheckAddr; err == nil && check != nil {
+		err = check(a.link.Info().Remote.Addr())
+	}
 	if err != nil {
 		l.lost(err)
 		return

@@ -95,6 +95,12 @@ func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
 	return newNetwork(s, host, inner, routes), nil
 }
 
+// InProcess reports whether all of the stacks are: see [msgr.InProcess].
+func (s Stack) InProcess() bool {
+	s.setDefaults()
+	return !slices.ContainsFunc(slices.Collect(maps.Values(s.Stacks)), func(s msgr.Stack) bool { return !msgr.InProcess(s) })
+}
+
 // NeedsDescriptors reports whether any of the stacks does: see
 // [msgr.NeedsDescriptors].
 func (s Stack) NeedsDescriptors() bool {

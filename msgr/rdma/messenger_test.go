@@ -25,6 +25,7 @@ func newMessenger(t *testing.T, stack msgr.Stack, config msgr.Config) (m *msgr.M
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
 	config.Pool = pool
+	config.Insecure = true
 	m, err = msgr.New(stack, config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })

@@ -80,6 +80,7 @@ func newMessenger(t *testing.T, stack msgr.Stack, config msgr.Config) *msgr.Mess
 	config.Pool, err = chunkpool.New(chunkpool.Config{})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, config.Pool.Close()) })
+	config.Insecure = true
 	m, err := msgr.New(stack, config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })

@@ -50,6 +50,7 @@ func (e *endpoint) newMessenger(logger zerolog.Logger, mode msgr.Mode) (bench.Me
 		Config: msgr.Config{
 			Loops: e.loops, Loop: eventloop.Config{MaxSpin: e.spin},
 			NoChecksum: e.noChecksum, Liveness: e.liveness, Logger: logger,
+			Insecure: true, // Its payloads are patterns.
 		},
 	}
 	if e.keyring == "" {

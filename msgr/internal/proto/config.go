@@ -24,6 +24,7 @@ var (
 	ErrExpired      = errors.New("session expired")
 	ErrPeerClosed   = errors.New("closed by the peer")
 	ErrPeerRestart  = errors.New("the peer has restarted or dropped the session")
+	ErrInsecure     = errors.New("only loopback is allowed without authentication: set Config.Auth, or Config.Insecure to go without")
 	// ErrTampered is a sealed block that does not open.
 	ErrTampered = errors.New("an encrypted frame failed its integrity check")
 	// ErrYielded ends a link whose session has a better one, or will have.
@@ -88,5 +89,5 @@ type Config struct {
 
 // permanent reports whether trying again at once would fail in the same way.
 func permanent(err error) bool {
-	return errors.Is(err, ErrAuth) || errors.Is(err, ErrIncompatible)
+	return errors.Is(err, ErrAuth) || errors.Is(err, ErrIncompatible) || errors.Is(err, ErrInsecure)
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
@@ -81,7 +83,7 @@ func introduce(ctx context.Context, device string) introduction {
 }
 
 func controlConfig() msgr.Config {
-	return msgr.Config{Loops: 1, MaxMessageSize: maxControlMessage, Liveness: time.Minute}
+	return msgr.Config{Insecure: true, Logger: zerolog.Nop(), Loops: 1, MaxMessageSize: maxControlMessage, Liveness: time.Minute}
 }
 
 // call makes one of the calls above.

@@ -30,6 +30,7 @@ func listen(t *testing.T) *Listener {
 }
 
 func start(t *testing.T, stack msgr.Stack, config msgr.Config) *msgr.Messenger {
+	config.Insecure = true
 	m, err := msgr.New(stack, config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 )
@@ -37,7 +39,7 @@ const (
 // so that no fault is mended unseen. Without checksums, damage reaches the
 // comparison and can be told from other faults.
 func trialConfig() msgr.Config {
-	return msgr.Config{Loops: 1, NoChecksum: true, MaxMessageSize: 2 * largestProbe, Liveness: stepTimeout / 2}
+	return msgr.Config{Insecure: true, Logger: zerolog.Nop(), Loops: 1, NoChecksum: true, MaxMessageSize: 2 * largestProbe, Liveness: stepTimeout / 2}
 }
 
 // probeSizes lie on both sides of each power of two, and so of any MTU, inline

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/ibverbs"
@@ -40,12 +42,12 @@ func (t Transfer) try(ctx context.Context, patience time.Duration) (err error) {
 	defer cancel()
 	stack := rdma.Stack{Provider: t.Provider, Setup: t.Setup, Device: t.Device, Port: t.Port}
 
-	server, err := msgr.New(stack, msgr.Config{Loops: 1, HandshakeTimeout: patience, Dispatcher: msgr.DispatcherFunc(respond)})
+	server, err := msgr.New(stack, msgr.Config{Insecure: true, Logger: zerolog.Nop(), Loops: 1, HandshakeTimeout: patience, Dispatcher: msgr.DispatcherFunc(respond)})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
-	client, err := msgr.New(stack, msgr.Config{Loops: 1, HandshakeTimeout: patience})
+	client, err := msgr.New(stack, msgr.Config{Insecure: true, Logger: zerolog.Nop(), Loops: 1, HandshakeTimeout: patience})
 	if err != nil {
 		return err
 	}
