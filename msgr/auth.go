@@ -3,6 +3,7 @@ package msgr
 import (
 	"context"
 	"net/netip"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -15,8 +16,8 @@ type AuthMethod uint32
 func (m AuthMethod) String() string { return wire.AuthMethod(m).String() }
 
 // An Auth is one way to authenticate, for both ends of a socket. Packages cephx
-// and mtls have ready ones. Every socket, a reconnect's too, has an exchange of
-// its own.
+// and mtls have ready ones. Every socket has an exchange of its own, and another
+// for each renewal.
 //
 // All methods here run off the loops and may block until their context ends,
 // which it does at the handshake's deadline. Calls on one exchange never overlap.
@@ -43,6 +44,8 @@ type AuthPeer struct {
 	Ceph bool
 	// Secure tells a server whether frames will be encrypted.
 	Secure bool
+	// Authorizes says that Config.Authorize is set, and will be shown the result.
+	Authorizes bool
 }
 
 // A ClientAuth is the dialling side of one exchange. A payload is at most 64 KiB.
@@ -76,6 +79,9 @@ type AuthResult struct {
 	Identity string
 	// Proof is what else was verified, or nil. It becomes [Peer.Proof].
 	Proof Proof
+	// Expires is when the peer's credentials do, or zero. The socket is renewed
+	// before then, and ends then unless the peer has shown newer ones.
+	Expires time.Time
 	// GlobalID is the id that a server assigns to its client, or zero.
 	GlobalID uint64
 	// SessionKey signs the handshake, so that it cannot have been altered.

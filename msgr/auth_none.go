@@ -5,9 +5,11 @@ import (
 	"encoding/binary"
 	"strconv"
 	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-const methodNone AuthMethod = 1
+const methodNone = AuthMethod(wire.MethodNone)
 
 // AuthNone returns the method that lets anyone in, verifies nothing and cannot
 // encrypt. It is what an empty Config.Auth means. List it after others, with

@@ -19,7 +19,9 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 // credentials gives the Config.Auth of a name. All of them trust each other.
@@ -46,7 +48,7 @@ func keyringOf(names ...string) cephx.Keyring {
 }
 
 func sharedKeyring(t testing.TB) credentials {
-	keys := keyringOf("client.a", "client.b", "osd.1", "osd.2", "osd.3")
+	keys := keyringOf("client.a", "client.b", "osd.1", "osd.2", "osd.3", "mon.a")
 	return func(name string) []msgr.Auth { return byCephx(t, name, keys) }
 }
 
@@ -161,6 +163,35 @@ func TestTheApplicationCanRefuseAVerifiedPeerAtEitherEnd(t *testing.T) {
 		atClient, _ = refusal(t, msgr.Config{Auth: as("client.a"), Authorize: ban("osd.1")}, msgr.Config{Auth: as("osd.1")})
 		require.ErrorIs(t, atClient, errBanned)
 	})
+}
+
+func TestAuthorizeSeesTheNameThatThePeerIsServedAs(t *testing.T) {
+	for _, ceph := range []bool{false, true} {
+		for _, name := range []msgr.Name{{}, msgr.Client(7), msgr.OSD(7)} {
+			var atClient, atServer atomic.Value
+			noting := func(seen *atomic.Value, own msgr.Name) msgr.Config {
+				return msgr.Config{Name: own, Policy: msgr.LosslessPeer, Dispatcher: echo, Authorize: func(p msgr.Peer) error {
+					seen.Store(p.Name)
+					return nil
+				}}
+			}
+			faulty := msgrtest.NewFaulty(tcp.Stack{}, msgrtest.Plan{})
+			client, server := startOn(t, faulty, "", noting(&atClient, name)), start(t, noting(&atServer, msgr.Mon(2)))
+			if ceph {
+				client.PassForCeph()
+			}
+			c := client.connect(server.addr)
+			for _, again := range []bool{false, true} {
+				mustEcho(t, c, "hello")
+				require.Equal(t, msgr.Mon(2), atClient.Swap(msgr.Name{}))
+				require.Equal(t, server.Conns()[0].Peer().Name, atServer.Swap(msgr.Name{}))
+				if !again {
+					faulty.Cut()
+					client.await(msgr.EventInterrupted)
+				}
+			}
+		}
+	}
 }
 
 func TestAMessengerThatRequiresSecureModeSettlesForNoLess(t *testing.T) {

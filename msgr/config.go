@@ -69,14 +69,14 @@ type Config struct {
 	Insecure bool
 	// Mode says whether to encrypt when Auth is set. Zero requires it.
 	Mode Mode
-	// Authorize can refuse a peer that has authenticated, at either end of
-	// each new socket. It runs off the loops. The peer's Name.ID and Features
+	// Authorize can refuse a peer that has authenticated, at either end of each
+	// new socket and of each renewal. It runs off the loops. The peer's Features
 	// are not known yet, and its Addr is the socket's far end.
 	Authorize func(Peer) error
 	// MaxAuthAge is how long a socket's authentication holds. At half that age
 	// the two ends authenticate again, Authorize included, and change keys,
-	// while messages flow. Ceph and older messengers cannot, so their socket is
-	// closed at that age. One end's setting is enough. Zero means for ever.
+	// while messages flow. One end's setting is enough. Zero means an hour. Ceph
+	// cannot do that: its socket is closed at this age, unless it is zero.
 	MaxAuthAge time.Duration
 
 	// Compressors are offered to peers, by preference. Empty means none.

@@ -281,7 +281,7 @@ func (d *driver) accept(now proto.Time, s *socket) {
 		d.socket.close()
 	}
 	d.worker.handshakes.disown(s)
-	d.socket, d.throttled, s.conn, s.exchange = s, false, d.conn, nil
+	d.socket, d.throttled, s.conn = s, false, d.conn
 	d.takeEvents()
 }
 

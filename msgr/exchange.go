@@ -6,43 +6,60 @@ import (
 	"fmt"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// An exchange runs one socket's authentication on a goroutine of its own, so
-// that a method may block.
+// An exchange runs a method, or Authorize, for one socket. It has a goroutine of its
+// own, so that they may block.
 type exchange struct {
 	config *Config
 	steps  chan proto.AuthStep // the link asks for one at a time
 	cancel context.CancelCauseFunc
 
-	// The goroutine owns the rest.
+	// The goroutine owns the rest, until it has given its last answer.
+	known  Peer // as of the start
 	peer   AuthPeer
 	client ClientAuth
 	server ServerAuth
-	proof  Proof
+	result *AuthResult // once the method has succeeded
 }
 
 var errOtherMethod = fmt.Errorf("the peer asked for another method: %w", syscall.EOPNOTSUPP)
 
-// authenticate hands the link's step to the exchange, and resumes the socket
-// with the answer.
+// authenticate sees to the link's AuthStep. A handshake waits for the answer, and an
+// open socket carries on.
 func (s *socket) authenticate() {
-	s.pause()
-	if s.exchange == nil || s.link.Renewing() && s.link.AuthStep().Begin {
+	step := s.link.AuthStep()
+	if config := &s.worker.messenger.config; step.Vet && config.Authorize == nil {
+		s.answerAuth(proto.AuthAnswer{Err: config.vet(s.knownPeer())})
+		return
+	}
+	if !s.link.Renewing() {
+		s.pause()
+	}
+	if s.exchange == nil {
 		s.exchange = s.startExchange()
 	}
-	s.exchange.steps <- s.link.AuthStep()
+	s.exchange.steps <- step
+}
+
+func (s *socket) knownPeer() Peer {
+	p := s.link.Peer()
+	return Peer{
+		Name: Name{EntityType(p.Type), p.ID}, Addr: s.stream.Info().Remote, Identity: p.Identity, Proof: s.proof,
+		Auth: AuthMethod(p.Method), Secure: p.Mode == wire.ModeSecure, Ceph: p.IsCeph(),
+	}
 }
 
 func (s *socket) startExchange() *exchange {
-	m, loop, peer := s.worker.messenger, s.worker.loop, s.link.Peer()
+	m, loop, known := s.worker.messenger, s.worker.loop, s.knownPeer()
 	ctx, cancel := context.WithCancelCause(context.Background())
 	x := &exchange{
-		config: &m.config, steps: make(chan proto.AuthStep, 1), cancel: cancel,
-		peer: AuthPeer{Self: m.config.Name, Type: EntityType(peer.Type), Addr: s.stream.Info().Remote, Ceph: !peer.Has(wire.ExtSessions)},
+		config: &m.config, steps: make(chan proto.AuthStep, 1), cancel: cancel, known: known,
+		peer: AuthPeer{Self: m.config.Name, Type: known.Name.Type, Addr: known.Addr, Ceph: known.Ceph, Authorizes: m.config.Authorize != nil},
 	}
 	dialled := s.link.Dialled()
 	if dialled {
@@ -51,17 +68,44 @@ func (s *socket) startExchange() *exchange {
 	m.running.Go(func() {
 		defer cancel(nil)
 		x.run(ctx, dialled, func(answer proto.AuthAnswer) {
-			proof := x.proof
-			loop.Post(func() {
-				if answer.Done {
-					s.proof = proof
-				}
-				s.link.AnswerAuth(s.worker.now(), answer)
-				s.resume()
-			})
+			result := x.result
+			loop.Post(func() { s.exchanged(answer, result) })
 		})
 	})
 	return x
+}
+
+// exchanged goes on with an answer from the exchange.
+func (s *socket) exchanged(answer proto.AuthAnswer, result *AuthResult) {
+	if answer.Done {
+		s.exchange = nil
+	}
+	if result != nil {
+		s.proof = result.Proof
+		if !result.Expires.IsZero() {
+			answer.Lapse = s.worker.now() + min(max(time.Until(result.Expires), 1), maxDuration)
+		}
+	}
+	renewing := s.link.Renewing()
+	s.answerAuth(answer)
+	if !renewing {
+		s.resume()
+		return
+	}
+	if s.link.NeedsAuth() {
+		s.authenticate()
+	}
+	s.settle()
+}
+
+// answerAuth answers the link, and publishes a renewal's proof once it has been vetted.
+func (s *socket) answerAuth(answer proto.AuthAnswer) {
+	if s.link.Renewing() && s.link.AuthStep().Vet && answer.Err == nil {
+		s.conn.mu.Lock()
+		s.conn.status.peer.Proof = s.proof
+		s.conn.mu.Unlock()
+	}
+	s.link.AnswerAuth(s.worker.now(), answer)
 }
 
 // run answers each step. caller looks for it on the stack.
@@ -91,6 +135,9 @@ func (x *exchange) run(ctx context.Context, dialled bool, reply func(proto.AuthA
 }
 
 func (x *exchange) answer(ctx context.Context, step proto.AuthStep, dialled bool) proto.AuthAnswer {
+	if step.Vet {
+		return proto.AuthAnswer{Done: true, Err: x.config.vet(x.known)}
+	}
 	payload, result, err := x.step(ctx, step, dialled)
 	if err == nil && result == nil {
 		return proto.AuthAnswer{Payload: payload}
@@ -99,6 +146,7 @@ func (x *exchange) answer(ctx context.Context, step proto.AuthStep, dialled bool
 	if err != nil {
 		return proto.AuthAnswer{Err: err}
 	}
+	x.result = result
 	return proto.AuthAnswer{
 		Payload: payload, Done: true,
 		Identity: result.Identity, GlobalID: result.GlobalID, SessionKey: result.SessionKey, Secret: result.Secret,
@@ -119,9 +167,6 @@ func (x *exchange) step(ctx context.Context, step proto.AuthStep, dialled bool) 
 		*result, err = x.client.Finish(ctx, step.Payload, step.GlobalID, step.Secure)
 	default:
 		payload, err = x.client.Step(ctx, step.Payload)
-	}
-	if err == nil && result != nil {
-		x.proof, err = result.Proof, x.authorize(result, step)
 	}
 	return payload, result, err
 }
@@ -145,20 +190,6 @@ func (x *exchange) begin(ctx context.Context, step proto.AuthStep, dialled bool)
 	return err
 }
 
-func (x *exchange) authorize(result *AuthResult, step proto.AuthStep) error {
-	if x.config.Authorize == nil {
-		return nil
-	}
-	err := x.config.Authorize(Peer{
-		Name: Name{x.peer.Type, -1}, Addr: x.peer.Addr, Identity: result.Identity, Proof: result.Proof,
-		Auth: AuthMethod(step.Method), Secure: step.Secure, Ceph: x.peer.Ceph,
-	})
-	if err != nil {
-		return fmt.Errorf("%q is not authorized: %w", result.Identity, errors.Join(err, syscall.EPERM))
-	}
-	return nil
-}
-
 func (x *exchange) close(cause error) {
 	if x.client != nil {
 		x.client.Close(cause)
@@ -167,4 +198,18 @@ func (x *exchange) close(cause error) {
 		x.server.Close(cause)
 	}
 	x.client, x.server = nil, nil
+}
+
+// vet decides whether to admit a peer that has authenticated and given its name.
+func (c *Config) vet(peer Peer) (err error) {
+	if peer.Proof != nil {
+		err = peer.Proof.CheckName(peer.Name)
+	}
+	if err == nil && c.Authorize != nil {
+		err = c.Authorize(peer)
+	}
+	if err != nil {
+		return fmt.Errorf("%q is not authorized: %w", peer.Identity, errors.Join(err, syscall.EPERM))
+	}
+	return nil
 }

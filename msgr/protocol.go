@@ -32,7 +32,7 @@ func protocolConfig(c *Config) *proto.Config {
 		Window:   wire.Load{Bytes: uint64(c.ConnReceive.Bytes), Messages: uint64(c.ConnReceive.Messages)},
 		Ledger:   c.receiveLedgers(),
 		Liveness: c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
-		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, MaxAuthAge: c.MaxAuthAge,
+		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, MaxAuthAge: c.MaxAuthAge, KeyBytes: proto.KeyBytes,
 		Random: random,
 		ClientAddr: func(addr wire.Addr) wire.Addr {
 			clientAddr.CompareAndSwap(nil, &addr)

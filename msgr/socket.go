@@ -38,8 +38,8 @@ type socket struct {
 
 	split splitter
 
-	exchange *exchange
-	proof    Proof // of the latest authentication
+	exchange *exchange // while a method or Authorize is at work
+	proof    Proof     // of the latest authentication
 }
 
 func acceptSocket(w *worker, stream ConnectedSocket) *socket {
@@ -105,7 +105,6 @@ func (s *socket) opened() SocketInfo {
 	if s.borrower != nil && s.borrower.WriteCopies() {
 		s.link.SetWriteCopies()
 	}
-	s.exchange = nil
 	return info
 }
 

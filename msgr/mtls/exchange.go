@@ -27,6 +27,7 @@ const (
 type exchange struct {
 	tls    *tls.Conn
 	pipe   pipe
+	now    func() time.Time // the configuration's clock
 	resume func() (struct{}, bool)
 	stop   func()
 	done   bool
@@ -35,6 +36,9 @@ type exchange struct {
 
 func newExchange(ctx context.Context, peer msgr.AuthPeer, config *tls.Config, side func(net.Conn, *tls.Config) *tls.Conn) *exchange {
 	e := &exchange{pipe: pipe{remote: net.TCPAddrFromAddrPort(peer.Addr)}}
+	if e.now = config.Time; e.now == nil {
+		e.now = time.Now
+	}
 	e.tls = side(&e.pipe, config)
 	e.resume, e.stop = iter.Pull(func(yield func(struct{}) bool) {
 		e.pipe.yield = yield
@@ -70,7 +74,10 @@ func (e *exchange) result() (msgr.AuthResult, error) {
 	if err != nil {
 		return msgr.AuthResult{}, classify(err)
 	}
-	return msgr.AuthResult{Identity: identity, Proof: &proof{state}, SessionKey: keys[:sessionKeySize], Secret: keys[sessionKeySize:]}, nil
+	return msgr.AuthResult{
+		Identity: identity, Proof: &proof{state}, Expires: expiry(&state, e.now()),
+		SessionKey: keys[:sessionKeySize], Secret: keys[sessionKeySize:],
+	}, nil
 }
 
 // Close ends the coroutine.

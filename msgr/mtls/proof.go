@@ -3,6 +3,8 @@ package mtls
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"slices"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -32,4 +34,23 @@ func identityOf(cert *x509.Certificate) string {
 	default:
 		return cert.Subject.CommonName
 	}
+}
+
+// expiry returns when the peer's certificates would no longer pass: when each of its chains
+// has a link that has expired. Now is by the clock that they were checked against.
+func expiry(state *tls.ConnectionState, now time.Time) time.Time {
+	chains := state.VerifiedChains
+	if len(chains) == 0 {
+		// The application has verified them, and so has excused any that has expired.
+		expired := func(c *x509.Certificate) bool { return now.After(c.NotAfter) }
+		chains = append(chains, slices.DeleteFunc(slices.Clone(state.PeerCertificates), expired))
+	}
+	var ends []time.Time
+	for _, chain := range chains {
+		if len(chain) == 0 {
+			return time.Time{}
+		}
+		ends = append(ends, slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter)
+	}
+	return time.Now().Add(slices.MaxFunc(ends, time.Time.Compare).Sub(now))
 }

@@ -18,16 +18,25 @@ type Authority struct {
 	tb   testing.TB
 	Root tls.Certificate
 	Pool *x509.CertPool
+
+	delegated bool
 }
 
 // NewAuthority returns an authority with a root of its own.
-func NewAuthority(tb testing.TB) *Authority {
+func NewAuthority(tb testing.TB, changes ...func(*x509.Certificate)) *Authority {
 	a := &Authority{tb: tb, Pool: x509.NewCertPool()}
-	a.Root = a.Issue("test root", func(c *x509.Certificate) {
-		c.IsCA, c.BasicConstraintsValid, c.KeyUsage = true, true, x509.KeyUsageCertSign
-	})
+	a.Root = a.Issue("test root", append(changes, signs)...)
 	a.Pool.AddCert(a.Root.Leaf)
 	return a
+}
+
+// Delegate returns an intermediate authority, whose certificates come with its own.
+func (a *Authority) Delegate(name string, changes ...func(*x509.Certificate)) *Authority {
+	return &Authority{tb: a.tb, Pool: a.Pool, Root: a.Issue(name, append(changes, signs)...), delegated: true}
+}
+
+func signs(c *x509.Certificate) {
+	c.IsCA, c.BasicConstraintsValid, c.KeyUsage, c.IPAddresses = true, true, x509.KeyUsageCertSign, nil
 }
 
 // Issue returns a certificate for a common name and for 127.0.0.1, good as either
@@ -52,7 +61,11 @@ func (a *Authority) Issue(name string, changes ...func(*x509.Certificate)) tls.C
 	require.NoError(a.tb, err)
 	leaf, err := x509.ParseCertificate(der)
 	require.NoError(a.tb, err)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private, Leaf: leaf}
+	cert := tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private, Leaf: leaf}
+	if a.delegated {
+		cert.Certificate = append(cert.Certificate, a.Root.Certificate...)
+	}
+	return cert
 }
 
 // Config returns a configuration with a new certificate that trusts a.
@@ -62,3 +75,8 @@ func (a *Authority) Config(name string, changes ...func(*x509.Certificate)) *tls
 
 // Expired is a change that puts a certificate's end in the past.
 func Expired(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }
+
+// Lasting returns a change that puts a certificate's end so far ahead.
+func Lasting(d time.Duration) func(*x509.Certificate) {
+	return func(c *x509.Certificate) { c.NotAfter = time.Now().Add(d) }
+}

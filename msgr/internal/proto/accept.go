@@ -33,6 +33,7 @@ func (l *Link) handleRequest(frame wire.Control) (err error) {
 		if missing := l.config.Required &^ f.Supported; missing != 0 {
 			l.send(&wire.MissingFeatures{Missing: missing})
 		}
+		l.vet(f.ID)
 		err = l.learnIdent(&f.Ident)
 	case *wire.Reconnect:
 		if r.reconnect = f; ours {
@@ -84,6 +85,7 @@ func (s *Session) Accept(now Time, l *Link) {
 		for _, f := range wrong {
 			r.ruledOut[f] = true
 		}
+	case r.ident == nil && s.opened && l.vet(s.peer.ID): // A reconnect does not repeat the name.
 	case r.ident != nil:
 		s.acceptIdent(now, l, r)
 	default:

@@ -13,8 +13,12 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// An AuthStep is work that a link needs done, perhaps slowly, by the method.
+// An AuthStep is work that a link needs done, perhaps slowly: by the method, unless it is Vet.
 type AuthStep struct {
+	// Vet asks whether to admit [Link.Peer], which has authenticated and given its name.
+	// Only the answer's Err counts.
+	Vet bool
+
 	Method wire.AuthMethod
 	// Begin starts a new exchange, and abandons any before it.
 	Begin bool
@@ -34,7 +38,17 @@ type AuthAnswer struct {
 	Identity           string
 	GlobalID           uint64
 	SessionKey, Secret []byte
-	Err                error
+	// Lapse is when the peer's credentials expire, or zero if they do not.
+	Lapse Time
+	Err   error
+}
+
+// Authenticated reports whether the peer has passed a method that verifies something.
+func (p *Peer) Authenticated() bool { return p.Method > wire.MethodNone }
+
+// NeedsAuth reports whether the link is waiting for [Link.AnswerAuth].
+func (l *Link) NeedsAuth() bool {
+	return l.phase != phaseFailed && l.shake != nil && l.shake.authStep != nil
 }
 
 // AuthStep returns the step that the link is waiting for.
@@ -43,7 +57,8 @@ func (l *Link) AuthStep() AuthStep { return *l.shake.authStep }
 // Dialled reports whether we dialled the link's socket.
 func (l *Link) Dialled() bool { return l.dialled }
 
-// AnswerAuth answers the link's AuthStep.
+// AnswerAuth answers the link's AuthStep. An open link goes on reading meanwhile, and
+// does not say NeedAuth for a step that follows from the answer.
 func (l *Link) AnswerAuth(now Time, a AuthAnswer) {
 	if l.phase == phaseFailed {
 		return
@@ -68,21 +83,57 @@ func (l *Link) answerAuth(a AuthAnswer) error {
 			l.refuse(step.Method, told)
 		}
 		return fmt.Errorf("%w: %w", ErrAuth, a.Err)
-	case l.dialled && step.Finish:
-		l.peer.GlobalID = step.GlobalID
-		return l.finishAuth(a)
-	case l.dialled && step.Begin:
-		l.sendAuth(&wire.AuthRequest{Method: step.Method, Modes: h.method.Modes, Payload: a.Payload})
-	case l.dialled:
-		l.sendAuth(&wire.AuthRequestMore{Payload: a.Payload})
+	case step.Vet && h.proved == nil:
+	case step.Vet:
+		return l.finishAuth()
 	case a.Done:
-		l.peer.GlobalID = a.GlobalID
-		l.sendAuth(&wire.AuthDone{GlobalID: a.GlobalID, Mode: l.peer.Mode, Payload: a.Payload})
-		return l.finishAuth(a)
-	default:
+		if l.dialled {
+			a.GlobalID = step.GlobalID
+		}
+		return l.takeProof(&a)
+	case !l.dialled:
 		l.sendAuth(&wire.AuthReplyMore{Payload: a.Payload})
+	case step.Begin:
+		l.sendAuth(&wire.AuthRequest{Method: step.Method, Modes: h.method.Modes, Payload: a.Payload})
+	default:
+		l.sendAuth(&wire.AuthRequestMore{Payload: a.Payload})
 	}
 	return nil
+}
+
+// takeProof takes the outcome of a method that has succeeded.
+func (l *Link) takeProof(a *AuthAnswer) error {
+	p := &l.peer
+	if l.Renewing() && a.Identity != p.Identity {
+		return fmt.Errorf("%w: the session is with %q, which now authenticates as %q", ErrAuth, p.Identity, a.Identity)
+	}
+	p.Identity, p.Method, p.GlobalID = a.Identity, l.shake.method.ID, a.GlobalID
+	l.shake.proved, l.renewal.lapse = a, cmp.Or(a.Lapse, Never)
+	// A client of Ceph's understands a refusal only now, and as a rule has no id yet.
+	if l.Renewing() || !l.dialled && p.IsCeph() && p.Type == wire.EntityClient {
+		l.vet(p.ID)
+		return nil
+	}
+	return l.finishAuth()
+}
+
+// vet asks whether to admit the peer by an id, unless that has been asked already. It
+// reports whether the link must wait for the answer. No link opens without it.
+func (l *Link) vet(id int64) (asked bool) {
+	h := l.shake
+	if h.vetted && id == l.peer.ID {
+		return false
+	}
+	h.vetted, l.peer.ID, h.authStep = true, id, &AuthStep{Vet: true, Method: l.peer.Method}
+	return true
+}
+
+// vetBefore is vet for the handler of a frame, which is given it again after the wait.
+func (l *Link) vetBefore(frame wire.Control, id int64) (asked bool) {
+	if asked = l.vet(id); asked {
+		l.shake.again = frame
+	}
+	return asked
 }
 
 func (l *Link) startAuth(index int) {
@@ -105,11 +156,8 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 		h.authStep = &AuthStep{Method: h.method.ID, Finish: true, GlobalID: f.GlobalID, Secure: f.Mode == wire.ModeSecure, Payload: f.Payload}
 	case *wire.AuthBadMethod:
 		told := errno.Wire(-f.Result).Local()
-		if told == syscall.EIO {
-			return errServerFailed
-		}
 		if told != syscall.EOPNOTSUPP {
-			return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, refusal{told})
+			return refusedBy(f)
 		}
 		for i := h.tried + 1; i < len(l.config.Methods); i++ {
 			if slices.Contains(f.Methods, l.config.Methods[i].ID) {
@@ -125,8 +173,13 @@ func (l *Link) handleAuthReply(frame wire.Control) error {
 	return nil
 }
 
-// errServerFailed is not an ErrAuth, since it says nothing of our credentials.
-var errServerFailed = fmt.Errorf("the server failed, and could not authenticate itself; its log says why: %w", syscall.EIO)
+func refusedBy(f *wire.AuthBadMethod) error {
+	told := errno.Wire(-f.Result).Local()
+	if told == syscall.EIO { // It says nothing of our credentials, and so is no ErrAuth.
+		return fmt.Errorf("the server failed, and could not authenticate itself; its log says why: %w", told)
+	}
+	return fmt.Errorf("%w: the peer refused our credentials: %w", ErrAuth, refusal{told})
+}
 
 // A refusal words a peer's errno for what it means in a handshake.
 type refusal struct{ errno syscall.Errno }
@@ -182,18 +235,25 @@ func (l *Link) refuse(method wire.AuthMethod, told syscall.Errno) {
 
 // finishAuth switches to the agreed mode, and signs what we have received, so
 // that the peer can tell that nobody changed it: an offer of modes, for one.
-func (l *Link) finishAuth(a AuthAnswer) (err error) {
+func (l *Link) finishAuth() (err error) {
 	h := l.shake
+	a := h.proved
+	if h.proved = nil; !l.dialled {
+		l.sendAuth(&wire.AuthDone{GlobalID: a.GlobalID, Mode: l.peer.Mode, Payload: a.Payload})
+	}
 	if l.Renewing() {
 		return l.signRenewal(a)
 	}
-	l.peer.Identity, l.peer.Method = a.Identity, h.method.ID
 	if l.enc.cipher, l.dec.cipher, err = l.ciphers(a.Secret); err != nil {
 		return err
 	}
 	l.dec.preamble = wire.Preamble{} // Its sizes were worked out for crc mode.
 	h.signed, h.expected = true, sign(a.SessionKey, h.sent)
-	l.send(&wire.AuthSignature{Sum: sign(a.SessionKey, h.received)})
+	signature := &wire.AuthSignature{Sum: sign(a.SessionKey, h.received)}
+	if !l.dialled && !l.peer.IsCeph() {
+		signature.ID = &l.config.ID // So the dialler can refuse us before it asks for a session.
+	}
+	l.send(signature)
 	h.sent, h.received, l.phase = nil, nil, phaseSignature
 	return nil
 }
@@ -226,6 +286,9 @@ func (l *Link) handleSignature(frame wire.Control) error {
 	}
 	if !hmac.Equal(signature.Sum[:], l.shake.expected[:]) {
 		return fmt.Errorf("%w: the handshake's signature is wrong, so it was altered or replayed", ErrAuth)
+	}
+	if l.dialled && signature.ID != nil && l.vetBefore(frame, *signature.ID) {
+		return nil
 	}
 	return l.afterSignature()
 }

@@ -75,8 +75,10 @@ type Config struct {
 
 	Liveness, HandshakeTimeout, Expiry time.Duration
 	MinBackoff, MaxBackoff             time.Duration
-	// MaxAuthAge is how long an authentication holds, or zero for ever.
+	// MaxAuthAge is how long an authentication holds, or zero if the user has not said.
 	MaxAuthAge time.Duration
+	// KeyBytes is how much a key seals, both ways together, before it is renewed.
+	KeyBytes uint64
 
 	// Random returns random bits. Cookies come from it.
 	Random func() uint64

@@ -75,11 +75,19 @@ func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
 		return ErrYielded
 	case *wire.MissingFeatures:
 		return missingFeatures("this end", f.Missing)
+	case *wire.AuthBadMethod:
+		return refusedBy(f)
 	case *wire.ServerIdent:
+		if l.vetBefore(f, f.ID) {
+			return nil
+		}
 		if !resuming {
 			return s.handleServerIdent(now, l, f)
 		}
 	case *wire.ReconnectOK:
+		if l.vetBefore(f, s.peer.ID) {
+			return nil
+		}
 		if resuming {
 			return s.resume(now, l, f.Received)
 		}

@@ -31,6 +31,11 @@ type handshake struct {
 	method   *Method
 	tried    int // the dialler's index into the methods
 
+	vetted bool // the peer, by the id that it has now
+	// One of these may be waiting for that.
+	proved *AuthAnswer
+	again  wire.Control
+
 	request *request // an accepted link's, until a session has taken it
 }
 
@@ -50,6 +55,9 @@ func (l *Link) stepHandshake(now Time) Step {
 	h := l.shake
 	switch {
 	case l.phase == phaseFailed:
+		return Failed
+	case now >= l.renewal.lapse:
+		l.Fail(now, errLapsed)
 		return Failed
 	case h.authStep != nil:
 		return NeedAuth
@@ -84,6 +92,9 @@ func (l *Link) decodeHandshake() (frame wire.Control, complete bool, err error) 
 	if l.phase == phaseBanner {
 		complete, err = l.readBanner()
 		return nil, complete, err
+	}
+	if frame, l.shake.again = l.shake.again, nil; frame != nil {
+		return frame, true, nil
 	}
 	if result, err := l.dec.next(); err != nil || result != decodedFrame {
 		return nil, false, err
@@ -184,7 +195,7 @@ func (l *Link) handleHello(frame wire.Control) error {
 	if !ok {
 		return l.unexpected(wire.TagOf(frame))
 	}
-	l.peer.Type = hello.Type
+	l.peer.Type, l.peer.ID = hello.Type, -1
 	if hello.Offer != nil && l.config.Extensions != 0 {
 		l.peer.Offer = *hello.Offer
 		l.peer.Offer.Extensions &= l.config.Extensions

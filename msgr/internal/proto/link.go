@@ -135,10 +135,11 @@ type Link struct {
 
 func newLink(config *Config, work *Workspace, now Time) *Link {
 	return &Link{
-		config: config,
-		enc:    encoder{output: output{work: work, bulkSize: config.BulkSize}, compressMin: config.CompressMin},
-		dec:    decoder{work: work, bulkSize: config.BulkSize, maxMessage: -1},
-		shake:  &handshake{deadline: now + config.HandshakeTimeout},
+		config:  config,
+		enc:     encoder{output: output{work: work, bulkSize: config.BulkSize}, compressMin: config.CompressMin},
+		dec:     decoder{work: work, bulkSize: config.BulkSize, maxMessage: -1},
+		shake:   &handshake{deadline: now + config.HandshakeTimeout},
+		renewal: renewal{lapse: Never},
 	}
 }
 
@@ -224,7 +225,7 @@ func (l *Link) stepOpen(now Time) Step {
 		if step, err = l.session.needMemory(l); err == nil {
 			return step
 		}
-	case l.dec.preamble.Tag.IsAuth() && l.peer.Has(wire.ExtRenewal):
+	case l.dec.preamble.Tag.IsAuth() && l.canRenew():
 		var step Step
 		if step, err = l.receiveRenewal(now); err == nil {
 			return step
@@ -282,6 +283,9 @@ func (l *Link) Out() *chunkpool.List { return &l.enc.out }
 // Fill adds what is due to [Link.Out], up to a bound, and reports whether it
 // stopped at that bound.
 func (l *Link) Fill(now Time) (more bool) {
+	if l.phase == phaseOpen {
+		l.watchKey(now)
+	}
 	if l.phase == phaseOpen && l.renewal.unsent != nil {
 		more = !l.writeRenewal()
 	}

@@ -105,7 +105,7 @@ func (l *Link) Deadline() Time {
 	default:
 		return l.shake.deadline
 	}
-	deadline := min(l.nextBeat(), l.renewal.deadline)
+	deadline := min(l.nextBeat(), l.renewal.deadline())
 	if !l.paused {
 		deadline = min(deadline, l.lastHeard+l.silenceLimit())
 		if l.HoldsMemory() {
@@ -123,7 +123,7 @@ func (l *Link) Expire(now Time) {
 		l.Fail(now, fmt.Errorf("%w: the handshake was still at the %v step after %v", ErrUnresponsive, l.phase, l.config.HandshakeTimeout))
 	case !l.paused && now >= l.lastHeard+l.silenceLimit():
 		l.Fail(now, fmt.Errorf("%w: nothing heard for %v", ErrUnresponsive, (now-l.lastHeard).Round(time.Millisecond)))
-	case now >= l.renewal.deadline:
+	case now >= l.renewal.deadline():
 		l.expireRenewal(now)
 	default:
 		l.checkPayload(now)

@@ -214,7 +214,7 @@ func (s *Session) Deadline() Time {
 // since traffic only ever puts off a link's heartbeat and its limit on silence.
 func (s *Session) DeadlineBefore(set Time) Time {
 	if l := s.link; s.state == Open && set != Never && l.timed {
-		return min(set, s.ackAt, l.grants.returnAt, l.renewal.deadline)
+		return min(set, s.ackAt, l.grants.returnAt, l.renewal.deadline())
 	}
 	if s.state == Open {
 		s.link.timed = s.peer.Has(wire.ExtLevels) && !s.link.paused

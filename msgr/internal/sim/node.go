@@ -40,7 +40,7 @@ func (w *World) AddNode(name string, policy proto.Policy) *Node {
 		Methods:    []proto.Method{{ID: 1, Modes: []wire.Mode{wire.ModeCRC}}},
 		MaxMessage: 1 << 20, BulkSize: 1024, Window: wire.Load{Bytes: 1 << 20, Messages: 1000},
 		Liveness: 15 * time.Second, HandshakeTimeout: 10 * time.Second, Expiry: 15 * time.Minute,
-		MinBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second,
+		MinBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second, KeyBytes: proto.KeyBytes,
 		Ledger: func(wire.EntityType) *room.Ledger { return ledger },
 		Random: w.rand.Uint64,
 		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {

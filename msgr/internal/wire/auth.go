@@ -2,7 +2,10 @@ package wire
 
 import "fmt"
 
-var authMethodNames = map[AuthMethod]string{1: "none", 2: "cephx", 0x33534c54: "mtls"}
+// MethodNone verifies nothing.
+const MethodNone AuthMethod = 1
+
+var authMethodNames = map[AuthMethod]string{MethodNone: "none", 2: "cephx", 0x33534c54: "mtls"}
 
 func (m AuthMethod) String() string {
 	if name, known := authMethodNames[m]; known {

@@ -1,6 +1,9 @@
 package wire
 
-import "strconv"
+import (
+	"bytes"
+	"strconv"
+)
 
 // EntityType is the kind of daemon at one end.
 type EntityType uint8
@@ -115,9 +118,21 @@ func (f *AuthDone) fields(c *codec) {
 }
 
 // AuthSignature is an HMAC of all that its sender has received so far.
-type AuthSignature struct{ Sum [32]byte }
+type AuthSignature struct {
+	Sum [32]byte
+	// ID is our addition, or nil: the id that an acceptor's ident will give.
+	ID *int64
+}
 
-func (f *AuthSignature) fields(c *codec) { c.fixed(f.Sum[:]) }
+func (f *AuthSignature) fields(c *codec) {
+	if c.fixed(f.Sum[:]); c.parsing && bytes.HasPrefix(c.b, []byte(offerMagic)) {
+		f.ID = new(int64)
+	}
+	if f.ID != nil {
+		c.fixed([]byte(offerMagic))
+		u64(c, f.ID)
+	}
+}
 
 // CompressionMethod numbers a compression format.
 type CompressionMethod uint32
