@@ -82,7 +82,9 @@ func servePing(t *testing.T, stack msgr.Stack, host string, config msgr.Config) 
 		return m.Reply(ctx, &msgr.Message{Type: typePing, Version: 1, Front: encode(answer)})
 	})
 	config.Name, config.Policy, config.Dispatcher = msgr.Mon(0), msgr.StatelessServer, &mux
-	addr, err := newMessenger(t, stack, config).Listen(net.JoinHostPort(host, "0"))
+	m := newMessenger(t, stack, config)
+	m.OtherProtocols() // The server now waits for each client to speak first.
+	addr, err := m.Listen(net.JoinHostPort(host, "0"))
 	require.NoError(t, err)
 	return []string{"--conf", "/dev/null", "--log-file", "/dev/null", "-m", "[v2:" + addr.String() + "]", "ping", "mon.a"}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/sorter"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -26,6 +27,7 @@ type Messenger struct {
 	loops    *eventloop.Group
 	workers  map[*eventloop.Loop]*worker
 	network  Network
+	sorter   *sorter.Sorter
 	log      zerolog.Logger
 	logLevel logLevel
 	// loopbackOnly says that the Config has no word on security.

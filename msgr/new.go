@@ -57,7 +57,8 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	for _, loop := range m.loops.Loops() {
 		m.workers[loop] = newWorker(m, loop)
 	}
-	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log, CheckAddr: m.checkReach}); err != nil {
+	m.sorter = newSorter(m)
+	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log, CheckAddr: m.checkReach, Sorter: m.sorter}); err != nil {
 		return nil, fmt.Errorf("msgr: open the stack: %w", err)
 	}
 	if config.Pool == nil {

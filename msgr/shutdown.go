@@ -103,6 +103,7 @@ func (m *Messenger) closeListeners() (err error) {
 		for _, listener := range listeners {
 			err = errors.Join(err, listener.Close())
 		}
+		m.sorter.Close()
 	})
 	return err
 }

@@ -32,6 +32,9 @@ type Host struct {
 	// CheckAddr, unless it is nil, refuses addresses that are out of bounds. A stack that
 	// picks addresses of its own asks it before it sends anything to one.
 	CheckAddr func(netip.Addr) error
+	// Sorter may be nil. It knows the first bytes of this module's stacks, so one that
+	// sends others of its own sets it to nil before it opens the stack below it.
+	Sorter Sorter
 }
 
 // A Network is an open Stack. One that is made of others also has a method

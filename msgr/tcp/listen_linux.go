@@ -1,11 +1,11 @@
 package tcp
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +30,8 @@ type listener struct {
 	resume  *eventloop.Timer
 	backoff listening.Backoff
 
-	closed    atomic.Bool
+	closing   context.Context
+	stop      context.CancelFunc
 	closeOnce sync.Once
 	arriving  sync.WaitGroup // sockets on their way to a loop, each holding a descriptor
 }
@@ -41,6 +42,7 @@ func (n *network) Listen(addr string, accept func(msgr.ConnectedSocket)) (msgr.S
 		return nil, fmt.Errorf("tcp: %w", err)
 	}
 	l := &listener{network: n, fd: fd, addr: localAddr(fd), accept: accept, loop: n.host.Loops.Pick()}
+	l.closing, l.stop = context.WithCancel(context.Background())
 	l.more, l.resume = l.loop.NewTask(l.acceptSome), l.loop.NewTimer(l.acceptSome)
 	stopped := l.loop.Do(func() {
 		l.watch, err = l.loop.Watch(fd, eventloop.Readable|eventloop.EdgeTriggered, func(eventloop.Events) { l.acceptSome() })
@@ -62,15 +64,7 @@ func (s Stack) bind(addr string) (fd int, err error) {
 		return noFD, err
 	}
 	defer bound.Close()
-	raw, err := bound.SyscallConn()
-	if err != nil {
-		return noFD, err
-	}
-	err = control(raw, func(original int) (err error) {
-		fd, err = unix.FcntlInt(uintptr(original), unix.F_DUPFD_CLOEXEC, 0)
-		return err
-	})
-	return fd, err
+	return duplicate(bound)
 }
 
 func control(raw syscall.RawConn, fn func(fd int) error) error {
@@ -80,7 +74,7 @@ func control(raw syscall.RawConn, fn func(fd int) error) error {
 }
 
 func (l *listener) acceptSome() {
-	if l.closed.Load() || l.resume.Pending() {
+	if l.closing.Err() != nil || l.resume.Pending() {
 		return
 	}
 	for range acceptBatch {
@@ -88,7 +82,11 @@ func (l *listener) acceptSome() {
 		switch {
 		case err == nil:
 			l.backoff.Reset()
-			l.handOver(fd, addrPort(peer))
+			if sorter := l.network.host.Sorter; sorter != nil && sorter.IsSharing() {
+				l.arriving.Go(func() { l.sort(fd, addrPort(peer)) })
+			} else {
+				l.handOver(fd, addrPort(peer))
+			}
 		case errors.Is(err, unix.EAGAIN):
 			return
 		case !errors.Is(err, unix.ECONNABORTED) && !errors.Is(err, unix.EINTR):
@@ -106,7 +104,7 @@ func (l *listener) handOver(fd int, remote netip.AddrPort) {
 	l.arriving.Add(1)
 	posted := loop.Post(func() {
 		defer l.arriving.Done()
-		if s.settle(); l.closed.Load() {
+		if s.settle(); l.closing.Err() != nil {
 			s.Abort()
 		} else {
 			l.accept(s)
@@ -122,7 +120,7 @@ func (l *listener) Addr() netip.AddrPort { return l.addr }
 
 func (l *listener) Close() (err error) {
 	l.closeOnce.Do(func() {
-		l.closed.Store(true)
+		l.stop()
 		// A loop that has stopped has dropped both already.
 		_ = l.loop.Do(func() {
 			l.watch.Stop()

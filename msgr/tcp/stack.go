@@ -63,11 +63,13 @@ func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
 // NeedsDescriptors returns false if the stack is Portable: see [msgr.NeedsDescriptors].
 func (s Stack) NeedsDescriptors() bool { return !s.Portable }
 
-func (s Stack) openPortable(host msgr.Host) msgr.Network {
-	return portable.Open(host, portable.Options{
+func (s Stack) openPortable(host msgr.Host) msgr.Network { return portable.Open(host, s.portable()) }
+
+func (s Stack) portable() portable.Options {
+	return portable.Options{
 		SendBuffer: s.SendBuffer, ReceiveBuffer: s.ReceiveBuffer,
 		TrafficClass: s.trafficClass(), Nagle: s.Nagle, KeepAlive: s.probeInterval(),
-	})
+	}
 }
 
 // trafficClass returns the byte of an IP header whose low bits are ECN's.

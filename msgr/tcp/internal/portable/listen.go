@@ -46,7 +46,7 @@ func (l *listener) acceptAll() {
 		switch {
 		case err == nil:
 			backoff.Reset()
-			l.handOver(conn)
+			l.sort(conn)
 		case l.closing.Err() != nil:
 			return
 		default:
@@ -56,6 +56,21 @@ func (l *listener) acceptAll() {
 			}
 		}
 	}
+}
+
+// sort hands a new socket over only if it is for the messenger.
+func (l *listener) sort(conn *net.TCPConn) {
+	sorter := l.network.host.Sorter
+	if sorter == nil || !sorter.IsSharing() {
+		l.handOver(conn)
+		return
+	}
+	l.network.options.Apply(conn)
+	l.running.Go(func() {
+		if sorter.Sort(l.closing, conn) {
+			l.handOver(conn)
+		}
+	})
 }
 
 func (l *listener) handOver(conn *net.TCPConn) {

@@ -55,9 +55,9 @@ func (o Options) control(family, _ string, raw syscall.RawConn) error {
 	return errors.Join(append(errs, failed)...)
 }
 
-// apply sets the options that package net has given values of its own. It can fail
+// Apply sets the options that package net has given values of its own. It can fail
 // only on a socket that is dead already, which the first read reports.
-func (o Options) apply(conn *net.TCPConn) {
+func (o Options) Apply(conn *net.TCPConn) {
 	_ = conn.SetNoDelay(!o.Nagle)
 	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: o.KeepAlive > 0, Idle: o.KeepAlive, Interval: o.KeepAlive})
 }

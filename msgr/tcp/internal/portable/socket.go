@@ -50,7 +50,7 @@ func (s *socket) leave() {
 // start takes over a connected conn.
 func (s *socket) start(conn *net.TCPConn) {
 	n := s.network
-	n.options.apply(conn)
+	n.options.Apply(conn)
 	s.info.Local, s.info.Remote = addrPort(conn.LocalAddr()), addrPort(conn.RemoteAddr())
 	stream := newStream(conn, s.notifier.Wake)
 	s.stream = stream
