@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -19,8 +20,10 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
+	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -91,6 +94,57 @@ func TestASessionIsNotResumedWithAnotherServer(t *testing.T) {
 
 		disguise.wear(as("osd.1"))
 		require.Equal(t, "for osd.1", string(got.next(t).Front))
+	})
+}
+
+// weakenings are the ways in which a peer can come back with less than mutual TLS in secure mode.
+func weakenings(t *testing.T, test func(t *testing.T, stack msgr.Stack, lenient, strong, weak msgr.Config)) {
+	for i, name := range []string{"crc mode", "a later method", "no method"} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+				ca, keyed := authtest.NewAuthority(t), sharedKeyring(t)
+				certified := byTLS(t, ca.Config("osd.2"))
+				all := slices.Concat(byTLS(t, ca.Config("osd.1")), keyed("osd.1"), []msgr.Auth{msgr.AuthNone()})
+				weak := []msgr.Config{{Auth: certified, Mode: msgr.ModeCRC}, {Auth: keyed("osd.2")}, {}}
+				test(t, stack, msgr.Config{Auth: all, Mode: msgr.ModePreferSecure}, msgr.Config{Auth: certified}, weak[i])
+			})
+		})
+	}
+}
+
+func TestADiallerNeverReopensWeaker(t *testing.T) {
+	weakenings(t, func(t *testing.T, stack msgr.Stack, lenient, strong, weak msgr.Config) {
+		got := newInbox()
+		lenient.Policy, strong.Policy, weak.Policy, weak.Dispatcher = msgr.LosslessClient, msgr.StatefulServer, msgr.StatefulServer, got
+		client, server := startOn(t, stack, "", lenient), startOn(t, stack, "127.0.0.1:0", strong)
+		c := client.connect(server.addr)
+		require.NoError(t, c.Ready(patient(t)))
+		require.NoError(t, server.Close())
+		client.await(msgr.EventInterrupted)
+		require.NoError(t, c.Send(patient(t), &msgr.Message{Front: []byte("secret")}))
+
+		startOn(t, stack, server.addr, weak)
+		reset := client.await(msgr.EventReset)
+		require.ErrorIs(t, reset.Err, msgr.ErrRemoteReset)
+		require.ErrorContains(t, reset.Err, "it had mtls in secure mode")
+		require.Len(t, reset.Unacked, 1)
+		require.True(t, c.Peer().Secure)
+		require.Empty(t, got)
+	})
+}
+
+func TestAnAcceptorNeverReopensWeaker(t *testing.T) {
+	weakenings(t, func(t *testing.T, stack msgr.Stack, lenient, strong, weak msgr.Config) {
+		lenient.Policy, lenient.Dispatcher, strong.Policy, weak.Policy = msgr.StatefulServer, echo, msgr.LosslessClient, msgr.LosslessClient
+		server, client := startOn(t, stack, "127.0.0.1:0", lenient), startOn(t, stack, "127.0.0.1:0", strong)
+		mustEcho(t, client.connect(server.addr), "at first")
+		first := server.await(msgr.EventAccepted).Conn
+		require.NoError(t, client.Close())
+
+		mustEcho(t, startOn(t, stack, client.addr, weak).connect(server.addr), "after a restart")
+		require.NotSame(t, first, server.await(msgr.EventAccepted).Conn)
+		require.Equal(t, mtls.Method, first.Peer().Auth)
+		require.True(t, first.Peer().Secure)
 	})
 }
 

@@ -86,6 +86,7 @@ func (s *Session) Accept(now Time, l *Link) {
 			r.ruledOut[f] = true
 		}
 	case r.ident == nil && s.opened && l.vet(s.peer.ID): // A reconnect does not repeat the name.
+	case s.endIfWeaker(l) != nil:
 	case r.ident != nil:
 		s.acceptIdent(now, l, r)
 	default:

@@ -292,3 +292,21 @@ func (l *Link) handleSignature(frame wire.Control) error {
 	}
 	return l.afterSignature()
 }
+
+// endIfWeaker ends a session that a link would protect less well than its last one did,
+// since what is queued was sent in that trust. It returns the cause.
+func (s *Session) endIfWeaker(l *Link) error {
+	was, is := &s.peer, &l.peer
+	rank := func(p *Peer) int {
+		return slices.IndexFunc(s.config.Methods, func(m Method) bool { return m.ID == p.Method })
+	}
+	// When the same process dials back, the method is its choice, and need not be ours.
+	fellBack := rank(is) > rank(was) && (l.dialled || !s.sameProcess(l))
+	weaker := was.Mode == wire.ModeSecure && is.Mode != wire.ModeSecure || was.Authenticated() && (fellBack || !is.Authenticated())
+	if !weaker {
+		return nil
+	}
+	err := fmt.Errorf("%w: it had %v in %v mode, and now has only %v in %v mode", ErrPeerRestart, was.Method, was.Mode, is.Method, is.Mode)
+	s.End(err)
+	return err
+}

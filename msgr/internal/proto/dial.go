@@ -11,6 +11,9 @@ import (
 
 // ask requests a session on a link that has authenticated.
 func (s *Session) ask(l *Link) error {
+	if err := s.endIfWeaker(l); err != nil {
+		return err
+	}
 	if s.opened && l.peer.Identity != s.peer.Identity {
 		return s.meetStranger(l)
 	}

@@ -148,7 +148,7 @@ func (s *Session) foreign(l *Link) bool {
 	second := l.shake.request.ident != nil && !s.peerRedials && s.sameProcess(l)
 	return second || s.doubts(l) ||
 		s.policy.Lossy && (s.opened || s.state != Standby) ||
-		s.opened && s.peer.Identity != l.peer.Identity ||
+		s.opened && s.peer.Identity != l.peer.Identity || s.peer.Authenticated() && !l.peer.Authenticated() ||
 		s.own.Endpoint.IsValid() && s.own.Endpoint != l.Target()
 }
 
