@@ -57,7 +57,39 @@ func TestArenaNeverOverlapsAndCoalesces(t *testing.T) {
 	for len(carved) > 0 {
 		restore(rng.IntN(len(carved)))
 	}
-	require.Equal(t, []extent{{0, size}}, a.gaps)
+	require.Equal(t, gaps{{0, size}}, a.gaps)
+	require.Empty(t, a.files)
+}
+
+func TestASealedFileGoesWithItsLastRegion(t *testing.T) {
+	p := newPool(t, Config{})
+	first, second := get(t, p, 64), get(t, p, 1<<20)
+	fd, _, _ := first.Region().File()
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE)
+	require.NoError(t, err)
+	for i, b := range []Buf{first, second} {
+		b.Bytes()[0] = 1 // The pool's own mapping stays writable.
+		b.Release()
+		p.Trim()
+		p.Trim()
+		require.Len(t, p.arena.files, 1-i)
+	}
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	require.Error(t, err, "its descriptor is closed")
+}
+
+func TestAPoolIsPrivateOrDisclosedForGood(t *testing.T) {
+	for _, keep := range []bool{true, false} {
+		p := newPool(t, Config{})
+		b := get(t, p, 64)
+		if keep {
+			require.NoError(t, p.KeepPrivate())
+		}
+		require.Equal(t, !keep, b.Region().Disclose())
+		require.Equal(t, keep, p.KeepPrivate() == nil)
+		require.Equal(t, keep, p.Private())
+		b.Release()
+	}
 }
 
 func TestHugePagesGrowInWholeHugePages(t *testing.T) {

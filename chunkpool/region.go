@@ -7,6 +7,7 @@ import "sync"
 type Region struct {
 	mem    []byte
 	arena  *arena // nil if adopted
+	file   *file
 	offset int
 
 	// The pool's lock guards these.
@@ -19,7 +20,7 @@ type Region struct {
 }
 
 func newRegion(a *arena, offset, size int, class class) *Region {
-	r := &Region{mem: a.bytes(offset, size), arena: a, offset: offset}
+	r := &Region{mem: a.bytes(offset, size), arena: a, file: a.fileAt(offset), offset: offset}
 	each := class.size()
 	r.chunks = make([]chunk, size/each)
 	r.free = len(r.chunks)
@@ -51,15 +52,15 @@ func (r *Region) Lend(off, n int, done func()) Buf {
 func (r *Region) Bytes() []byte { return r.mem }
 
 // File returns the memory file behind the region and the region's offset in it,
-// for sharing with another process. The file is sealed against resizing, holds
-// all of the pool's regions, and stays the pool's to close. If there is none,
-// ok is false.
+// for sharing with another process, if [Region.Disclose] allows. The file is sealed
+// against resizing, holds other regions of the pool too, and stays the pool's to
+// close. If there is none, ok is false.
 func (r *Region) File() (fd int, offset int64, ok bool) {
 	if r.arena == nil {
 		return -1, 0, false
 	}
-	fd = r.arena.file()
-	return fd, int64(r.offset), fd >= 0
+	fd, within := r.file.locate(r.offset)
+	return fd, int64(within), fd >= 0
 }
 
 // OnRetire arranges for fn to run before the region's memory goes back to the

@@ -38,6 +38,12 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 		return nil, err
 	}
 	m.loopbackOnly = len(config.Auth) == 0 && !config.Insecure && !InProcess(stack)
+
+	if len(config.Auth) > 0 {
+		if err := m.pool.KeepPrivate(); err != nil {
+			return nil, fmt.Errorf("msgr: with Config.Auth, Config.Pool cannot be one that a messenger with none has used on shared memory: %w", err)
+		}
+	}
 	m.protocol = protocolConfig(&m.config)
 	// Peers are told of this limit, so that their Send refuses what could never fit here.
 	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())

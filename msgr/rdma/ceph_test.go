@@ -47,7 +47,7 @@ func newCephPeer(t *testing.T, tcp net.Conn, dialler bool, bufferSize int) *ceph
 	t.Cleanup(b.Release)
 	device, err := (&shm.Provider{}).Open("")
 	closeLater(device, err)
-	registration, err := device.Register(describe(b.Region(), b.Bytes()), verbs.LocalWrite)
+	registration, err := device.Register(verbs.Memory{Bytes: b.Bytes()}, verbs.LocalWrite)
 	require.NoError(t, err)
 	c.in = verbs.Segment{Bytes: b.Bytes()[:bufferSize], Key: registration.Key}
 	c.out = verbs.Segment{Bytes: b.Bytes()[bufferSize:], Key: registration.Key}

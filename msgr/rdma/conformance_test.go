@@ -18,6 +18,20 @@ import (
 
 func TestConformance(t *testing.T) { stacktest.Run(t, Stack{Provider: SHM}) }
 
+// private is a stack whose pool no peer may read, as with Config.Auth.
+type private struct{ Stack }
+
+func (p private) Open(host msgr.Host) (msgr.Network, error) {
+	if err := host.Pool.KeepPrivate(); err != nil {
+		return nil, err
+	}
+	return p.Stack.Open(host)
+}
+
+func TestConformanceWithAPrivatePool(t *testing.T) {
+	stacktest.Suite{Client: private{onSHM}, Server: onSHM, Small: true}.Run(t)
+}
+
 func TestConformanceWithinEachDriversLimits(t *testing.T) {
 	seen := map[shm.Profile]bool{} // Some differ only in what the provider hides from the stack.
 	for _, driver := range drivers.All {

@@ -36,7 +36,7 @@ type device struct {
 	counts  []counters // by the worker's index
 
 	// The stack's settings, as far as this device can meet them.
-	chunkSize, bulkThreshold, runSize, sendDepth, maxCredits, maxSegments, windowsPerSocket int
+	chunkSize, receiveSize, bulkThreshold, runSize, sendDepth, maxCredits, maxSegments, windowsPerSocket int
 
 	loop  *eventloop.Loop // watches for events
 	watch *eventloop.Watch
@@ -124,6 +124,10 @@ func (d *device) fit(config *Stack) {
 		d.chunkSize /= 2
 	}
 	d.chunkSize = cmp.Or(config.ChunkSize, d.chunkSize)
+	d.receiveSize = d.chunkSize
+	if d.provider == SHM { // It copies a send when it is polled, and can then ask for an overflow.
+		d.receiveSize = min(d.chunkSize, providerDefaults[Verbs].chunkSize)
+	}
 	d.bulkThreshold = cmp.Or(config.BulkThreshold, defaults.bulkThreshold)
 	if d.bulkThreshold < 0 {
 		d.bulkThreshold = math.MaxInt

@@ -27,7 +27,8 @@ type dialect interface {
 type needs struct {
 	flow         flow // to start with
 	headerSize   int
-	chunkSize    int // of a receive
+	chunkSize    int // of the longest send
+	receiveSize  int
 	receiveDepth int
 	// mayShareReceives says that credits keep the peer from emptying an SRQ.
 	mayShareReceives bool

@@ -17,7 +17,8 @@ type cephDialect struct{ socket *socket }
 func (cephDialect) needs(d *device) needs {
 	// The one credit that we hold is never spent.
 	f := flow{data: credits{held: 1, granted: cephReceives}, floor: cephReceives, window: cephReceives, target: cephReceives}
-	return needs{flow: f, chunkSize: d.network.config.CephBufferSize, receiveDepth: cephReceives}
+	size := d.network.config.CephBufferSize
+	return needs{flow: f, chunkSize: size, receiveSize: size, receiveDepth: cephReceives}
 }
 
 func (c cephDialect) start(terms) terms     { return terms{ChunkSize: c.socket.receiver.needs.chunkSize} }

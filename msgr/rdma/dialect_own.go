@@ -28,7 +28,7 @@ type ownDialect struct {
 
 func (*ownDialect) needs(d *device) needs {
 	return needs{
-		flow: newFlow(), headerSize: headerSize, chunkSize: d.chunkSize,
+		flow: newFlow(), headerSize: headerSize, chunkSize: d.chunkSize, receiveSize: d.receiveSize,
 		receiveDepth: d.maxCredits + controlCredits, mayShareReceives: true,
 	}
 }

@@ -10,8 +10,9 @@
 //
 // The stack is written once, against a small verbs interface. [Verbs] loads
 // libibverbs at run time, so one binary runs on hosts with and without it. [SHM]
-// enforces a card's rules on shared memory. It joins only processes of one user,
-// and lets each read the whole of the other's pool.
+// enforces a card's rules on shared memory, and joins only processes of one user. With
+// msgr.Config.Auth a peer there sees only what is sent to it. Without, it can read the
+// pool, which saves a copy. It can never write there.
 //
 // # Sending
 //

@@ -95,6 +95,9 @@ func (x *exposer) register(bytes chunkpool.Buf) error {
 		x.registerOffLoop(bytes.Share())
 		return errWait
 	}
+	// Shared memory would have the peer map the run's file anew each time, unless
+	// something in it stays registered.
+	_, _ = s.queue.registration(bytes, optional)
 	e, err := memory.expose(s.qp, bytes)
 	if err == nil {
 		x.next = exposure{Exposure: e, bytes: bytes.Share()}

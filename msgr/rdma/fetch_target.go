@@ -92,7 +92,7 @@ func (f *fetcher) register(t target, mem chunkpool.Buf, p priority) (target, err
 	}
 	t = f.hold(t)
 	call := func() {
-		t.lease, err = memory.register(describe(mem.Region(), mem.Bytes()), memory.targetAccess)
+		t.lease, err = memory.register(memory.describe(mem.Region(), mem.Bytes()), memory.targetAccess)
 		t.segment = verbs.Segment{Bytes: mem.Bytes(), Key: t.lease.Key}
 	}
 	check := func() {

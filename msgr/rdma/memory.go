@@ -100,7 +100,7 @@ func (m *memory) endLease(l lease) {
 
 // expose lets the peer of qp READ just the bytes of b.
 func (m *memory) expose(qp verbs.QP, b chunkpool.Buf) (verbs.Exposure, error) {
-	e, err := qp.Expose(describe(b.Region(), b.Bytes()))
+	e, err := qp.Expose(m.describe(b.Region(), b.Bytes()))
 	if err != nil {
 		return e, m.refused(pages(b.Bytes()), err)
 	}
@@ -126,8 +126,12 @@ func pagesOfSize(start uintptr, length, size int) int {
 	return (int(start%uintptr(size)) + length + size - 1) / size * size
 }
 
-// describe describes part of a region.
-func describe(region *chunkpool.Region, part []byte) verbs.Memory {
+// describe describes part of a region. It names the region's file only to a device that
+// gives it to peers, and only if the region's pool allows that.
+func (m *memory) describe(region *chunkpool.Region, part []byte) verbs.Memory {
 	fd, offset, inFile := region.File()
-	return verbs.Memory{Bytes: part, InFile: inFile, FD: fd, Offset: offset + int64(address(part)-address(region.Bytes()))}
+	if !inFile || !m.device.limits.MapsFiles || !region.Disclose() {
+		return verbs.Memory{Bytes: part}
+	}
+	return verbs.Memory{Bytes: part, InFile: true, FD: fd, Offset: offset + int64(address(part)-address(region.Bytes()))}
 }

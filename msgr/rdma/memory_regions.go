@@ -81,7 +81,7 @@ func (m *memory) addRegion(q *queue, b chunkpool.Buf, p priority) (*registeredRe
 
 // registerRegion is a control call.
 func (m *memory) registerRegion(region *chunkpool.Region) *registeredRegion {
-	mem, r := describe(region, region.Bytes()), &registeredRegion{access: m.regionAccess}
+	mem, r := m.describe(region, region.Bytes()), &registeredRegion{access: m.regionAccess}
 	registration, err := m.device.Register(mem, r.access)
 	if errors.Is(err, syscall.EFAULT) {
 		// Adopted memory may be read-only. The kernel counts binding windows as writing.

@@ -69,12 +69,13 @@ func (q *queue) takeCompletions() int {
 	if err != nil && q.err == nil {
 		q.fail(fmt.Errorf("the completion queue has failed: %w", err))
 	}
-	if n == 0 {
+	if n == 0 && len(q.overflows.given) == 0 {
 		return 0
 	}
 	for i := range n {
 		q.complete(&q.completions[i])
 	}
+	q.overflows.reset()
 	for len(q.inBatch) > 0 {
 		s := pop(&q.inBatch)
 		if s.marks.gotInput {

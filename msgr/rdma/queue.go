@@ -40,11 +40,12 @@ type queue struct {
 	sockets map[verbs.QPNumber]*socket
 	recent  *socket // spares most completions the map
 
-	srq    verbs.SRQ
-	shared *receiveQueue // nil without an SRQ
-	spare  spare
-	bounce bounceBuffer
-	keys   keyCache
+	srq       verbs.SRQ
+	shared    *receiveQueue // nil without an SRQ
+	spare     spare
+	bounce    bounceBuffer
+	overflows overflows
+	keys      keyCache
 
 	needUpkeep []*socket
 	inBatch    []*socket // those that the batch of completions in hand is for

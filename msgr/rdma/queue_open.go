@@ -51,6 +51,7 @@ func (w *worker) newQueue(d *device, depth int) *queue {
 	q.spare = newSpare(min(max(spareCredits, w.network.config.MaxCredits), depth/4, ofPool))
 	q.room = depth - q.spare.total
 	q.retries.init(q)
+	q.overflows.queue = q
 	d.hold()
 	w.queues = append(w.queues, q)
 	return q
@@ -132,6 +133,9 @@ func (q *queue) createCQ() (verbs.CQ, error) {
 	if d.provider == Verbs {
 		config.Vector = completionVector(d.name, d.limits.Vectors, w.loop, w.index)
 	}
+	if d.receiveSize < d.chunkSize {
+		config.Overflow = q.overflows.get
+	}
 	cq, err := d.CreateCQ(config)
 	if err != nil {
 		return nil, fmt.Errorf("create a completion queue: %w", d.explainQueue(err))
@@ -153,7 +157,7 @@ func (q *queue) createSRQ(cq verbs.CQ, depth int) verbs.SRQ {
 func (q *queue) startPolling(cq verbs.CQ, srq verbs.SRQ) (err error) {
 	q.cq, q.srq = cq, srq
 	if srq != nil {
-		q.shared = &receiveQueue{queue: q, receiver: srq, kind: sharedReceive, chunkSize: q.device.chunkSize}
+		q.shared = &receiveQueue{queue: q, receiver: srq, kind: sharedReceive, chunkSize: q.device.receiveSize}
 	}
 	q.removePoller = q.worker.loop.AddPoller(q)
 	q.watch, err = q.worker.loop.Watch(cq.FD(), eventloop.Readable, func(eventloop.Events) {

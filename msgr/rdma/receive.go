@@ -28,7 +28,7 @@ func (r *receiver) chooseQueue() verbs.SRQ {
 		r.queue = q.shared
 		return q.srq
 	}
-	r.queue = &receiveQueue{queue: q, kind: ownReceive, chunkSize: r.needs.chunkSize}
+	r.queue = &receiveQueue{queue: q, kind: ownReceive, chunkSize: r.needs.receiveSize}
 	return nil
 }
 
@@ -77,6 +77,9 @@ func (r *receiver) claimFirst() error {
 func (r *receiver) completed(c *verbs.Completion, index uint32) {
 	chunk := r.queue.take(index)
 	r.claimed--
+	if c.Overflow != 0 {
+		chunk = r.socket.queue.overflows.exchange(c.Overflow, chunk, r.queue)
+	}
 	switch {
 	case c.Status != verbs.Success || r.discard:
 		chunk.Release()

@@ -166,27 +166,28 @@ func TestOurOwnPauseDoesNotTimeADialOut(t *testing.T) {
 	near.transfer(testenv.Receive(t, server.accepted), noise(100))
 }
 
-func TestAPoolThatCannotBeMappedIsFoundOutInSetup(t *testing.T) {
+func TestAfterAPoolThatCannotBeMappedPeersCopy(t *testing.T) {
 	if !testenv.InChild() {
 		testenv.PassInChild(t)
 		return
 	}
-	strict, lenient, server := newNode(t, onSHM), newNode(t, rigged{Stack: Stack{Fallback: true}}), newNode(t, Stack{Fallback: true})
+	client, server := newNodeWithPool(t, onSHM, chunkpool.Config{MaxBytes: 512 << 30}), newNode(t, onSHM)
 	statm, err := os.ReadFile("/proc/self/statm")
 	require.NoError(t, err)
 	pages, err := strconv.Atoi(strings.Fields(string(statm))[0])
 	require.NoError(t, err)
-	limit := uint64(pages*os.Getpagesize() + 2<<30) // A pool's file has 4 GiB.
+	limit := uint64(pages*os.Getpagesize() + 2<<30) // Each file of that pool has 4 GiB.
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_AS, &unix.Rlimit{Cur: limit, Max: limit}))
 	if _, err := unix.Mmap(-1, 0, 3<<30, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil {
 		t.Skip("this system ignores the limit on address space")
 	}
 
-	near, far := lenient.connect(server)
-	assert.Equal(t, "tcp", near.describe().Stack)
-	assert.Contains(t, near.describe().Fallback, "ulimit -v")
+	near, far := client.connect(server)
+	near.send(near.buffer(noise(32 << 10)))
+	assert.ErrorContains(t, far.failure(), "ulimit -v")
+	assert.ErrorContains(t, near.failure(), "ulimit -v")
+	near, far = client.connect(server)
 	near.transfer(far, noise(1<<20))
-	assert.ErrorContains(t, strict.failToDial(server.addr), "ulimit -v")
 }
 
 func TestAPeerOfAnotherVersionIsToldWhy(t *testing.T) {

@@ -45,7 +45,7 @@ func (b *bouncer) send() {
 
 // newRally returns a function that makes n round trips of size bytes each way,
 // between two loops.
-func newRally(tb testing.TB, size int, bulk bool) func(n int) {
+func newRally(tb testing.TB, r rally) func(n int) {
 	var ends [2]*bouncer
 	var addr string
 	for i := range ends {
@@ -53,12 +53,12 @@ func newRally(tb testing.TB, size int, bulk bool) func(n int) {
 		require.NoError(tb, err)
 		loops, err := eventloop.NewGroup(1, eventloop.Config{})
 		require.NoError(tb, err)
-		network, err := Stack{Provider: SHM}.Open(msgr.Host{Loops: loops, Pool: pool, Logger: zerolog.Nop()})
+		network, err := r.stack.Open(msgr.Host{Loops: loops, Pool: pool, Logger: zerolog.Nop()})
 		require.NoError(tb, err)
 		b, loop := &bouncer{done: make(chan error, 1)}, loops.Pick()
-		b.payload, err = pool.Get(size)
+		b.payload, err = pool.Get(r.size)
 		require.NoError(tb, err)
-		if bulk {
+		if r.bulk {
 			b.payload = b.payload.AsBulk()
 		}
 		ends[i] = b
@@ -97,11 +97,17 @@ func newRally(tb testing.TB, size int, bulk bool) func(n int) {
 	}
 }
 
-var rallies = []struct {
-	name string
-	size int
-	bulk bool
-}{{"Inline", 150, false}, {"Gathered", 4 << 10, false}, {"Chunked", 256 << 10, false}, {"Read", 256 << 10, true}}
+type rally struct {
+	name  string
+	stack msgr.Stack
+	size  int
+	bulk  bool
+}
+
+var rallies = []rally{
+	{"Inline", onSHM, 150, false}, {"Gathered", onSHM, 4 << 10, false}, {"Chunked", onSHM, 256 << 10, false}, {"Read", onSHM, 256 << 10, true},
+	{"Private", private{onSHM}, 1 << 20, true},
+}
 
 func TestARoundTripAllocatesNothing(t *testing.T) {
 	if testenv.Race() {
@@ -109,7 +115,7 @@ func TestARoundTripAllocatesNothing(t *testing.T) {
 	}
 	for _, r := range rallies {
 		t.Run(r.name, func(t *testing.T) {
-			rally := newRally(t, r.size, r.bulk)
+			rally := newRally(t, r)
 			rally(200)
 			require.Zero(t, testing.AllocsPerRun(200, func() { rally(1) }))
 		})
@@ -120,7 +126,7 @@ func TestARoundTripAllocatesNothing(t *testing.T) {
 func BenchmarkRoundTrip(b *testing.B) {
 	for _, r := range rallies {
 		b.Run(r.name, func(b *testing.B) {
-			rally := newRally(b, r.size, r.bulk)
+			rally := newRally(b, r)
 			b.SetBytes(int64(2 * r.size))
 			b.ReportAllocs()
 			b.ResetTimer()

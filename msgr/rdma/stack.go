@@ -58,9 +58,10 @@ type Stack struct {
 	// ServiceLevel (0 to 15) and DSCP (0 to 63) mark a card's packets.
 	ServiceLevel, DSCP uint8
 
-	// ChunkSize is the size of a receive buffer, from 1 KiB to 1 MiB. Zero
+	// ChunkSize is the longest send that this end takes, from 1 KiB to 1 MiB. Zero
 	// means 8 KiB on a card, and 64 KiB on shared memory, or less in a pool
-	// under 256 MiB. An idle socket holds five. The ends need not agree.
+	// under 256 MiB. An idle socket holds five receive buffers of that size, or
+	// on shared memory of at most 8 KiB. The ends need not agree.
 	ChunkSize int
 	// MaxCredits is the most sends, from 2 to 1024, that a busy peer may have
 	// unread here. An idle one has 2. Zero means 32.
@@ -161,7 +162,7 @@ func inRange(name string, value, least, most int) error {
 // is limited to cards and the host has none. On a system other than Linux, or on
 // portable loops, it fails with [errors.ErrUnsupported].
 func (s Stack) Open(host msgr.Host) (msgr.Network, error) {
-	n, err := open(s, host, loadCard, &shm.Provider{})
+	n, err := open(s, host, loadCard, &shm.Provider{Confined: host.Pool.Private()})
 	if err != nil {
 		return nil, fmt.Errorf("rdma: %w", err)
 	}

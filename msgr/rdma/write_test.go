@@ -152,7 +152,6 @@ func TestAdoptedMemoryIsSentAndReadInto(t *testing.T) {
 	client.send(region.Lend(0, size, nil).AsBulk())
 	server.expect(data)
 
-	// A peer cannot map it, so the READ goes through the bounce buffer.
 	client.send(client.buffer(data).AsBulk())
 	dst := region.Lend(size, size, nil)
 	defer dst.Release()
@@ -161,5 +160,5 @@ func TestAdoptedMemoryIsSentAndReadInto(t *testing.T) {
 		return err == nil
 	})
 	assert.Equal(t, data, mem[size:])
-	assert.EqualValues(t, size, server.Stats().CopiedBytes)
+	assert.Zero(t, server.Stats().CopiedBytes)
 }

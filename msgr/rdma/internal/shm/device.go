@@ -32,13 +32,17 @@ type device struct {
 	eventFD  int
 	removed  atomic.Bool
 	lastQP   atomic.Uint32
+	// cannotMap says that a peer's file has not fitted, so later peers are asked to copy.
+	cannotMap atomic.Bool
 	// regions is replaced, never changed, so that checking a key takes no lock.
 	regions atomic.Pointer[[]*region]
 
-	mu      sync.Mutex
-	lastKey uint32
-	events  []verbs.Event
-	files   map[inode]*file
+	mu       sync.Mutex
+	lastKey  uint32
+	events   []verbs.Event
+	files    map[inode]*file
+	ownFiles map[inode]*ownFile
+	lastFile fileName
 }
 
 // A region is registered memory.
@@ -46,7 +50,7 @@ type region struct {
 	verbs.Memory
 	key     verbs.Key
 	access  verbs.Access
-	inode   inode
+	file    *ownFile     // nil if a peer cannot map it
 	windows atomic.Int64 // that are bound to it
 }
 
@@ -55,10 +59,10 @@ func (d *device) Clock() (time.Duration, bool) { return 0, false }
 func (d *device) EventFD() int                 { return d.eventFD }
 
 func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registration, error) {
-	if access&verbs.BindWindows != 0 && d.provider.Profile.NoWindows {
+	if access&verbs.BindWindows != 0 && (d.provider.Profile.NoWindows || !mem.InFile) {
 		return verbs.Registration{}, fmt.Errorf("register memory for windows: %w", unix.EINVAL)
 	}
-	inode, err := d.admit(mem)
+	file, err := d.admit(mem)
 	if err != nil {
 		return verbs.Registration{}, err
 	}
@@ -70,25 +74,26 @@ func (d *device) Register(mem verbs.Memory, access verbs.Access) (verbs.Registra
 		place, regions = len(regions), append(regions, nil)
 	}
 	d.lastKey++
-	regions[place] = &region{Memory: mem, key: makeKey(place, d.lastKey), access: access, inode: inode}
+	regions[place] = &region{Memory: mem, key: makeKey(place, d.lastKey), access: access, file: file}
 	d.regions.Store(&regions)
 	d.provider.registrations.Add(1)
 	d.provider.registrationsMade.Add(1)
 	return verbs.Registration{Key: regions[place].key}, nil
 }
 
-var errNotInFile = fmt.Errorf("%w: a peer can map only a memory file", verbs.ErrUnsupported)
-
-// admit checks that a peer could map mem, and counts it as pinned.
-func (d *device) admit(mem verbs.Memory) (inode, error) {
-	if !mem.InFile {
-		return 0, errNotInFile
+// admit counts mem as pinned, and holds its file if it has one.
+func (d *device) admit(mem verbs.Memory) (f *ownFile, err error) {
+	if mem.InFile {
+		f, err = d.hold(mem.FD)
 	}
-	inode, _, err := stat(mem.FD)
+	if err == nil {
+		err = d.provider.pin(len(mem.Bytes))
+	}
 	if err != nil {
-		return 0, err
+		d.release(f)
+		return nil, err
 	}
-	return inode, d.provider.pin(len(mem.Bytes))
+	return f, nil
 }
 
 func (d *device) Deregister(registration verbs.Registration) error {
@@ -105,6 +110,7 @@ func (d *device) Deregister(registration verbs.Registration) error {
 	regions[r.key&placeMask] = nil
 	d.regions.Store(&regions)
 	d.provider.registrations.Add(-1)
+	d.releaseLocked(r.file)
 	return d.provider.pin(-len(r.Bytes))
 }
 

@@ -8,8 +8,12 @@
 // send. An inline send lies in its slot. Any other leaves references there: to
 // copies in the page for short segments, and for long ones to the sender's
 // registered memory, whose file the peer also maps read-only. The receiver copies
-// from there when it polls, and so does a READ. No peer ever writes to our memory,
-// and every offset that it gives us is checked.
+// from there when it polls, and so does a READ. Every file is sealed against
+// writing before it is passed, and every offset that a peer gives us is checked.
+//
+// A peer can read the whole of each file that it is given. So memory that it must not
+// see, or cannot map, is registered without its file, and a send from there is copied to
+// the page. If either end is [Provider.Confined], all are, and only the pages are passed.
 //
 // A Unix socket joins the two ends. It carries the files, rings a bell when the
 // peer has said that it is not polling, and hangs up when the peer dies.
@@ -20,9 +24,6 @@
 // requests than the completion queue could hold. Only a polled completion frees
 // a send's slot, and an error flushes the rest. It has type 2 memory windows. A [Profile] adds the
 // restrictions of particular cards.
-//
-// Unlike a card it hides nothing from a peer that ignores the keys: that peer
-// can read the whole of each file, as a process of the same user could anyway.
 package shm
 
 // DeviceName is the name of the provider's one device.

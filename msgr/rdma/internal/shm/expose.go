@@ -12,13 +12,23 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
+// An exposed is our own record of an exposure. It has no length while its place is free.
+type exposed struct {
+	key    verbs.Key
+	length int
+	file   *ownFile
+}
+
+var errNotShared = fmt.Errorf("%w: the peer cannot map the memory", verbs.ErrUnsupported)
+
 func (q *qp) Expose(mem verbs.Memory) (verbs.Exposure, error) {
-	inode, err := q.device.admit(mem)
+	file, err := q.device.admit(mem)
 	if err != nil {
 		return verbs.Exposure{}, err
 	}
-	remote, err := q.publish(mem.FD, inode, mem.Offset, len(mem.Bytes))
+	remote, err := q.publish(file, mem.Offset, len(mem.Bytes))
 	if err != nil {
+		q.device.release(file)
 		_ = q.device.provider.pin(-len(mem.Bytes))
 		return verbs.Exposure{}, err
 	}
@@ -27,44 +37,43 @@ func (q *qp) Expose(mem verbs.Memory) (verbs.Exposure, error) {
 }
 
 func (q *qp) Revoke(e verbs.Exposure) error {
-	length, err := q.withdraw(e.Key)
+	was, err := q.withdraw(e.Key)
 	if err != nil {
 		return err
 	}
-	return q.device.provider.pin(-length)
+	q.device.release(was.file)
+	return q.device.provider.pin(-was.length)
 }
 
 // publish enters a range of a file in the page's table of what the peer may READ.
-func (q *qp) publish(fd int, inode inode, offset int64, length int) (verbs.Remote, error) {
-	place := slices.Index(q.exposed, 0)
+func (q *qp) publish(file *ownFile, offset int64, length int) (verbs.Remote, error) {
+	place := slices.Index(q.exposed, exposed{})
 	if place < 0 {
 		place = len(q.exposed)
 	}
 	if !q.connected || place == q.config.SendDepth || length == 0 || length > math.MaxUint32 {
 		return verbs.Remote{}, fmt.Errorf("expose %d bytes: %w", length, unix.EINVAL)
 	}
-	file, err := q.link.pass(fd, inode)
-	if err != nil {
-		return verbs.Remote{}, err
+	if !q.share(file) {
+		return verbs.Remote{}, errNotShared
 	}
 	if place == len(q.exposed) {
-		q.exposed = append(q.exposed, 0)
+		q.exposed = append(q.exposed, exposed{})
 	}
-	q.exposed[place] = length
 	q.lastExpose++
 	key, e := makeKey(place, q.lastExpose), &q.own.exposures[place]
-	e.reference = reference{uint64(offset), uint32(length), file}
+	q.exposed[place], e.reference = exposed{key, length, file}, reference{uint64(offset), uint32(length), file.name}
 	e.key.Store(uint32(key))
 	return verbs.Remote{Addr: uint64(offset), Key: key}, nil
 }
 
-// withdraw takes a range out of that table, and returns its length.
-func (q *qp) withdraw(key verbs.Key) (length int, err error) {
+// withdraw takes a range out of that table, and returns what it was.
+func (q *qp) withdraw(key verbs.Key) (was exposed, err error) {
 	place := int(key & placeMask)
-	if place >= len(q.exposed) || q.exposed[place] == 0 || q.own.exposures[place].key.Load() != uint32(key) {
-		return 0, fmt.Errorf("key %#x is not exposed", key)
+	if place >= len(q.exposed) || q.exposed[place].length == 0 || q.exposed[place].key != key {
+		return was, fmt.Errorf("key %#x is not exposed", key)
 	}
 	q.own.exposures[place].key.Store(0)
-	length, q.exposed[place] = q.exposed[place], 0
-	return length, nil
+	was, q.exposed[place] = q.exposed[place], exposed{}
+	return was, nil
 }

@@ -5,20 +5,19 @@ package shm
 import (
 	"errors"
 	"fmt"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 )
 
 // An inode identifies a memory file.
-type inode uint64
+type inode struct{ device, number uint64 }
 
 func stat(fd int) (inode, int, error) {
 	var info unix.Stat_t
 	if err := unix.Fstat(fd, &info); err != nil {
-		return 0, 0, fmt.Errorf("examine a memory file: %w", err)
+		return inode{}, 0, fmt.Errorf("examine a memory file: %w", err)
 	}
-	return inode(info.Ino), int(info.Size), nil
+	return inode{info.Dev, info.Ino}, int(info.Size), nil
 }
 
 // createFile returns a new memory file of a fixed size, and a mapping of it.
@@ -41,18 +40,12 @@ func createFile(size int) (fd int, mem []byte, err error) {
 	return fd, mem, nil
 }
 
-// reopenReadOnly returns a descriptor for fd's file that cannot be mapped for
-// writing. The inode guards against an fd that its owner has since closed.
-func reopenReadOnly(fd int, want inode) (int, error) {
-	reopened, err := unix.Open("/proc/self/fd/"+strconv.Itoa(fd), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return noFD, fmt.Errorf("reopen a memory file through /proc: %w", err)
-	}
-	if got, _, err := stat(reopened); err != nil || got != want {
-		_ = unix.Close(reopened)
-		return noFD, errors.New("a registered memory file has been closed")
-	}
-	return reopened, nil
+// forbidWrites seals a file so that only the mappings that exist can write it, and reports
+// whether it is so. A read-only descriptor would not do: /proc can open it again.
+func forbidWrites(fd int) bool {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE|unix.F_SEAL_SEAL) // It may be sealed already.
+	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	return err == nil && seals&unix.F_SEAL_FUTURE_WRITE != 0
 }
 
 // A file is a peer's memory file, mapped once however many queue pairs use it.
@@ -68,6 +61,11 @@ func (d *device) mapFile(fd int) (*file, error) {
 	// Touching the pages of a file that has shrunk would kill us.
 	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&unix.F_SEAL_SHRINK == 0 {
 		return nil, errors.New("the peer's memory file is not sealed against shrinking")
+	}
+	// So would touching a huge page that the system cannot supply.
+	var system unix.Statfs_t
+	if unix.Fstatfs(fd, &system) != nil || system.Type != unix.TMPFS_MAGIC {
+		return nil, errors.New("the peer's memory file is not of ordinary pages")
 	}
 	inode, size, err := stat(fd)
 	if err != nil {

@@ -4,11 +4,11 @@ package shm
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -16,28 +16,21 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/internal/verbs"
 )
 
-const (
-	noFD = -1
-	// maxFiles bounds the files that one end may pass, its page included.
-	maxFiles = 64
-	pageFile = 0
-)
+const noFD = -1
 
-// A link is the Unix socket between two queue pairs. Its packets are a byte
-// long, and are a bell unless they bring a file. Files are numbered in the order
-// of passing, and the first is the page.
+// A link is the Unix socket between two queue pairs. A packet of one byte is a bell. One
+// of four names a file, and either brings it or says to forget it. The first brings the page.
 //
 // The dialling end listens at a name made from its GID, which is random. The
 // other end connects from a name made from its own, so that both know who they
 // have found.
 type link struct {
 	fd       int
-	passed   []inode
-	received []*file
+	shared   shared
+	page     *file              // the peer's
+	received map[fileName]*file // and its other files
 }
 
-// socketName holds the version of the page's layout, so that different versions
-// do not find each other.
 func socketName(gid verbs.GID) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: "@asyncmsgr-shm1-" + hex.EncodeToString(gid[:])}
 }
@@ -93,26 +86,13 @@ func sameUser(fd int) error {
 	return nil
 }
 
-// pass makes sure that the peer has a file, and returns the file's number.
-func (l *link) pass(fd int, inode inode) (uint32, error) {
-	if number := slices.Index(l.passed, inode); number >= 0 {
-		return uint32(number), nil
+// tell sends a packet that names a file, with its descriptor or without.
+func (l *link) tell(name fileName, rights []byte) error {
+	err := unix.Sendmsg(l.fd, binary.NativeEndian.AppendUint32(nil, uint32(name)), rights, nil, unix.MSG_NOSIGNAL)
+	if errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
+		return nil // A peer that has hung up is noticed by listen, after what it sent first.
 	}
-	if len(l.passed) == maxFiles {
-		return 0, fmt.Errorf("a queue pair can send from at most %d pools", maxFiles-1)
-	}
-	readOnly, err := reopenReadOnly(fd, inode)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(readOnly)
-	// A peer that has hung up is noticed by listen, after what it sent first.
-	err = unix.Sendmsg(l.fd, packet[:], unix.UnixRights(readOnly), nil, unix.MSG_NOSIGNAL)
-	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
-		return 0, fmt.Errorf("pass a memory file: %w", err)
-	}
-	l.passed = append(l.passed, inode)
-	return uint32(len(l.passed) - 1), nil
+	return err
 }
 
 var packet [1]byte
@@ -128,17 +108,18 @@ var errHungUp = errors.New("the peer has gone")
 type ear struct {
 	header  unix.Msghdr
 	vector  unix.Iovec
-	data    [1]byte
+	data    [4]byte
 	control [3]uint64 // aligned, and enough for one descriptor
 }
 
 // listen takes one packet, and reports whether there was one.
 func (l *link) listen(d *device, e *ear) (bool, error) {
 	control := unsafe.Slice((*byte)(unsafe.Pointer(&e.control)), unix.CmsgLen(4))
-	e.vector = unix.Iovec{Base: &e.data[0], Len: 1}
+	e.vector = unix.Iovec{Base: &e.data[0], Len: uint64(len(e.data))}
 	e.header = unix.Msghdr{Iov: &e.vector, Iovlen: 1, Control: &control[0]}
 	e.header.SetControllen(len(control))
 	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(l.fd), uintptr(unsafe.Pointer(&e.header)), unix.MSG_CMSG_CLOEXEC)
+	name := fileName(binary.NativeEndian.Uint32(e.data[:]))
 	switch {
 	case errno == unix.EAGAIN:
 		return false, nil
@@ -147,14 +128,17 @@ func (l *link) listen(d *device, e *ear) (bool, error) {
 	case errno != 0 || n == 0:
 		return false, errHungUp
 	case e.header.Controllen > 0:
-		return true, l.receiveFile(d, bytes.Clone(control))
+		return true, l.receiveFile(d, name, bytes.Clone(control))
 	case e.header.Flags&unix.MSG_CTRUNC != 0:
 		return false, fmt.Errorf("receive the peer's memory file: %w", unix.EMFILE)
+	case int(n) == len(e.data) && l.received[name] != nil:
+		d.unmapFile(l.received[name])
+		delete(l.received, name)
 	}
 	return true, nil
 }
 
-func (l *link) receiveFile(d *device, control []byte) error {
+func (l *link) receiveFile(d *device, name fileName, control []byte) error {
 	header, data, _, err := unix.ParseOneSocketControlMessage(control)
 	if err != nil {
 		return err
@@ -164,19 +148,35 @@ func (l *link) receiveFile(d *device, control []byte) error {
 		return errors.New("the peer passed something other than a file")
 	}
 	defer unix.Close(fds[0])
-	if len(l.received) == maxFiles {
-		return fmt.Errorf("the peer passed more than %d files", maxFiles)
+	if l.file(name) != nil || name != pageFile && (l.page == nil || d.provider.Confined || len(l.received) == maxFiles) {
+		return errors.New("the peer passed a file out of turn")
 	}
 	f, err := d.mapFile(fds[0])
-	if err == nil {
-		l.received = append(l.received, f)
+	switch {
+	case err != nil:
+	case name == pageFile:
+		l.page, l.received = f, map[fileName]*file{}
+	default:
+		l.received[name] = f
 	}
 	return err
 }
 
+// file returns one of the peer's files, or nil.
+func (l *link) file(name fileName) *file {
+	if name == pageFile {
+		return l.page
+	}
+	return l.received[name]
+}
+
 func (l *link) close(d *device) {
+	d.disown(l)
 	if l.fd != noFD {
 		_ = unix.Close(l.fd)
+	}
+	if l.page != nil {
+		d.unmapFile(l.page)
 	}
 	for _, f := range l.received {
 		d.unmapFile(f)

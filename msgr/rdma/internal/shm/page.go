@@ -34,6 +34,7 @@ type page struct {
 	slots     []slot // a ring, whose length is a power of two
 	exposures []exposure
 	spill     []byte // holds copies of short segments
+	stage     []byte // and of whole sends, if the peer cannot map them
 }
 
 type status struct {
@@ -46,7 +47,9 @@ type status struct {
 	// failure, a verbs.Status, is set before the owner lets go of memory that
 	// its slots refer to. It is the status for the peer's sends.
 	failure atomic.Uint32
-	_       [apart - 4]byte
+	// confined says that the owner takes no file but the page.
+	confined atomic.Bool
+	_        [apart - 8]byte
 }
 
 // A slot holds one send. Its number shares a cache line with its first bytes,
@@ -68,7 +71,7 @@ type shape struct {
 type reference struct {
 	offset uint64
 	length uint32
-	file   uint32
+	file   fileName
 }
 
 // An exposure is a range that the peer may READ while the key stands.
@@ -83,7 +86,12 @@ const (
 	statusSize = int(unsafe.Sizeof(status{}))
 	spillSize  = 64 << 10
 	spillStart = statusSize
-	slotsStart = spillStart + spillSize
+	stageStart = spillStart + spillSize
+	// The stage is a ring of stageSize, which is small enough to stay in the cache. The
+	// rest of its space is touched only by a longer send, which has it to itself.
+	stageSize  = 256 << 10
+	maxStaged  = 1 << 20
+	slotsStart = stageStart + maxStaged
 	entrySize  = slotSize + int(unsafe.Sizeof(exposure{}))
 )
 
@@ -97,7 +105,8 @@ func pageAt(mem []byte) (page, error) {
 	}
 	return page{
 		status:    (*status)(unsafe.Pointer(&mem[0])),
-		spill:     mem[spillStart:slotsStart],
+		spill:     mem[spillStart:stageStart],
+		stage:     mem[stageStart:slotsStart],
 		slots:     unsafe.Slice((*slot)(unsafe.Pointer(&mem[slotsStart])), depth),
 		exposures: unsafe.Slice((*exposure)(unsafe.Pointer(&mem[slotsStart+depth*slotSize])), depth),
 	}, nil

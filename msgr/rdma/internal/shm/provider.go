@@ -42,6 +42,9 @@ type Profile struct {
 // A Provider implements [verbs.Provider]. The zero Provider is ready.
 type Provider struct {
 	Profile Profile
+	// Confined shows a peer nothing but what is sent to it, and maps nothing of the
+	// peer's but its page. There are then no READs.
+	Confined bool
 
 	queuePairs, registrations, windows, pinned, notReady atomic.Int64
 	registrationsMade                                    atomic.Uint64
@@ -98,7 +101,7 @@ func (p *Provider) Open(string) (verbs.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}
-	d := &device{provider: p, eventFD: eventFD, files: map[inode]*file{}}
+	d := &device{provider: p, eventFD: eventFD, files: map[inode]*file{}, ownFiles: map[inode]*ownFile{}}
 	d.regions.Store(new([]*region))
 	if p.devices == nil {
 		p.devices = map[*device]struct{}{}
@@ -137,6 +140,7 @@ func (p *Provider) limits() verbs.Limits {
 		MaxSRQDepth:  cmp.Or(p.Profile.MaxSRQDepth, 1<<20),
 		MaxReads:     cmp.Or(p.Profile.MaxReads, 16),
 		Vectors:      1,
+		MapsFiles:    !p.Confined,
 		PinsMemory:   p.Profile.Memlock > 0,
 		ExposedSinks: p.Profile.IWARP,
 
@@ -147,7 +151,7 @@ func (p *Provider) limits() verbs.Limits {
 	if p.Profile.NoSRQ {
 		limits.MaxSRQDepth = 0
 	}
-	if p.Profile.NoReads {
+	if p.Profile.NoReads || p.Confined {
 		limits.MaxReads = 0
 	}
 	return limits

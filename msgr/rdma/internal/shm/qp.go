@@ -36,21 +36,22 @@ type qp struct {
 	armings      uint32
 	lastRung     uint32 // the peer's arming that we have answered
 
-	posted    uint32                 // sends, ever
-	sends     fifo.Queue[unfinished] // the last of those, not yet retired
-	signalled int                    // among them
-	spill     spill
-	reads     fifo.Queue[verbs.Read]
-	maxReads  int
+	posted       uint32                 // sends, ever
+	sends        fifo.Queue[unfinished] // the last of those, not yet retired
+	signalled    int                    // among them
+	spill, stage ring
+	delayed      delayed
+	reads        fifo.Queue[verbs.Read]
+	maxReads     int
 
 	windows, binds int // that exist, and that are bound
 	windowRequests fifo.Queue[windowRequest]
 
-	taken      uint32 // the peer's sends, ever
-	untold     bool   // taken is ahead of our page
-	owesBell   bool   // one of the untold was signalled
-	notReady   bool   // the peer's next send has found no receive
-	exposed    []int  // by place, the length of each exposure, or zero
+	taken      uint32    // the peer's sends, ever
+	untold     bool      // taken is ahead of our page
+	owesBell   bool      // one of the untold was signalled
+	notReady   bool      // the peer's next send has found no receive
+	exposed    []exposed // by place
 	lastExpose uint32
 
 	failed bool
@@ -62,10 +63,10 @@ type qp struct {
 }
 
 type unfinished struct {
-	id        verbs.RequestID
-	signalled bool
-	inline    bool
-	spilled   int
+	id              verbs.RequestID
+	signalled       bool
+	inline          bool
+	spilled, staged int
 }
 
 func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
@@ -73,7 +74,7 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	if config.SendDepth < 1 || max(config.SendDepth, config.ReceiveDepth) > d.Limits().MaxDepth || config.Segments > d.Limits().MaxSegments {
 		return nil, fmt.Errorf("a queue pair beyond the device's limits: %w", unix.EINVAL)
 	}
-	q := &qp{cq: c, device: d, profile: &d.provider.Profile, config: config, link: link{fd: noFD}}
+	q := &qp{cq: c, device: d, profile: &d.provider.Profile, config: config, link: link{fd: noFD}, spill: ring{size: spillSize}, stage: ring{size: stageSize}}
 	q.receives, _ = config.SRQ.(*receiveQueue)
 	if q.receives == nil {
 		q.receives = &receiveQueue{cq: c, depth: config.ReceiveDepth}
@@ -94,6 +95,7 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	}
 	d.provider.queuePairs.Add(1)
 	if q.own, err = pageAt(q.pageMem); err == nil {
+		q.own.confined.Store(d.provider.Confined || d.cannotMap.Load())
 		err = q.link.open(q.endpoint.GID, config.Dialler)
 	}
 	if err != nil {
@@ -122,20 +124,10 @@ func (q *qp) Connect(route verbs.Route) error {
 	if err := join(route.Peer.GID); err != nil {
 		return err
 	}
-	inode, _, err := stat(q.pageFD)
-	if err != nil {
-		return err
-	}
-	if _, err := q.link.pass(q.pageFD, inode); err != nil {
-		return err
-	}
-	// A peer that cannot map our pool must find out now, while another transport
-	// can still be tried, and not at the first long message.
-	regions := *q.device.regions.Load()
-	if i := slices.IndexFunc(regions, func(r *region) bool { return r != nil }); i >= 0 {
-		if _, err := q.link.pass(regions[i].FD, regions[i].inode); err != nil {
-			return err
-		}
+	// Where the kernel has no such seal, a peer that writes the page harms only its own stream.
+	forbidWrites(q.pageFD)
+	if err := q.link.tell(pageFile, unix.UnixRights(q.pageFD)); err != nil {
+		return fmt.Errorf("pass a memory file: %w", err)
 	}
 	if err := q.cq.watch(q); err != nil {
 		return err
@@ -151,14 +143,15 @@ func (q *qp) listen() bool {
 	q.disarm() // The peer may have spent its bell.
 	q.cq.activate(q)
 	heard, err := q.link.listen(q.device, &q.cq.ear)
-	if err == nil && q.peer.status == nil && len(q.link.received) > 0 {
-		q.peer, err = pageAt(q.link.received[pageFile].mem)
+	if err == nil && q.peer.status == nil && q.link.page != nil {
+		q.peer, err = pageAt(q.link.page.mem)
 	}
 	switch {
 	case errors.Is(err, errHungUp):
 		q.hungUp = true
 		q.cq.unwatch(q)
 	case errors.Is(err, errCannotMap):
+		q.device.cannotMap.Store(true)
 		q.fail(verbs.OpReceive, verbs.CannotMapPeer, err.Error())
 	case err != nil:
 		q.fail(verbs.OpReceive, verbs.LocalOperationError, err.Error())
@@ -200,7 +193,10 @@ func (q *qp) progress(dst []verbs.Completion) int {
 			q.tellTaken()
 		}
 		n = q.receive(dst)
-		if q.signalled > 0 {
+		if q.delayed.count > 0 && !q.failed {
+			q.fillDelayed()
+		}
+		if q.signalled > 0 && !q.failed {
 			n += q.retireSends(dst[n:])
 		}
 		if q.reads.Len() > 0 && n < len(dst) && !q.failed {
@@ -224,7 +220,7 @@ func (q *qp) progress(dst []verbs.Completion) int {
 
 // hasWork reports whether progress must be called even if no bell comes.
 func (q *qp) hasWork() bool {
-	return q.failed || q.hungUp || q.untold || q.signalled > 0 || q.reads.Len() > 0 || q.windowRequests.Len() > 0 ||
+	return q.failed || q.hungUp || q.untold || q.signalled > 0 || q.delayed.count > 0 || q.reads.Len() > 0 || q.windowRequests.Len() > 0 ||
 		q.peer.status != nil && q.peer.slot(q.taken).number.Load() == q.taken+1
 }
 
@@ -335,7 +331,7 @@ func (q *qp) Close() (err error) {
 	if q.config.SRQ == nil {
 		err = q.receives.Close()
 	}
-	if q.windows > 0 || slices.ContainsFunc(q.exposed, func(length int) bool { return length > 0 }) {
+	if q.windows > 0 || slices.ContainsFunc(q.exposed, func(e exposed) bool { return e.length > 0 }) {
 		err = fmt.Errorf("memory is still exposed, or a window is left: %w", unix.EBUSY)
 	}
 	q.link.close(q.device)

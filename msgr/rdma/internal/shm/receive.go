@@ -15,17 +15,15 @@ func (q *qp) receive(dst []verbs.Completion) (n int) {
 		if s.number.Load() != q.taken+1 || !q.ready() {
 			break
 		}
-		if q.taken == 0 && !q.takeFiles() {
-			break
-		}
 		into := q.receives.posted.At(0).Into
 		shape := s.shape // Once, since the peer could change it.
-		length, status := q.copySend(into, s, shape)
+		length, overflow, status := q.copySend(into, s, shape)
 		if status != verbs.Success {
 			q.fail(verbs.OpReceive, status, status.String())
 			break
 		}
 		q.succeed(&dst[n], q.receives.take(), verbs.OpReceive, length)
+		dst[n].Overflow = overflow
 		q.taken++
 		q.untold, q.owesBell = true, q.owesBell || shape.signalled != 0
 		copied += length
@@ -33,18 +31,9 @@ func (q *qp) receive(dst []verbs.Completion) (n int) {
 	return n
 }
 
-// takeFiles maps all that the peer passed before its first send, and reports whether
-// it could. The peer's bells are bounded too: it rings once for each send, at most.
-func (q *qp) takeFiles() bool {
-	for more, left := true, maxFiles+maxDepth; more && left > 0; left-- {
-		more = q.listen()
-	}
-	return !q.failed
-}
-
 func (q *qp) succeed(done *verbs.Completion, id verbs.RequestID, op verbs.Op, length int) {
 	done.ID, done.QP, done.Op, done.Length = id, q.endpoint.QP, op, uint32(length)
-	done.Status, done.DeviceTime = verbs.Success, 0
+	done.Status, done.Overflow, done.DeviceTime = verbs.Success, 0, 0
 }
 
 // ready reports whether there is a receive for the send that has come.
@@ -59,47 +48,72 @@ func (q *qp) ready() bool {
 	return ready
 }
 
-func (q *qp) copySend(into verbs.Segment, s *slot, shape shape) (length int, status verbs.Status) {
+func (q *qp) copySend(into verbs.Segment, s *slot, shape shape) (length int, overflow verbs.Overflow, status verbs.Status) {
 	if r, _ := q.device.locate(into, verbs.LocalWrite); r == nil {
-		return 0, verbs.LocalProtectionError
+		return 0, 0, verbs.LocalProtectionError
 	}
 	if shape.inline > maxInline || int(shape.references) > maxReferences {
-		return 0, verbs.BadResponse
+		return 0, 0, verbs.BadResponse
 	}
 	if shape.references == 0 {
 		if q.profile.IWARP && q.peer.failed() != verbs.Success {
-			return 0, verbs.RetriesExceeded
+			return 0, 0, verbs.RetriesExceeded
 		}
 		if int(shape.inline) > len(into.Bytes) {
-			return 0, verbs.LocalLengthError
+			return 0, 0, verbs.LocalLengthError
 		}
-		return copy(into.Bytes, s.body[:shape.inline]), verbs.Success
+		return copy(into.Bytes, s.body[:shape.inline]), 0, verbs.Success
 	}
-	for _, ref := range s.references()[:shape.references] {
+	references := s.references()[:shape.references]
+	for i := range references {
+		length += int(references[i].length)
+	}
+	space := into.Bytes
+	if get := q.cq.config.Overflow; length > len(space) && get != nil {
+		space, overflow = get(length)
+	}
+	if length > len(space) {
+		return 0, 0, verbs.LocalLengthError
+	}
+	return length, overflow, q.gather(space[:length], references)
+}
+
+// gather fills space from the peer's references, which it may have changed since they were measured.
+func (q *qp) gather(space []byte, references []reference) verbs.Status {
+	for _, ref := range references {
 		from, ok := q.follow(ref)
-		if !ok {
-			return 0, verbs.BadResponse
+		if !ok || len(from) > len(space) {
+			return q.unlessPeerFailed(verbs.BadResponse)
 		}
-		if len(from) > len(into.Bytes)-length {
-			return 0, verbs.LocalLengthError
-		}
-		length += copy(into.Bytes[length:], from)
+		space = space[copy(space, from):]
 	}
-	if q.endCopy(); q.peer.failed() != verbs.Success {
-		return 0, verbs.RetriesExceeded // It may have used the memory again.
+	if len(space) > 0 {
+		return verbs.BadResponse
 	}
-	return length, verbs.Success
+	q.endCopy()
+	return q.unlessPeerFailed(verbs.Success)
+}
+
+// unlessPeerFailed is for a copy from a peer that, if it has failed, may have let go of the memory.
+func (q *qp) unlessPeerFailed(status verbs.Status) verbs.Status {
+	if q.peer.failed() != verbs.Success {
+		return verbs.RetriesExceeded
+	}
+	return status
 }
 
 // follow returns the bytes of the peer's that a reference names, if it has them.
 func (q *qp) follow(ref reference) ([]byte, bool) {
-	// A file is passed before the first reference to it.
-	for int(ref.file) >= len(q.link.received) {
-		if !q.listen() {
+	// A file is passed before the first reference to it. Ahead of it may be others, those
+	// to forget, and a bell for each send.
+	f := q.link.file(ref.file)
+	for left := 2*maxFiles + maxDepth; f == nil; left-- {
+		if left == 0 || !q.listen() {
 			return nil, false
 		}
+		f = q.link.file(ref.file)
 	}
-	mem := q.link.received[ref.file].mem
+	mem := f.mem
 	if ref.offset > uint64(len(mem)) || uint64(ref.length) > uint64(len(mem))-ref.offset {
 		return nil, false
 	}

@@ -66,8 +66,9 @@ func (s *side) newQP(dialler bool) *qp {
 // join returns a queue pair on a, which dials, and its peer on b.
 func join(a, b *side) (near, far *qp) {
 	near, far = a.newQP(true), b.newQP(false)
-	require.NoError(a.t, far.Connect(verbs.Route{Peer: near.Endpoint(), Reads: 1}))
-	require.NoError(a.t, near.Connect(verbs.Route{Peer: far.Endpoint(), Reads: 1}))
+	reads := min(a.device.Limits().MaxReads, b.device.Limits().MaxReads)
+	require.NoError(a.t, far.Connect(verbs.Route{Peer: near.Endpoint(), Reads: reads}))
+	require.NoError(a.t, near.Connect(verbs.Route{Peer: far.Endpoint(), Reads: reads}))
 	a.poll()
 	b.poll()
 	return near, far

@@ -46,14 +46,12 @@ func (q *qp) postSend(send *verbs.Send) error {
 	if q.profile.IWARP && !q.config.Dialler && q.posted == 0 && q.taken == 0 {
 		q.fail(verbs.OpSend, verbs.LocalOperationError, "on iWARP the dialling end must send first")
 	}
-	spilled := q.spill.used
-	if !q.failed {
-		if err := q.fill(q.own.slot(q.posted), send); err != nil {
-			q.fail(verbs.OpSend, verbs.LocalProtectionError, err.Error())
-		}
+	record := q.sends.Add()
+	*record = unfinished{id: send.ID, signalled: send.Signalled, inline: len(send.Segments) == 0}
+	if !q.failed && (q.delayed.count > 0 || !q.fill(q.posted, send, record)) {
+		q.delayed.add(q.posted, send, len(q.own.slots))
 	}
 	q.posted++
-	*q.sends.Add() = unfinished{send.ID, send.Signalled, len(send.Segments) == 0, q.spill.used - spilled}
 	if send.Signalled {
 		q.signalled++
 	}
@@ -62,13 +60,21 @@ func (q *qp) postSend(send *verbs.Send) error {
 
 var errUnregistered = errors.New("a segment is not in the memory that its key names")
 
-func (q *qp) fill(s *slot, send *verbs.Send) error {
-	for i, segment := range send.Segments {
-		ref, err := q.refer(segment)
-		if err != nil {
-			return err
+// fill writes the slot of the send that has count before it. It reports false if the send
+// must wait for room on the stage, or has failed the queue pair.
+func (q *qp) fill(count uint32, send *verbs.Send, record *unfinished) bool {
+	s, shape := q.own.slot(count), shape{inline: uint16(len(send.Inline)), references: uint8(len(send.Segments))}
+	if len(send.Segments) > 0 {
+		switch referred, err := q.refer(s, send.Segments, record); {
+		case err != nil:
+			q.fail(verbs.OpSend, verbs.LocalProtectionError, err.Error())
+			return false
+		case referred:
+		case q.copyToStage(s, send.Segments, record):
+			shape.references = 1
+		default:
+			return false
 		}
-		s.references()[i] = ref
 	}
 	// The peer is reading the first line again and again, so write it last and
 	// all at once.
@@ -79,28 +85,12 @@ func (q *qp) fill(s *slot, send *verbs.Send) error {
 		inline = inline[:first]
 	}
 	copy(s.body[:], inline)
-	shape := shape{inline: uint16(len(send.Inline)), references: uint8(len(send.Segments))}
-	if send.Signalled {
+	if send.Signalled || record.staged > 0 { // A later send may wait for its room.
 		shape.signalled = 1
 	}
 	s.shape = shape
-	s.number.Store(q.posted + 1)
-	return nil
-}
-
-// refer returns where the peer will find a segment's bytes.
-func (q *qp) refer(segment verbs.Segment) (reference, error) {
-	r, offset := q.device.locate(segment, 0)
-	if r == nil {
-		return reference{}, errUnregistered
-	}
-	length := len(segment.Bytes)
-	if at, ok := q.spill.take(length); ok {
-		copy(q.own.spill[at:], segment.Bytes)
-		return reference{uint64(spillStart + at), uint32(length), pageFile}, nil
-	}
-	file, err := q.link.pass(r.FD, r.inode)
-	return reference{uint64(r.Offset) + uint64(offset), uint32(length), file}, err
+	s.number.Store(count + 1)
+	return true
 }
 
 // Segments shorter than maxSpill are copied to the page, while it has room. They
@@ -109,22 +99,35 @@ func (q *qp) refer(segment verbs.Segment) (reference, error) {
 // One copy waits for all the lines at once.
 const maxSpill = 4096
 
-// spill shares out the page's spill area, as a ring.
-type spill struct{ next, used int }
-
-func (s *spill) take(n int) (at int, ok bool) {
-	if s.used == 0 {
-		s.next = 0 // A quiet queue pair touches only the first page.
+// refer tells the peer where to find each segment's bytes, if it can reach them all.
+func (q *qp) refer(s *slot, segments []verbs.Segment, record *unfinished) (referred bool, err error) {
+	before, referred, total := q.spill, true, 0
+	for i, segment := range segments {
+		r, offset := q.device.locate(segment, 0)
+		if r == nil {
+			return false, errUnregistered
+		}
+		length := len(segment.Bytes)
+		total += length
+		if length < maxSpill {
+			if at, ok := q.spill.take(length); ok {
+				copy(q.own.spill[at:], segment.Bytes)
+				s.references()[i] = reference{uint64(spillStart + at), uint32(length), pageFile}
+				continue
+			}
+		}
+		if referred = referred && q.share(r.file); referred {
+			s.references()[i] = reference{uint64(r.Offset) + uint64(offset), uint32(length), r.file.name}
+		}
 	}
-	at, skipped := s.next, 0
-	if at+n > spillSize {
-		at, skipped = 0, spillSize-at
+	if referred {
+		record.spilled = q.spill.used - before.used
+		return true, nil
 	}
-	if n >= maxSpill || s.used+skipped+n > spillSize {
-		return 0, false
+	if q.spill = before; total > maxStaged {
+		return false, fmt.Errorf("a send of %d bytes is too long to copy", total)
 	}
-	s.next, s.used = at+n, s.used+skipped+n
-	return at, true
+	return false, nil
 }
 
 // retireSends completes the signalled sends that the peer has taken, and frees
@@ -134,7 +137,7 @@ func (q *qp) retireSends(dst []verbs.Completion) (n int) {
 	if q.profile.IWARP {
 		untaken = q.unsent(untaken)
 	}
-	if untaken > uint32(q.sends.Len()) {
+	if untaken > uint32(q.sends.Len()) || untaken < q.delayed.count {
 		q.fail(verbs.OpSend, verbs.BadResponse, "the peer has miscounted our sends")
 		return 0
 	}
@@ -167,6 +170,7 @@ func (q *qp) retire() verbs.RequestID {
 		q.signalled--
 	}
 	q.spill.used -= send.spilled
+	q.stage.used -= send.staged
 	q.cq.outstanding--
 	return send.id
 }

@@ -53,7 +53,7 @@ func TestSendsOfEveryShapeArriveWhole(t *testing.T) {
 func TestTheSpillRingNeverOverlaps(t *testing.T) {
 	type taken struct{ at, n, cost int }
 	r := testenv.Rand(t)
-	var s spill
+	s := ring{size: spillSize}
 	var live []taken
 	for range 5000 {
 		n, before := 1+r.IntN(maxSpill), s.used
@@ -102,7 +102,7 @@ func TestPostsBeyondTheLimitsAreRefused(t *testing.T) {
 	assert.Equal(t, testDepth, n)
 	assert.ErrorIs(t, err, unix.ENOMEM)
 
-	_, err = a.device.Register(verbs.Memory{Bytes: make([]byte, 1)}, 0)
+	_, err = near.Expose(verbs.Memory{Bytes: make([]byte, 1)})
 	assert.ErrorIs(t, err, verbs.ErrUnsupported)
 }
 
@@ -266,7 +266,7 @@ func TestAStrangerIsNotFound(t *testing.T) {
 	assert.False(t, far.failed)
 }
 
-func TestAPeersFilesAreCheckedAndReadOnly(t *testing.T) {
+func TestAPeersFilesAreChecked(t *testing.T) {
 	a, _ := newSides(t, Profile{})
 	unsealed, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC)
 	require.NoError(t, err)
@@ -276,14 +276,6 @@ func TestAPeersFilesAreCheckedAndReadOnly(t *testing.T) {
 
 	_, err = pageAt(make([]byte, pageSize(testDepth)+1))
 	assert.ErrorContains(t, err, "cannot have")
-
-	inode, _, err := stat(a.mem.FD)
-	require.NoError(t, err)
-	passed, err := reopenReadOnly(a.mem.FD, inode)
-	require.NoError(t, err)
-	defer unix.Close(passed)
-	_, err = unix.Mmap(passed, 0, testMemory, unix.PROT_WRITE, unix.MAP_SHARED)
-	assert.ErrorIs(t, err, unix.EACCES)
 }
 
 // FuzzPage has a peer write what it likes in its page. We may fail, but must stay
@@ -305,7 +297,7 @@ func FuzzPage(f *testing.F) {
 		_, err := far.PostReads([]verbs.Read{{Into: b.segment(0, room), From: verbs.Remote{Addr: offset, Key: key}}})
 		require.NoError(t, err)
 
-		ref, s := reference{offset, length, file}, near.own.slot(0)
+		ref, s := reference{offset, length, fileName(file)}, near.own.slot(0)
 		s.shape, s.references()[0], near.own.exposures[0].reference = shape{inline: inline, references: references}, ref, ref
 		near.own.exposures[0].key.Store(uint32(key))
 		near.own.taken.Store(taken)

@@ -60,7 +60,7 @@ func (w *window) bind(part verbs.Segment) (verbs.Remote, error) {
 	case r == nil:
 		return verbs.Remote{}, errors.New("the memory is not in a registration that allows windows")
 	}
-	remote, err := q.publish(r.FD, r.inode, r.Offset+int64(offset), len(part.Bytes))
+	remote, err := q.publish(r.file, r.Offset+int64(offset), len(part.Bytes))
 	if err == nil {
 		w.region, w.key = r, remote.Key
 		r.windows.Add(1)

@@ -10,6 +10,10 @@ type CQConfig struct {
 	Vector int
 	// Timestamps asks for Completion.DeviceTime, if the device has a clock.
 	Timestamps bool
+	// Overflow, on shared memory, takes a message of n bytes that is longer than its
+	// receive. Poll calls it, and puts the message in the space that it returns, if that
+	// is long enough. The receive completes, untouched.
+	Overflow func(n int) ([]byte, Overflow)
 }
 
 // A CQ is a completion queue with a channel of its own.

@@ -46,9 +46,14 @@ type Completion struct {
 	Length uint32 // of a received message
 	Status Status
 	Op     Op
+	// Overflow, unless it is zero, is where the message is: see CQConfig.
+	Overflow Overflow
 	// DeviceTime is on the clock of Device.Clock, and zero if unknown.
 	DeviceTime time.Duration
 }
+
+// An Overflow is the caller's name for space that it gave during one Poll.
+type Overflow uint16
 
 // Op is a kind of work request.
 type Op uint8
@@ -102,8 +107,8 @@ var statusText = map[Status]string{
 	RemoteOperationError: "the peer's device failed a request",
 	RetriesExceeded:      "the peer does not answer",
 	ReceiverNotReady:     "the peer has no receive posted",
-	CannotMapPeer:        "cannot map the peer's pool: raise the limit on address space (ulimit -v), or lower the pool's MaxBytes",
-	PeerCannotMap:        "the peer cannot map our pool: raise its limit on address space (ulimit -v), or lower the pool's MaxBytes",
+	CannotMapPeer:        "cannot map the peer's pool: raise the limit on address space (ulimit -v)",
+	PeerCannotMap:        "the peer cannot map our pool: raise its limit on address space (ulimit -v)",
 }
 
 func (s Status) String() string {

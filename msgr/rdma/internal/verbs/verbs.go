@@ -117,6 +117,8 @@ type Limits struct {
 	PinsMemory   bool
 	ExposedSinks bool // the target of a READ needs RemoteWrite, as on iWARP
 
+	// MapsFiles says that the device gives peers the file that a Memory names.
+	MapsFiles bool
 	// SlowControl says that control calls may wait: see the package's comment.
 	SlowControl bool
 	// Windows says that the device claims type 2 memory windows.
@@ -134,8 +136,8 @@ type Limits struct {
 // Memory is a range to register. It lies outside the Go heap.
 type Memory struct {
 	Bytes []byte
-	// If InFile is set, Bytes maps the sealed memory file FD from Offset. The
-	// descriptor stays the caller's.
+	// If InFile is set, Bytes maps the memory file FD from Offset, and any peer may
+	// read all of that file. The descriptor stays the caller's.
 	InFile bool
 	FD     int
 	Offset int64
