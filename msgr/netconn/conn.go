@@ -8,19 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-const (
-	// networkName is in errors. Addresses are *net.TCPAddr on every stack,
-	// since that is what programs expect to find.
-	networkName = "msgr"
-
-	// writeStep bounds the copy that a Write makes for the socket.
-	writeStep = 256 << 10
-)
+// networkName is in errors. Addresses are *net.TCPAddr on every stack,
+// since that is what programs expect to find.
+const networkName = "msgr"
 
 // A Conn is a [net.Conn] that can also be half closed.
 type Conn struct {
@@ -32,15 +26,15 @@ type Conn struct {
 	input, output direction
 
 	// The rest belongs to the loop.
-	socket  msgr.ConnectedSocket
-	unsent  chunkpool.List
-	starved bool // the pool will call when it has memory
+	socket msgr.ConnectedSocket
+	writer writer
 }
 
 func (n *Network) newConn(loop *eventloop.Loop) *Conn {
 	c := &Conn{network: n, loop: loop}
 	c.input.init(c, c.readSome, func() {})
-	c.output.init(c, c.writeSome, c.unsent.Reset)
+	c.writer.conn = c
+	c.output.init(c, c.writer.write, c.writer.writeEnded)
 	return c
 }
 
@@ -74,8 +68,15 @@ func (h handler) Connected(err error) {
 	h.endDial(err)
 }
 
-func (h handler) Readable() { h.input.advance() }
-func (h handler) Writable() { h.output.advance() }
+func (h handler) Writable() { h.writer.resume() }
+
+func (h handler) Readable() {
+	if h.writer.linger != nil {
+		h.writer.discardInput()
+	} else {
+		h.input.advance()
+	}
+}
 
 // Read implements [net.Conn].
 func (c *Conn) Read(p []byte) (int, error) {
@@ -93,46 +94,11 @@ func (c *Conn) readSome(p []byte) (int, error) {
 	return c.socket.Read(p)
 }
 
-// Write implements [net.Conn]. It returns once the stack has taken a copy of p.
-// After a time-out the count is exact, so the rest can be written later.
+// Write implements [net.Conn]. It returns once a copy of p is on its way, or
+// buffered. After a time-out the count is exact, so the rest can be written later.
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.output.do(p)
 	return n, c.opError("write", err)
-}
-
-// writeSome offers the socket the start of p, of which unsent is a copy.
-func (c *Conn) writeSome(p []byte) (int, error) {
-	if c.unsent.Len() == 0 {
-		chunk, err := c.network.host.Pool.GetUncleared(min(len(p), writeStep))
-		if err != nil {
-			return 0, c.awaitMemory(min(len(p), writeStep), err)
-		}
-		copy(chunk.Bytes(), p)
-		c.unsent.Append(chunk)
-	}
-	offered := c.unsent.Len()
-	err := c.socket.Write(&c.unsent)
-	if err == nil && offered < len(p) {
-		c.output.again.Defer() // Other conns get their turn first.
-		err = msgr.ErrWouldBlock
-	}
-	return offered - c.unsent.Len(), err
-}
-
-func (c *Conn) awaitMemory(n int, err error) error {
-	if !errors.Is(err, chunkpool.ErrExhausted) {
-		return err
-	}
-	if !c.starved {
-		c.starved = true
-		c.network.host.Pool.WhenAvailable(n, func() {
-			c.loop.Post(func() {
-				c.starved = false
-				c.output.advance()
-			})
-		})
-	}
-	return msgr.ErrWouldBlock
 }
 
 // CloseWrite ends our stream, after any Write in progress. Reading goes on.
@@ -142,7 +108,7 @@ func (c *Conn) CloseWrite() error {
 	err := net.ErrClosed
 	_ = c.loop.Do(func() { // A stopped loop has only closed conns.
 		if !c.closed.Load() {
-			err = c.socket.CloseWrite()
+			err = c.writer.closeWrite()
 		}
 	})
 	return c.opError("close", err)
@@ -159,9 +125,7 @@ func (c *Conn) Close() error {
 		c.input.advance()
 		c.output.advance()
 		c.endDial(net.ErrClosed)
-		if c.socket != nil {
-			c.socket.Close()
-		}
+		c.writer.close()
 	})
 	// A call that is on its way to the loop needs the loop to answer it.
 	c.input.waitIdle()

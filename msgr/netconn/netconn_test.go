@@ -85,7 +85,44 @@ func testStack(t *testing.T, stack msgr.Stack, addr, name string) {
 		require.NoError(t, err)
 		assert.Equal(t, "bye", string(reply))
 	})
+	t.Run("SmallWrites", func(t *testing.T) { testSmallWrites(t, newLink(t, stack, addr)) })
 	t.Run("HTTP", func(t *testing.T) { testHTTP(t, newLink(t, stack, addr)) })
+}
+
+// Both ends write before either reads, and end their streams with bytes still buffered.
+func testSmallWrites(t *testing.T, l link) {
+	client, server := l.pair(t)
+	var want []byte
+	for i := range 300 {
+		piece := bytes.Repeat([]byte{byte(i)}, 100)
+		want = append(want, piece...)
+		for _, end := range []net.Conn{client, server} {
+			require.NoError(t, end.SetDeadline(time.Now().Add(testenv.Patience)))
+			_, err := end.Write(piece)
+			require.NoError(t, err)
+		}
+	}
+	require.NoError(t, client.CloseWrite())
+	_, err := client.Write([]byte("late"))
+	assert.ErrorIs(t, err, syscall.EPIPE)
+	for _, end := range []net.Conn{server, client} {
+		got, err := io.ReadAll(end)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+		require.NoError(t, end.Close())
+	}
+}
+
+func TestWhatAClosingNetworkCannotDeliverIsAnErrorAndNotAnEnd(t *testing.T) {
+	l := newLink(t, rdma.Stack{Provider: rdma.SHM}, anyPort)
+	client, server := l.pair(t)
+	for range 1000 {
+		_, err := client.Write(make([]byte, 100))
+		require.NoError(t, err)
+	}
+	require.NoError(t, l.client.Close())
+	_, err := io.ReadAll(server)
+	assert.Error(t, err)
 }
 
 func testHTTP(t *testing.T, l link) {

@@ -27,6 +27,8 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
+const trimInterval = 5 * time.Second
+
 // Config configures a Network. The zero Config works.
 type Config struct {
 	// Loops is the number of event loops. Zero means one for every four
@@ -49,7 +51,10 @@ type Network struct {
 
 	mu      sync.Mutex
 	members map[io.Closer]struct{} // listeners and conns; nil once closed
-	busy    sync.WaitGroup         // members, until their Close has ended
+	busy    sync.WaitGroup         // the trimmer, and members until their Close has ended
+
+	lingering map[*writer]struct{} // of closed conns that have bytes unsent; guarded by mu
+	delivered sync.WaitGroup       // counts them
 }
 
 // Open starts the loops, and the stack on them.
@@ -58,25 +63,32 @@ func Open(stack msgr.Stack, config Config) (*Network, error) {
 	if err != nil {
 		return nil, fmt.Errorf("netconn: %w", err)
 	}
+	// As on TCP, one peer must not see another's bytes. A new pool cannot refuse.
+	_ = pool.KeepPrivate()
 	config.Loop.Portable = config.Loop.Portable || !msgr.NeedsDescriptors(stack)
 	loops, err := eventloop.NewGroup(cmp.Or(config.Loops, max(runtime.GOMAXPROCS(0)/4, 1)), config.Loop)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("netconn: %w", err), pool.Close())
 	}
-	n := &Network{host: msgr.Host{Loops: loops, Pool: pool, Logger: config.Logger}, members: map[io.Closer]struct{}{}}
+	n := &Network{host: msgr.Host{Loops: loops, Pool: pool, Logger: config.Logger}, members: map[io.Closer]struct{}{}, lingering: map[*writer]struct{}{}}
 	if n.network, err = stack.Open(n.host); err != nil {
 		loops.Close()
 		return nil, errors.Join(fmt.Errorf("netconn: %w", err), pool.Close())
 	}
-	n.close = sync.OnceValue(n.closeAll)
+	ctx, stopTrimming := context.WithCancel(context.Background())
+	n.busy.Go(func() { n.keepTrimming(ctx) })
+	n.close = sync.OnceValue(func() error {
+		stopTrimming()
+		return n.closeAll()
+	})
 	return n, nil
 }
 
 // Unwrap returns the open stack, for its own counters and controls.
 func (n *Network) Unwrap() msgr.Network { return n.network }
 
-// Close closes every listener and conn, gives what they have written up to a
-// second to be delivered, and stops the loops. Call it before the program exits:
+// Close closes every listener and conn, gives what they have written up to two
+// seconds to be delivered, and stops the loops. Call it before the program exits:
 // on stacks other than TCP, no kernel delivers for a process that has gone.
 func (n *Network) Close() error { return n.close() }
 
@@ -89,6 +101,9 @@ func (n *Network) closeAll() error {
 		_ = member.Close() // Its owner may have been quicker.
 	}
 	n.busy.Wait()
+	hurry := time.AfterFunc(lastLinger, n.cutLingering)
+	n.delivered.Wait()
+	hurry.Stop()
 	err := n.network.Close()
 	n.host.Loops.Close()
 	return errors.Join(err, n.host.Pool.Close())
@@ -111,6 +126,39 @@ func (n *Network) leave(member io.Closer) {
 	defer n.mu.Unlock()
 	delete(n.members, member)
 	n.busy.Done()
+}
+
+func (n *Network) startLingering(w *writer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lingering[w] = struct{}{}
+	n.delivered.Add(1)
+}
+
+func (n *Network) stopLingering(w *writer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.lingering, w)
+	n.delivered.Done()
+}
+
+func (n *Network) cutLingering() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for w := range n.lingering {
+		w.conn.loop.Post(w.finish)
+	}
+}
+
+// keepTrimming lets the pool's memory follow the load, until ctx ends.
+func (n *Network) keepTrimming(ctx context.Context) {
+	for ticks := time.Tick(trimInterval); ; n.host.Pool.Trim() {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // Dial connects to addr, and returns a [*Conn]. It gives up when ctx ends, or
