@@ -71,7 +71,7 @@ func TestGuestCMAddresses(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	open := func(device string) *msgr.Messenger {
-		m, err := msgr.New(Stack{Setup: SetupCM, Device: device}, msgr.Config{})
+		m, err := msgr.New(Stack{Setup: SetupCM, Device: device}, msgr.Config{Insecure: true})
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, m.Close()) })
 		return m

@@ -45,7 +45,7 @@ func TestStackOnMock(t *testing.T) {
 var byCM = rdma.Stack{Provider: rdma.Verbs, Setup: rdma.SetupCM}
 
 func newMessenger(t *testing.T, stack rdma.Stack) *msgr.Messenger {
-	m, err := msgr.New(stack, msgr.Config{Loops: 2, Dispatcher: msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+	m, err := msgr.New(stack, msgr.Config{Insecure: true, Loops: 2, Dispatcher: msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
 		return m.Reply(ctx, &msgr.Message{Data: m.Data})
 	})})
 	require.NoError(t, err)
