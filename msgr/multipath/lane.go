@@ -81,16 +81,16 @@ func (l *lane) Connected(error) {}
 func (l *lane) Readable() {
 	s, p := l.socket, l.carried
 	seat := s.seat
-	s.stream.Arrived(p)
+	p.Arrived()
 	if s.handler != nil && (s.dialler == nil || s.dialler.reported) {
 		if s.handler.Readable(); seat.socket == nil {
 			return
 		}
 	}
-	s.stream.Settle(p)
+	p.Settle()
 	if s.move != nil {
 		seat.flush.Defer()
 	}
 }
 
-func (l *lane) Writable() { l.socket.stream.Drained(l.carried) }
+func (l *lane) Writable() { l.carried.Drained() }

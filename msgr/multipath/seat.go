@@ -120,7 +120,7 @@ func (s *socket) settle() {
 	for _, l := range s.lanes {
 		if l.connected() {
 			l.link.SetHandler(l)
-			s.stream.Drained(l.carried)
+			l.carried.Drained()
 		} else if s.dialler != nil && (l.state == Connecting || l.state == Down) {
 			l.dial()
 		}

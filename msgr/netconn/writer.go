@@ -102,7 +102,7 @@ func (w *writer) add(p []byte) error {
 		if w.unsent.Len() > 0 {
 			size = max(size, packChunk)
 		}
-		chunk, err := w.conn.network.host.Pool.Get(size)
+		chunk, err := w.conn.network.host.Pool.GetUncleared(size)
 		if err != nil {
 			return w.awaitMemory(size, err)
 		}

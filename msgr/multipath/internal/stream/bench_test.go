@@ -43,8 +43,8 @@ func (e *bareEnd) ReadInto(dst *chunkpool.List) error {
 
 // echo reads what has arrived, and writes it back.
 func (e *bareEnd) echo() error {
-	e.stream.Arrived(e.path)
-	defer e.stream.Settle(e.path)
+	e.path.Arrived()
+	defer e.path.Settle()
 	if err := e.stream.ReadInto(&e.got); err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ const (
 // The gaps between acks would not do: they arrive in bunches behind the peer's
 // own data.
 type budget struct {
+	path  *Path
 	limit int
 
 	timing   bool
@@ -37,41 +38,52 @@ type budget struct {
 	markedAt time.Duration
 }
 
-// shared reports whether budgets apply.
-func (s *Stream) shared() bool { return len(s.up) > 1 }
+// hasRoom reports whether the path can take another segment now.
+func (b *budget) hasRoom() bool {
+	p := b.path
+	if p.out.queue.Len() > 0 || p.health.draining {
+		return false
+	}
+	if p.stream.paths.several() {
+		return p.out.inFlight() < b.limit
+	}
+	return p.out.inFlight() < 2*p.stream.config.Window // Copies that came too late can pass one window.
+}
 
-// debit follows a segment's leaving on p. A lightly loaded path is not timed,
-// since that would measure the load.
-func (s *Stream) debit(p *Path) {
-	if s.shared() && !p.timing && p.inFlight() >= p.limit/2 {
-		p.timing, p.mark, p.from, p.markedAt = true, p.sent, p.acked, s.driver.Now()
+// sent follows a segment's leaving. A lightly loaded path is not timed, since that would
+// measure the load.
+func (b *budget) sent() {
+	if p := b.path; p.stream.paths.several() && !b.timing && p.out.inFlight() >= b.limit/2 {
+		b.timing, b.mark, b.from, b.markedAt = true, p.out.sent, p.out.acked, p.stream.driver.Now()
 	}
 }
 
-// credit revises p's budget if the timed byte has been acknowledged. It falls
+// acked revises the limit if the timed byte has been acknowledged. It falls
 // slowly, because one slow trip is as often the host's fault as the path's.
-func (s *Stream) credit(p *Path) {
-	if !p.timing || int32(p.acked-p.mark) < 0 {
+func (b *budget) acked() {
+	p := b.path
+	if !b.timing || int32(p.out.acked-b.mark) < 0 {
 		return
 	}
-	p.timing = false
-	trip := p.latency + slack
-	took := max(s.driver.Now()-p.markedAt, trip)
-	target := int(2 * float64(p.acked-p.from) * float64(trip) / float64(took))
-	p.limit = min(max(target, p.limit-(p.limit-target)/4, minBudget), s.config.Window)
+	b.timing = false
+	trip := p.health.latency + slack
+	took := max(p.stream.driver.Now()-b.markedAt, trip)
+	target := int(2 * float64(p.out.acked-b.from) * float64(trip) / float64(took))
+	b.limit = min(max(target, b.limit-(b.limit-target)/4, minBudget), p.stream.config.Window)
 }
 
-// stride returns how many bytes p should carry between two acks.
-func (s *Stream) stride(p *Path) int {
+// stride returns how many bytes the path should carry between two acks.
+func (b *budget) stride() int {
+	s := b.path.stream
 	limit := s.config.Window
 	switch {
-	case !s.shared():
+	case !s.paths.several():
 	case s.settings.Policy == frame.RoundRobin:
-		for _, q := range s.usable {
-			limit = min(limit, q.limit) // Equal turns should be equal shares.
+		for _, p := range s.chooser.usable {
+			limit = min(limit, p.budget.limit) // Equal turns should be equal shares.
 		}
 	default:
-		limit = min(limit, p.limit)
+		limit = min(limit, b.limit)
 	}
 	return limit / parts
 }

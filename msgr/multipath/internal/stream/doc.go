@@ -15,7 +15,7 @@
 // The reader pulls. A read from the stream is a read from a link, and a posted
 // buffer is posted in slices to the links, so bytes that arrive in order are
 // not copied. Bytes that arrive early wait in the reorder buffer. Bytes that
-// the reader leaves on a link for [Delay] move to the backlog, so that the
+// the reader leaves on a link for [Delay] move to the store, so that the
 // frames behind them are still heard.
 //
 // The peer sends only within a window that starts at the reader's position.

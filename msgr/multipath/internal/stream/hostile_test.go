@@ -69,7 +69,7 @@ func TestScatteredBytesAreBounded(t *testing.T) {
 		w.inject(0, frame.Header{Kind: frame.Data, Value: uint64(offset), Length: 1}, 1)
 	}
 	w.run(10 * ms)
-	assert.Len(t, w.server.stream.early, maxRuns)
+	assert.Len(t, w.server.stream.reorder.runs, maxRuns)
 	assert.Less(t, w.server.pool.Stats().InUseBytes, 2*hostileWindow)
 	require.NoError(t, w.finish())
 }

@@ -137,7 +137,7 @@ func (l *link) freed(n int) {
 		l.blocked = false
 		l.host.world.after(0, func() {
 			if !l.aborted {
-				l.host.stream.Drained(l.path)
+				l.path.Drained()
 			}
 		})
 	}
@@ -184,9 +184,9 @@ func (l *link) notify() {
 	l.notified = true
 	l.host.world.after(0, func() {
 		if l.notified = false; !l.aborted {
-			l.host.stream.Arrived(l.path)
+			l.path.Arrived()
 			l.host.read()
-			l.host.stream.Settle(l.path)
+			l.path.Settle()
 		}
 	})
 }

@@ -3,10 +3,8 @@ package stream
 import (
 	"errors"
 	"io"
-	"slices"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
@@ -20,24 +18,16 @@ var errHungUp = errors.New("closed by the far end")
 //	  ▲───────────────┴─────────────────────────┴───────────────────┘
 //	                    Drop, a link's error, or too many misses
 type Path struct {
-	slot  frame.Slot
-	stats PathStats
-	carrier
-}
+	stream *Stream
+	slot   frame.Slot
+	stats  PathStats
 
-// carrier is all that a path knows about its present link.
-type carrier struct {
-	link Link // nil while the path is down
-
-	out         chunkpool.List // what the link has yet to take
-	owed        kinds          // frames to send once out is empty
-	solicit     bool           // the next frame asks for an ack
-	sent, acked uint32         // payload bytes, modulo 2³²
-	unasked     int            // payload bytes sent since an ack was asked for
-	budget
-
-	intake
-	health
+	// The rest is about its present link, and starts afresh with the next.
+	link   Link // nil while the path is down
+	out    outlet
+	in     intake
+	budget budget
+	health health
 }
 
 // PathStats are a path's counters, over all its links, and its present state.
@@ -49,78 +39,64 @@ type PathStats struct {
 	FailedOver    uint64
 }
 
-func (p *Path) inFlight() int { return int(p.sent - p.acked) }
-
-// Stats describes the path in a slot.
-func (s *Stream) Stats(slot frame.Slot) PathStats {
-	p := s.paths[slot]
-	if p == nil {
-		return PathStats{}
-	}
-	stats := p.stats
-	stats.Latency, stats.InFlight = p.latency, p.inFlight()
-	return stats
+func (p *Path) setLink(link Link) {
+	p.link, p.out, p.in = link, outlet{path: p}, intake{path: p}
+	p.budget, p.health = budget{path: p, limit: firstBudget}, health{path: p}
 }
 
-// Join gives a link to a path that is down. The peer's greeting has been read
-// from it, and ours is what remains to be written. The driver passes the link's
-// events to Arrived, Settle and Drained.
-func (s *Stream) Join(slot frame.Slot, link Link, greeting []byte) *Path {
-	p := s.paths[slot]
-	if p == nil {
-		p = &Path{slot: slot}
-		s.paths[slot] = p
+// Arrived says that the link is readable. The driver then tells the reader, who
+// may pull from the link, and calls Settle.
+func (p *Path) Arrived() { p.in.readable, p.in.touched, p.stream.settling = true, false, true }
+
+// Settle reads the link if the reader did not.
+func (p *Path) Settle() {
+	s := p.stream
+	switch {
+	case p.link == nil || p.in.touched:
+	case s.receiver.unread.Len() > 0:
+		p.in.hold()
+	default:
+		p.in.readUnasked(unasked, 1)
 	}
-	p.carrier = carrier{link: link, budget: budget{limit: firstBudget}}
-	s.up = append(slices.Clone(s.up), p)
-	for _, q := range s.up {
-		q.nextDrain = 0 // A lone path's latency includes its queue.
+	p.in.readable, s.settling = p.in.held, false
+	if s.receiver.unread.Len() > 0 {
+		s.store.account()
 	}
-	if s.announces {
-		s.owe(p, frame.Announce)
+	if s.sender.retire(); s.sender.blocked {
+		s.driver.Wake()
 	}
-	if s.ended {
-		s.owe(p, frame.End)
-	}
-	s.owe(p, frame.Ping)
-	s.rouse()
-	p.out.Append(chunkpool.Lend(greeting, nil))
-	s.Drained(p)
-	return p
 }
 
-// Drop takes a path's link away, if it has one. What the link was carrying goes
-// by another.
-func (s *Stream) Drop(slot frame.Slot, cause error) {
-	p := s.paths[slot]
-	if p == nil || p.link == nil {
+// Drained says that the link can take more.
+func (p *Path) Drained() {
+	if p.out.queue.Len() > 0 {
+		p.check(p.link.Write(&p.out.queue))
+		p.stream.driver.Wake()
+	}
+}
+
+// check drops the link if a call to it has failed.
+func (p *Path) check(err error) {
+	switch {
+	case err == nil || errors.Is(err, msgr.ErrWouldBlock):
+	case errors.Is(err, io.EOF):
+		p.drop(errHungUp)
+	default:
+		p.drop(err)
+	}
+}
+
+// drop takes the link away, if there is one. What it was carrying goes by another.
+func (p *Path) drop(cause error) {
+	if p.link == nil {
 		return
 	}
-	p.out.Reset()
-	s.endLanding(p).Release()
-	p.carrier = carrier{}
-	s.up = slices.DeleteFunc(slices.Clone(s.up), func(q *Path) bool { return q == p })
-	s.forgetCopies(p)
-	s.regroup()
-	s.driver.Dropped(slot, cause)
-}
-
-// Forget clears the counters of a path that is down, so that its slot can serve
-// another.
-func (s *Stream) Forget(slot frame.Slot) { s.paths[slot] = nil }
-
-// Posted reports whether any link has a buffer posted.
-func (s *Stream) Posted() bool { return slices.ContainsFunc(s.up, (*Path).posted) }
-
-func (p *Path) posted() bool { return p.landing.Len() > 0 }
-
-// refused deals with an error from a link.
-func (s *Stream) refused(p *Path, err error) {
-	switch {
-	case errors.Is(err, msgr.ErrWouldBlock):
-	case errors.Is(err, io.EOF):
-		s.Drop(p.slot, errHungUp)
-	default:
-		s.Drop(p.slot, err)
-	}
+	s := p.stream
+	p.out.queue.Reset()
+	p.in.endLanding().Release()
+	p.setLink(nil)
+	s.paths.remove(p)
+	s.sender.forgetCopies(p)
+	s.chooser.regroup()
+	s.driver.Dropped(p.slot, cause)
 }

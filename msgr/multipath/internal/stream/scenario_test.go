@@ -208,7 +208,7 @@ func TestPeerThatStopsReadingIsNotDead(t *testing.T) {
 		w.server.pause(time.Minute)
 		w.client.send(3 * mib)
 		w.run(59 * time.Second)
-		assert.LessOrEqual(t, w.client.stream.sent, uint64(mib))
+		assert.LessOrEqual(t, w.client.stream.sender.sent, uint64(mib))
 		require.True(t, w.runUntil(10*time.Second, w.server.hasAll))
 		assert.Zero(t, w.client.drops+w.server.drops)
 		require.NoError(t, w.finish())
@@ -222,7 +222,7 @@ func TestFullReorderBufferDoesNotDeadlock(t *testing.T) {
 	w.client.piece = 10 * kib
 	w.client.send(3 * mib)
 	w.run(100 * ms)
-	require.EqualValues(t, mib, w.client.stream.sent-w.client.stream.freed, "the window is full")
+	require.EqualValues(t, mib, w.client.stream.sender.sent-w.client.stream.sender.freed, "the window is full")
 	require.Zero(t, w.server.got, "and its first segment is missing")
 	require.True(t, w.runUntil(500*ms, w.server.hasAll))
 	require.NoError(t, w.finish())
@@ -233,11 +233,11 @@ func TestSegmentsAreBounded(t *testing.T) {
 	w.routes[0].freeze(false, true)
 	w.client.piece = 1
 	w.client.send(2 * maxSegments)
-	assert.Equal(t, uint64(maxSegments), w.client.stream.sent)
+	assert.Equal(t, uint64(maxSegments), w.client.stream.sender.sent)
 	w.routes[0].freeze(false, false)
 	require.True(t, w.runUntil(time.Second, w.server.hasAll))
 	w.run(2 * time.Second)
-	assert.Empty(t, w.client.stream.segments.places, "an idle stream gives the room back")
+	assert.Empty(t, w.client.stream.sender.segments.places, "an idle stream gives the room back")
 }
 
 func TestAcksRideOnReplies(t *testing.T) {
@@ -274,7 +274,7 @@ func TestCloseDeliversThroughAFailure(t *testing.T) {
 	w := scenario(t, frame.RoundRobin, lan)
 	w.client.send(2 * mib)
 	w.run(10 * ms)
-	w.client.toWrite = int(w.client.stream.sent)
+	w.client.toWrite = int(w.client.stream.sender.sent)
 	w.client.stream.Close()
 	w.routes[0].cut(true, true)
 	require.True(t, w.runUntil(time.Second, w.server.stream.Over))

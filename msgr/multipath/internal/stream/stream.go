@@ -59,18 +59,29 @@ type Config struct {
 	FirstTrip time.Duration // stands in for a round trip that is not yet measured
 }
 
-// A Stream is one end of a multipath socket.
+// A Stream is one end of a multipath socket. Its parts are:
+//
+//	Write --> sender --> chooser --> a path's outlet --> link
+//
+//	Read <--- reader <-- receiver <-- a path's intake <-- link
+//	                        ^---- reorder <---'
+//
+// The heartbeat judges each path's health. The store has the memory for bytes that must
+// wait, and scarcity keeps the peer's frames coming when there is none.
 type Stream struct {
 	config Config
 	driver Driver
 	memory Memory
 
-	paths [frame.MaxPaths]*Path
-	up    []*Path // those with a link; replaced, never changed, so safe to range over
-	chooser
-	sender
-	receiver
-	pulse
+	paths     pathSet
+	chooser   chooser
+	sender    sender
+	receiver  receiver
+	reader    reader
+	reorder   reorder
+	store     store
+	scarcity  scarcity
+	heartbeat heartbeat
 
 	settings  frame.Settings
 	announces bool // the settings are ours
@@ -84,7 +95,10 @@ type Stream struct {
 
 // New returns a stream with no paths. Its driver owes it a first Tick.
 func New(config Config, driver Driver, memory Memory) *Stream {
-	return &Stream{config: config, driver: driver, memory: memory}
+	s := &Stream{config: config, driver: driver, memory: memory}
+	s.paths.stream, s.chooser.stream, s.sender.stream, s.receiver.stream, s.reader.stream = s, s, s, s, s
+	s.reorder.stream, s.store.stream, s.scarcity.stream, s.heartbeat.stream = s, s, s, s
+	return s
 }
 
 // SetMemory moves the stream to another loop's memory.
@@ -98,36 +112,46 @@ func (s *Stream) Settings() frame.Settings { return s.settings }
 func (s *Stream) Announce(policy frame.Policy, slots frame.Slots) {
 	s.announces = true
 	s.settings = frame.Settings{Serial: s.settings.Serial + 1, Slots: slots, Policy: policy}
-	s.oweAll(frame.Announce)
+	s.paths.tellAll(frame.Announce)
 }
 
-// Flush sends what is owed, and says what the owner should be told.
+// adopt takes in the dialler's announcement.
+func (s *Stream) adopt(value uint64) error {
+	if s.announces {
+		return fmt.Errorf("%w: settings from the listener", frame.ErrMalformed)
+	}
+	settings, err := frame.ParseSettings(value)
+	if err == nil && settings.Serial > s.settings.Serial {
+		s.settings = settings
+		s.driver.Wake()
+	}
+	return err
+}
+
+// Flush sends what is due, and says what the owner should be told.
 func (s *Stream) Flush() (readable, writable bool) {
 	s.settling = false
-	s.retire()
-	if s.closed && s.endSeen {
+	s.sender.retire()
+	if s.closed && s.sender.endSeen {
 		s.part()
 	}
-	for _, p := range s.up {
-		s.pay(p)
+	for _, p := range s.paths.up {
+		p.out.sendDue()
 	}
-	s.resend()
-	readable, s.news = s.news, false
-	if s.writerWaits && (s.writeErr != nil || s.room() > 0 && s.pick() != nil) {
-		writable, s.writerWaits = true, false
-	}
-	return readable, writable
+	s.sender.resend()
+	readable, s.reader.news = s.reader.news, false
+	return readable, s.sender.unblock()
 }
 
 // Expire does what was put off for Delay.
 func (s *Stream) Expire() {
 	s.delayed = false
-	for _, p := range s.up {
-		if p.held {
-			s.spill(p)
+	for _, p := range s.paths.up {
+		if p.in.held {
+			p.in.spill()
 		}
-		if p.received != p.reported {
-			s.owe(p, frame.Ack)
+		if p.in.received != p.out.reported {
+			p.out.tell(frame.Ack)
 		}
 	}
 }
@@ -139,29 +163,15 @@ func (s *Stream) delay() {
 	}
 }
 
-// CloseWrite ends our half of the stream.
-func (s *Stream) CloseWrite() error {
-	if s.ended {
-		return nil
-	}
-	if s.writeErr != nil {
-		return s.writeErr
-	}
-	s.ended, s.writeErr = true, errWriteEnded
-	s.oweAll(frame.End)
-	s.rouse()
-	return nil
-}
-
 // Close gives up reading. The stream goes on until the peer has all that was
 // written, and then parts.
 func (s *Stream) Close() {
 	_ = s.CloseWrite() // If it has failed, there is nothing left to deliver.
-	s.closed, s.readErr, s.writeErr = true, errClosed, errClosed
-	s.ready.Reset()
-	s.account()
+	s.closed, s.reader.err, s.sender.err = true, errClosed, errClosed
+	s.receiver.unread.Reset()
+	s.store.account()
 	if s.over {
-		s.unpost()
+		s.reader.unpost()
 	}
 	s.driver.Wake()
 }
@@ -169,7 +179,7 @@ func (s *Stream) Close() {
 // Abort is Close that parts at once.
 func (s *Stream) Abort() {
 	s.part()
-	s.writeErr = errClosed
+	s.sender.err = errClosed
 	s.Close()
 }
 
@@ -178,8 +188,8 @@ func (s *Stream) Abort() {
 func (s *Stream) part() {
 	if !s.parting {
 		s.parting = true
-		s.dropUnacked()
-		s.oweAll(frame.Close)
+		s.sender.dropUnacked()
+		s.paths.tellAll(frame.Close)
 	}
 }
 
@@ -192,23 +202,21 @@ func (s *Stream) Over() bool { return s.over }
 
 // Fail ends the stream. Bytes that have arrived in order can still be read;
 // after Close, the stream holds nothing.
-func (s *Stream) Fail(err error) { s.finish(err, err) }
-
-func (s *Stream) finish(readErr, writeErr error) {
+func (s *Stream) Fail(err error) {
 	if s.over {
 		return
 	}
 	s.over = true
-	for _, p := range s.up {
-		s.Drop(p.slot, ErrEnded)
+	for _, p := range s.paths.up {
+		p.drop(ErrEnded)
 	}
-	s.dropUnacked()
-	s.dropEarly()
-	s.account()
+	s.sender.dropUnacked()
+	s.reorder.drop()
+	s.store.account()
 	if s.closed {
-		s.unpost()
+		s.reader.unpost()
 	} else {
-		s.readErr, s.writeErr = readErr, writeErr
+		s.reader.err, s.sender.err = err, err
 	}
-	s.tellReader()
+	s.reader.tell()
 }

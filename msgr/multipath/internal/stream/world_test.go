@@ -216,18 +216,18 @@ func (h *host) Dropped(slot frame.Slot, cause error) {
 func (h *host) checkBounds() {
 	s, window := h.stream, h.world.config.Window
 	switch {
-	case s.sent-s.freed > uint64(window) || s.segments.len > maxSegments:
-		h.world.failf("%s keeps %d bytes in %d segments", h.name, s.sent-s.freed, s.segments.len)
-	case s.ready.Len() > window || s.earlyBytes > window:
-		h.world.failf("%s has a backlog of %d bytes, and %d to reorder", h.name, s.ready.Len(), s.earlyBytes)
+	case s.sender.sent-s.sender.freed > uint64(window) || s.sender.segments.len > maxSegments:
+		h.world.failf("%s keeps %d bytes in %d segments", h.name, s.sender.sent-s.sender.freed, s.sender.segments.len)
+	case s.receiver.unread.Len() > window || s.reorder.bytes > window:
+		h.world.failf("%s has a backlog of %d bytes, and %d to reorder", h.name, s.receiver.unread.Len(), s.reorder.bytes)
 	}
 }
 
 // checkTold finds a lost notification before the next heartbeat can hide it.
 func (h *host) checkTold() {
 	s := h.stream
-	unheard := slices.ContainsFunc(s.up, func(p *Path) bool { return p.held && p.off == p.end })
-	if !h.paused && h.readErr == nil && !s.closed && (s.ready.Len() > 0 || s.complete() || unheard) {
+	unheard := slices.ContainsFunc(s.paths.up, func(p *Path) bool { return p.in.held && !p.in.inPayload() })
+	if !h.paused && h.readErr == nil && !s.closed && (s.receiver.unread.Len() > 0 || s.receiver.complete() || unheard) {
 		h.world.failf("%s was not told to read", h.name)
 	}
 }
