@@ -58,12 +58,12 @@ func (s *socket) opening() bool { return s.dialler != nil && !s.dialler.opened }
 
 // opened follows the first welcome. From here on a path may only join, so those
 // that are asking to open begin again.
-func (s *socket) opened(by *lane, link msgr.SocketInfo) {
+func (s *socket) opened(by *subflow, link msgr.SocketInfo) {
 	s.dialler.opened = true
 	s.opener, s.info.Origin = link, s.origin(by, link)
-	for _, l := range s.lanes {
-		if l != by && l.state != Disconnected {
-			l.dial()
+	for _, f := range s.subflows {
+		if f != by && f.state != Disconnected {
+			f.dial()
 		}
 	}
 }
@@ -83,10 +83,10 @@ func (s *socket) reportDial() bool {
 // hopeless reports whether waiting can bring no path back. Paths that have all
 // been disconnected on request may yet be reconnected.
 func (s *socket) hopeless() bool {
-	if slices.ContainsFunc(s.lanes, (*lane).hopeful) {
+	if slices.ContainsFunc(s.subflows, (*subflow).hopeful) {
 		return false
 	}
-	return s.opening() || slices.ContainsFunc(s.lanes, func(l *lane) bool { return l.state != Disconnected })
+	return s.opening() || slices.ContainsFunc(s.subflows, func(f *subflow) bool { return f.state != Disconnected })
 }
 
 // followRoute makes the socket's paths and policy those of its peer.
@@ -96,43 +96,43 @@ func (s *socket) followRoute() {
 	s.network.mu.Unlock()
 
 	var slots frame.Slots
-	for _, l := range s.lanes {
-		if r.index(l.path) >= 0 {
-			slots |= l.slot.Set()
+	for _, f := range s.subflows {
+		if r.index(f.path) >= 0 {
+			slots |= f.slot.Set()
 			continue
 		}
-		l.disconnect(errRemoved)
-		s.removeLane(l)
+		f.disconnect(errRemoved)
+		s.removeSubflow(f)
 	}
 	var wait time.Duration
 	for _, want := range r.paths {
-		l := s.laneFor(want.Path, &slots)
+		f := s.subflowFor(want.Path, &slots)
 		switch {
 		case want.disconnected:
-			l.disconnect(errDisconnected)
-		case l.state == "" && s.opening():
-			l.state = Connecting
-			l.dialIn(wait)
+			f.disconnect(errDisconnected)
+		case f.state == "" && s.opening():
+			f.state = Connecting
+			f.dialIn(wait)
 			wait += headStart
-		case l.state == "" || l.state == Disconnected || l.restarts != want.restarts:
-			l.restart()
+		case f.state == "" || f.state == Disconnected || f.restarts != want.restarts:
+			f.restart()
 		}
-		l.restarts = want.restarts
+		f.restarts = want.restarts
 	}
 	s.stream.Announce(frame.Policy(r.policy), slots)
 	s.seat.flush.Defer()
 }
 
-// laneFor returns a path's lane, which if it is new takes a slot not in use.
-func (s *socket) laneFor(path Path, inUse *frame.Slots) *lane {
-	if i := slices.IndexFunc(s.lanes, func(l *lane) bool { return l.path == path }); i >= 0 {
-		return s.lanes[i]
+// subflowFor returns a path's subflow, which if it is new takes a slot not in use.
+func (s *socket) subflowFor(path Path, inUse *frame.Slots) *subflow {
+	if i := slices.IndexFunc(s.subflows, func(f *subflow) bool { return f.path == path }); i >= 0 {
+		return s.subflows[i]
 	}
-	l := &lane{socket: s, path: path}
-	for *inUse&l.slot.Set() != 0 {
-		l.slot++
+	f := &subflow{socket: s, path: path}
+	for *inUse&f.slot.Set() != 0 {
+		f.slot++
 	}
-	*inUse |= l.slot.Set()
-	s.lanes = append(s.lanes, l)
-	return l
+	*inUse |= f.slot.Set()
+	s.subflows = append(s.subflows, f)
+	return f
 }

@@ -13,15 +13,15 @@ import (
 // connected path with the lowest slot, so both ends describe the same one, and
 // stays as it is while there is none.
 func (s *socket) describe() {
-	var lead *lane
+	var lead *subflow
 	slowWrites := false
-	for _, l := range s.lanes {
-		if l.state != Connected {
+	for _, f := range s.subflows {
+		if f.state != Connected {
 			continue
 		}
-		slowWrites = slowWrites || l.info.WriteCost == 0
-		if lead == nil || l.slot < lead.slot {
-			lead = l
+		slowWrites = slowWrites || f.info.WriteCost == 0
+		if lead == nil || f.slot < lead.slot {
+			lead = f
 		}
 	}
 	if lead == nil {
@@ -38,8 +38,8 @@ func (s *socket) describe() {
 
 // origin returns the local address of the socket's usual path, which is the one to
 // the peer's own address or else the first, given the path that has opened it.
-func (s *socket) origin(opener *lane, link msgr.SocketInfo) netip.Addr {
-	usual := s.lanes[max(0, slices.IndexFunc(s.lanes, func(l *lane) bool { return l.path.Addr == s.peer }))]
+func (s *socket) origin(opener *subflow, link msgr.SocketInfo) netip.Addr {
+	usual := s.subflows[max(0, slices.IndexFunc(s.subflows, func(f *subflow) bool { return f.path.Addr == s.peer }))]
 	if usual == opener {
 		return link.Local.Addr()
 	}

@@ -182,23 +182,23 @@ func (s *socket) admit(link msgr.ConnectedSocket, stack string, hello frame.Hell
 	default:
 		s.joined[hello.Slot] = hello.Attempt
 		s.stream.Drop(hello.Slot, errReplaced)
-		l := s.lane(hello.Slot)
-		if l == nil {
-			l = &lane{socket: s, slot: hello.Slot}
-			s.lanes = append(s.lanes, l)
+		f := s.subflow(hello.Slot)
+		if f == nil {
+			f = &subflow{socket: s, slot: hello.Slot}
+			s.subflows = append(s.subflows, f)
 		}
 		info := link.Info()
-		l.path = Path{Stack: stack, Source: info.Remote.Addr(), Addr: info.Local.String()}
-		l.join(link, frame.AppendReply(nil, frame.Welcome))
+		f.path = Path{Stack: stack, Source: info.Remote.Addr(), Addr: info.Local.String()}
+		f.join(link, frame.AppendReply(nil, frame.Welcome))
 	}
 }
 
-// forgetRemoved drops the lanes that the dialler no longer has.
+// forgetRemoved drops the subflows that the dialler no longer has.
 func (s *socket) forgetRemoved() {
 	settings := s.stream.Settings()
-	for _, l := range s.lanes {
-		if !l.connected() && settings.Serial > 0 && settings.Slots&l.slot.Set() == 0 {
-			s.removeLane(l)
+	for _, f := range s.subflows {
+		if !f.connected() && settings.Serial > 0 && settings.Slots&f.slot.Set() == 0 {
+			s.removeSubflow(f)
 		}
 	}
 }

@@ -8,12 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-
-	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
-
-// MaxPaths is the most paths that a peer can have.
-const MaxPaths = frame.MaxPaths
 
 const schemeMark = "://"
 

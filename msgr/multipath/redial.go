@@ -20,7 +20,7 @@ import (
 // errRefused means that the listener answered, and would not have the path.
 var errRefused = errors.New("refused by the peer")
 
-// redial is a lane's state on the dialling side.
+// redial is a subflow's state on the dialling side.
 type redial struct {
 	attempt  *attempt        // nil unless a link is being set up
 	timer    *patience.Timer // starts the next attempt, or ends this one
@@ -32,126 +32,126 @@ type redial struct {
 
 // hopeful reports whether the path may come back by itself. One that the peer
 // has refused is still tried, but is no reason to keep the socket.
-func (l *lane) hopeful() bool {
-	if l.socket.opening() {
-		return l.state == Connecting
+func (f *subflow) hopeful() bool {
+	if f.socket.opening() {
+		return f.state == Connecting
 	}
-	return (l.state == Connecting || l.state == Down) && !errors.Is(l.cause, errRefused)
+	return (f.state == Connecting || f.state == Down) && !errors.Is(f.cause, errRefused)
 }
 
-func (l *lane) setTimer(d time.Duration, fn func()) {
-	l.timer.Stop()
-	l.timer = patience.NewTimer(l.socket.seat.loop, fn)
-	l.timer.Reset(d)
+func (f *subflow) setTimer(d time.Duration, fn func()) {
+	f.timer.Stop()
+	f.timer = patience.NewTimer(f.socket.seat.loop, fn)
+	f.timer.Reset(d)
 }
 
-func (l *lane) dialIn(d time.Duration) {
+func (f *subflow) dialIn(d time.Duration) {
 	if d == 0 {
-		l.dial()
+		f.dial()
 	} else {
-		l.setTimer(d, l.dial)
+		f.setTimer(d, f.dial)
 	}
 }
 
-func (l *lane) dial() {
-	s := l.socket
-	l.stopDialling()
-	l.state, l.attempt = Connecting, &attempt{lane: l}
+func (f *subflow) dial() {
+	s := f.socket
+	f.stopDialling()
+	f.state, f.attempt = Connecting, &attempt{subflow: f}
 	to := s.dialler.target
-	to.Addr, to.Source, to.Timeout = l.path.Addr, cmp.Or(l.path.Source, to.Source), s.network.options.ConnectTimeout
+	to.Addr, to.Source, to.Timeout = f.path.Addr, cmp.Or(f.path.Source, to.Source), s.network.options.ConnectTimeout
 	if !s.opening() {
-		to.Chooser = l
+		to.Chooser = f
 	}
-	l.attempt.link = s.network.inner[l.path.Stack].Dial(s.seat.loop, to, l.attempt)
+	f.attempt.link = s.network.inner[f.path.Stack].Dial(s.seat.loop, to, f.attempt)
 }
 
 // Choose picks among the addresses of a path's host name: first the one where the
 // socket is known to be, and at each retry the next.
-func (l *lane) Choose(addrs []netip.AddrPort) netip.AddrPort {
-	known := cmp.Or(l.info.Remote, l.socket.opener.Remote)
+func (f *subflow) Choose(addrs []netip.AddrPort) netip.AddrPort {
+	known := cmp.Or(f.info.Remote, f.socket.opener.Remote)
 	addrs = slices.SortedFunc(slices.Values(addrs), netip.AddrPort.Compare)
-	return addrs[(max(0, slices.Index(addrs, known))+max(0, l.retries-1))%len(addrs)]
+	return addrs[(max(0, slices.Index(addrs, known))+max(0, f.retries-1))%len(addrs)]
 }
 
-func (l *lane) stopDialling() {
-	l.timer.Stop()
-	if a := l.attempt; a != nil {
-		l.attempt = nil
+func (f *subflow) stopDialling() {
+	f.timer.Stop()
+	if a := f.attempt; a != nil {
+		f.attempt = nil
 		a.hello.Reset()
 		a.link.Abort()
 	}
 }
 
 // lost follows the failure of a link or an attempt.
-func (l *lane) lost(cause error) {
-	s, options := l.socket, &l.socket.network.options
-	l.stopDialling()
+func (f *subflow) lost(cause error) {
+	s, options := f.socket, &f.socket.network.options
+	f.stopDialling()
 	switch {
-	case l.state == Disconnected:
+	case f.state == Disconnected:
 	case s.opening():
-		l.become(Down, cause)
+		f.become(Down, cause)
 		s.dialNext()
 	case s.stream.Parting() || s.stream.Over():
-		l.become(Failed, cause)
-	case options.ReconnectAttempts != 0 && l.retries >= options.ReconnectAttempts && !errors.Is(cause, errRestarted):
-		l.become(Failed, cause)
+		f.become(Failed, cause)
+	case options.ReconnectAttempts != 0 && f.retries >= options.ReconnectAttempts && !errors.Is(cause, errRestarted):
+		f.become(Failed, cause)
 	default:
 		// A path that fails as soon as it connects goes on backing off.
-		if l.state != Connecting && s.seat.loop.Now().Sub(l.joinedAt) > options.MaxBackoff {
-			l.backoff = 0
+		if f.state != Connecting && s.seat.loop.Now().Sub(f.joinedAt) > options.MaxBackoff {
+			f.backoff = 0
 		}
-		l.backoff = min(max(2*l.backoff, options.MinBackoff), options.MaxBackoff)
-		l.retries++
-		l.become(Down, cause)
-		l.dialIn(l.backoff - rand.N(l.backoff/2+1))
+		f.backoff = min(max(2*f.backoff, options.MinBackoff), options.MaxBackoff)
+		f.retries++
+		f.become(Down, cause)
+		f.dialIn(f.backoff - rand.N(f.backoff/2+1))
 	}
 }
 
 // dialNext starts the next path that is waiting out another's head start.
 func (s *socket) dialNext() {
-	for _, l := range s.lanes {
-		if l.state == Connecting && l.attempt == nil {
-			l.dial()
+	for _, f := range s.subflows {
+		if f.state == Connecting && f.attempt == nil {
+			f.dial()
 			return
 		}
 	}
 }
 
-func (l *lane) disconnect(cause error) {
-	l.become(Disconnected, cause)
-	l.stopDialling()
-	l.socket.stream.Drop(l.slot, cause)
+func (f *subflow) disconnect(cause error) {
+	f.become(Disconnected, cause)
+	f.stopDialling()
+	f.socket.stream.Drop(f.slot, cause)
 }
 
-func (l *lane) restart() {
-	l.socket.stream.Drop(l.slot, errRestarted)
-	l.retries, l.backoff, l.cause = 0, 0, nil
-	l.dial()
+func (f *subflow) restart() {
+	f.socket.stream.Drop(f.slot, errRestarted)
+	f.retries, f.backoff, f.cause = 0, 0, nil
+	f.dial()
 }
 
 // An attempt is the handler of a link until the greetings are done.
 type attempt struct {
-	lane  *lane
-	link  msgr.ConnectedSocket
-	hello chunkpool.List
-	reply [frame.ReplySize]byte
-	read  int
+	subflow *subflow
+	link    msgr.ConnectedSocket
+	hello   chunkpool.List
+	reply   [frame.ReplySize]byte
+	read    int
 }
 
 func (a *attempt) Connected(err error) {
-	l, s := a.lane, a.lane.socket
+	f, s := a.subflow, a.subflow.socket
 	if check := s.network.host.CheckAddr; err == nil && check != nil {
 		err = check(a.link.Info().Remote.Addr())
 	}
 	if err != nil {
-		l.lost(err)
+		f.lost(err)
 		return
 	}
 	s.dialler.attempts++
-	hello := frame.Hello{Open: s.opening(), Slot: l.slot, Token: s.token, Attempt: s.dialler.attempts}
+	hello := frame.Hello{Open: s.opening(), Slot: f.slot, Token: s.token, Attempt: s.dialler.attempts}
 	a.hello.Append(chunkpool.Lend(hello.Append(nil), nil))
 	timeout := s.network.options.ConnectTimeout
-	l.setTimer(timeout, func() { l.lost(fmt.Errorf("no greeting in %v: %w", timeout, os.ErrDeadlineExceeded)) })
+	f.setTimer(timeout, func() { f.lost(fmt.Errorf("no greeting in %v: %w", timeout, os.ErrDeadlineExceeded)) })
 	a.Writable()
 }
 
@@ -168,7 +168,7 @@ func (a *attempt) Readable() {
 	case err != nil:
 		a.refused(err)
 	case !frame.HasMagic(a.reply[:a.read]):
-		a.lane.lost(frame.ErrNotMultipath)
+		a.subflow.lost(frame.ErrNotMultipath)
 	case a.read == len(a.reply):
 		a.answered(frame.ParseReply(&a.reply))
 	}
@@ -176,27 +176,27 @@ func (a *attempt) Readable() {
 
 func (a *attempt) refused(err error) {
 	if errors.Is(err, io.EOF) {
-		a.lane.lost(errors.New("closed by the far end before its greeting"))
+		a.subflow.lost(errors.New("closed by the far end before its greeting"))
 	} else if !errors.Is(err, msgr.ErrWouldBlock) {
-		a.lane.lost(err)
+		a.subflow.lost(err)
 	}
 }
 
 func (a *attempt) answered(verdict frame.Verdict) {
-	l, s := a.lane, a.lane.socket
+	f, s := a.subflow, a.subflow.socket
 	switch {
 	case verdict != frame.Welcome:
-		l.lost(fmt.Errorf("%w: %v", errRefused, verdict))
+		f.lost(fmt.Errorf("%w: %v", errRefused, verdict))
 	case a.hello.Len() > 0:
-		l.lost(fmt.Errorf("%w: a welcome before the hello", frame.ErrMalformed))
+		f.lost(fmt.Errorf("%w: a welcome before the hello", frame.ErrMalformed))
 	case s.stream.Parting():
-		l.lost(errors.New("the socket is closed"))
+		f.lost(errors.New("the socket is closed"))
 	default:
-		l.timer.Stop()
-		l.attempt, l.retries, l.joinedAt = nil, 0, s.seat.loop.Now()
+		f.timer.Stop()
+		f.attempt, f.retries, f.joinedAt = nil, 0, s.seat.loop.Now()
 		if s.opening() {
-			s.opened(l, a.link.Info())
+			s.opened(f, a.link.Info())
 		}
-		l.join(a.link, nil)
+		f.join(a.link, nil)
 	}
 }

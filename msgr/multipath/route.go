@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/multipath/internal/frame"
 )
 
 // Errors from changing a peer's paths.
@@ -35,8 +37,8 @@ func (r *route) add(path Path) error {
 	switch {
 	case r.index(path) >= 0:
 		return fmt.Errorf("%s: %w", path, ErrPathExists)
-	case len(r.paths) == MaxPaths:
-		return fmt.Errorf("%s: a peer has at most %d paths", path, MaxPaths)
+	case len(r.paths) == frame.MaxPaths:
+		return fmt.Errorf("%s: a peer has at most %d paths", path, frame.MaxPaths)
 	}
 	r.paths = append(r.paths, routePath{Path: path})
 	return nil

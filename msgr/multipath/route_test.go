@@ -113,7 +113,7 @@ func TestBadChanges(t *testing.T) {
 	assert.ErrorContains(t, n.AddPath(peer, multipath.Path{}), "missing port")
 	assert.ErrorContains(t, n.AddPath("nowhere", other), `peer "nowhere"`)
 	assert.ErrorContains(t, n.SetPolicy(peer, 3), "the choices are")
-	for port := 2; port <= multipath.MaxPaths; port++ {
+	for port := 2; port <= 16; port++ {
 		require.NoError(t, n.AddPath(peer, multipath.Path{Addr: fmt.Sprint("127.0.0.1:", port)}))
 	}
 	assert.ErrorContains(t, n.AddPath(peer, multipath.Path{Addr: "127.0.0.1:99"}), "at most 16 paths")

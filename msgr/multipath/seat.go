@@ -85,9 +85,9 @@ func (s *socket) MoveTo(loop *eventloop.Loop, arrived func()) {
 
 func (s *socket) travel(to *worker, arrived func()) {
 	var links []msgr.ConnectedSocket
-	for _, l := range s.lanes {
-		if l.stopDialling(); l.connected() {
-			links = append(links, l.link)
+	for _, f := range s.subflows {
+		if f.stopDialling(); f.connected() {
+			links = append(links, f.link)
 		}
 	}
 	s.reprieve = s.seat.expire.Left()
@@ -117,12 +117,12 @@ func (s *socket) settle() {
 		return
 	}
 	driver{s}.Delay()
-	for _, l := range s.lanes {
-		if l.connected() {
-			l.link.SetHandler(l)
-			l.carried.Drained()
-		} else if s.dialler != nil && (l.state == Connecting || l.state == Down) {
-			l.dial()
+	for _, f := range s.subflows {
+		if f.connected() {
+			f.link.SetHandler(f)
+			f.carried.Drained()
+		} else if s.dialler != nil && (f.state == Connecting || f.state == Down) {
+			f.dial()
 		}
 	}
 }

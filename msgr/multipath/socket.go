@@ -31,15 +31,15 @@ type socket struct {
 	// home is seat, for those on other loops who look for the socket.
 	home atomic.Pointer[seat]
 
-	seat    *seat
-	stream  *stream.Stream
-	handler msgr.SocketHandler
-	info    msgr.SocketInfo
-	opener  msgr.SocketInfo // of the link that opened the socket
-	lanes   []*lane
-	dialler *dialler               // nil if accepted
-	joined  [frame.MaxPaths]uint64 // the latest attempt accepted in each slot
-	move    func()                 // a MoveTo that waits for posted buffers to fill
+	seat     *seat
+	stream   *stream.Stream
+	handler  msgr.SocketHandler
+	info     msgr.SocketInfo
+	opener   msgr.SocketInfo // of the link that opened the socket
+	subflows []*subflow
+	dialler  *dialler               // nil if accepted
+	joined   [frame.MaxPaths]uint64 // the latest attempt accepted in each slot
+	move     func()                 // a MoveTo that waits for posted buffers to fill
 
 	// reprieve is what was left of the seat's expire timer when the socket left it.
 	reprieve                   time.Duration
@@ -124,7 +124,7 @@ func (s *socket) flush() {
 
 // review decides whether the socket can go on.
 func (s *socket) review() {
-	connected := slices.ContainsFunc(s.lanes, (*lane).connected)
+	connected := slices.ContainsFunc(s.subflows, (*subflow).connected)
 	switch {
 	case s.ended:
 	case s.stream.Over(), s.stream.Parting() && !connected:
@@ -162,11 +162,11 @@ func (s *socket) expire() {
 
 // noPath adds each path's cause to err.
 func (s *socket) noPath(err error) error {
-	for _, l := range s.lanes {
-		if l.cause != nil {
-			err = fmt.Errorf("%w; %s: %w", err, l.path, l.cause)
+	for _, f := range s.subflows {
+		if f.cause != nil {
+			err = fmt.Errorf("%w; %s: %w", err, f.path, f.cause)
 		} else {
-			err = fmt.Errorf("%w; %s: still %s", err, l.path, l.state)
+			err = fmt.Errorf("%w; %s: still %s", err, f.path, f.state)
 		}
 	}
 	return err
@@ -179,8 +179,8 @@ func (s *socket) end(err error) {
 		s.dialler.failure = err
 	}
 	s.stream.Fail(err)
-	for _, l := range s.lanes {
-		l.stopDialling()
+	for _, f := range s.subflows {
+		f.stopDialling()
 	}
 	s.seat.stopTimers()
 	s.network.unregister(s)
@@ -201,13 +201,13 @@ func (d driver) Rouse() {
 
 func (d driver) Stalled(slot frame.Slot, stalled bool) {
 	if stalled {
-		d.lane(slot).become(Stalled, nil)
+		d.subflow(slot).become(Stalled, nil)
 	} else {
-		d.lane(slot).become(Connected, nil)
+		d.subflow(slot).become(Connected, nil)
 	}
 }
 
-func (d driver) Dropped(slot frame.Slot, cause error) { d.lane(slot).dropped(cause) }
+func (d driver) Dropped(slot frame.Slot, cause error) { d.subflow(slot).dropped(cause) }
 
 // tickIn sets the heartbeat for about an interval from now. Sockets tick at the
 // same multiples of the interval, so that a loop wakes once for all of them.

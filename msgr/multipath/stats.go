@@ -87,16 +87,16 @@ func (s *socket) stats() SocketStats {
 		ID: s.id, Peer: s.peer, Local: s.opener.Local, Remote: s.opener.Remote,
 		Policy: Policy(s.stream.Settings().Policy),
 	}
-	for _, l := range s.lanes {
-		counts := s.stream.Stats(l.slot)
+	for _, f := range s.subflows {
+		counts := s.stream.Stats(f.slot)
 		path := PathStats{
-			Path: l.path, State: l.state, Info: l.info,
+			Path: f.path, State: f.state, Info: f.info,
 			Latency: counts.Latency, InFlight: counts.InFlight,
 			SentBytes: counts.SentBytes, ReceivedBytes: counts.ReceivedBytes,
-			FailedOver: counts.FailedOver, Reconnects: max(l.joins, 1) - 1,
+			FailedOver: counts.FailedOver, Reconnects: max(f.joins, 1) - 1,
 		}
-		if l.cause != nil {
-			path.Cause = l.cause.Error()
+		if f.cause != nil {
+			path.Cause = f.cause.Error()
 		}
 		stats.Paths = append(stats.Paths, path)
 	}

@@ -21,7 +21,7 @@
 // then it is pulled up into one buffer. A long piece marked as bulk is not sent at
 // all. It is exposed to the peer, which READs it into the buffer that its reader
 // has posted, and then it is withdrawn. On a card nothing else is ever open to remote
-// access. Where the card has memory windows that takes no system call; elsewhere each
+// access. With memory windows that takes no system call; elsewhere each
 // megabyte is registered, off the loop.
 //
 // # Receiving
@@ -66,6 +66,7 @@
 //	candidate.go   the five calls by which either makes a socket
 //	socket.go      a socket and its parts: read, fetch, write, send, expose, receive, close
 //	dialect*.go    what a send means to one of our own, and to Ceph
+//	overflow.go    where shared memory puts a send that is longer than its receive
 //	queue*.go      what the sockets of one completion queue share; poll.go drives them
 //	device.go      an open device, with memory*.go and budget.go
 //	control.go     the calls that are made off the loops

@@ -100,7 +100,7 @@ func (d *dialler) tryRoute(ctx context.Context, r route) error {
 }
 
 func (d *dialler) reach(ctx context.Context, r route) *Failure {
-	return attempt(ctx, StepReach, func(ctx context.Context) error {
+	return attempt(ctx, stepReach, func(ctx context.Context) error {
 		t, err := d.open(ctx, r, "")
 		if err != nil {
 			return err
@@ -111,7 +111,7 @@ func (d *dialler) reach(ctx context.Context, r route) *Failure {
 
 func (d *dialler) try(ctx context.Context, r route, setup rdma.Setup) (Figures, *Failure) {
 	var t *tester
-	failure := attempt(ctx, StepListen, func(ctx context.Context) (err error) {
+	failure := attempt(ctx, stepListen, func(ctx context.Context) (err error) {
 		t, err = d.open(ctx, r, setup)
 		return err
 	})

@@ -68,16 +68,16 @@ func (f *findings) checkFailed(t Trial, all []Trial) {
 	case failure.Damaged:
 		f.add(Problem, "Keep data off this route. Update the firmware and the driver, run the doctor again, and send its report to the project.",
 			"%s, %s set-up: data is damaged in transit (step %s).", t.name(), t.Setup, failure.Step)
-	case failure.Step == StepReach:
+	case failure.Step == stepReach:
 		f.checkUnreachable(t, all)
-	case failure.Step == StepListen || failure.Step == StepConnect:
+	case failure.Step == stepListen || failure.Step == stepConnect:
 		f.checkNoConn(t, all)
-	case failure.Step == StepSend || failure.Step == StepReceive:
+	case failure.Step == stepSend || failure.Step == stepReceive:
 		f.checkSize(t)
-	case failure.Step == StepLoad:
+	case failure.Step == stepLoad:
 		f.add(Problem, "Single messages pass, so look for packets dropped under load: the switches' and cards' counters, and their PFC and ECN settings.",
 			"%s, %s set-up: the conn fails under load: %s.", t.name(), t.Setup, failure.Error)
-	case failure.Step == StepConns:
+	case failure.Step == stepConns:
 		f.add(Problem, "Check the limits on locked memory and open files at both ends, and the card's on queue pairs (ibv_devinfo -v).",
 			"%s, %s set-up: one conn works, but %d at once do not: %s.", t.name(), t.Setup, manyConns, failure.Error)
 	default:
@@ -98,7 +98,7 @@ func (f *findings) checkUnreachable(t Trial, all []Trial) {
 
 func (f *findings) checkNoConn(t Trial, all []Trial) {
 	otherSetupConnects := slices.ContainsFunc(all, func(other Trial) bool { return t.sameRoute(other) && other.Figures.Connect > 0 })
-	silent := t.Failure.Silent && t.Failure.Step == StepConnect
+	silent := t.Failure.Silent && t.Failure.Step == stepConnect
 	switch {
 	case otherSetupConnects && t.Setup == rdma.SetupCM:
 		f.add(Advice, "Load the rdma_ucm module at both ends, or keep to the TCP set-up, which connects.",
@@ -134,7 +134,7 @@ func (f *findings) checkSilence(t Trial) {
 func (f *findings) checkSize(t Trial) {
 	failure := t.Failure
 	direction := "to the listener"
-	if failure.Step == StepReceive {
+	if failure.Step == stepReceive {
 		direction = "to the dialler"
 	}
 	what := fmt.Sprintf("%s, %s set-up: smaller messages pass, and one of %d bytes %s does not", t.name(), t.Setup, failure.Size, direction)

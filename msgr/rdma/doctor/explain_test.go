@@ -21,7 +21,7 @@ func passed() []Trial {
 }
 
 func TestExplain(t *testing.T) {
-	noAnswer := &Failure{Step: StepConnect, Silent: true}
+	noAnswer := &Failure{Step: stepConnect, Silent: true}
 	fabric := func(name string, version int) func(*Trial) {
 		return func(t *Trial) { t.From.Fabric, t.From.RoCEVersion, t.To.RoCEVersion = name, version, version }
 	}
@@ -32,23 +32,23 @@ func TestExplain(t *testing.T) {
 		want   string
 	}{
 		{both: func(t *Trial) { t.To.MTU = 1024 }, want: "advice: .* MTUs differ, 4096 and 1024"},
-		{fail: &Failure{Step: StepReach}, want: "problem: .* not even TCP passes"},
-		{fail: &Failure{Step: StepReach}, onlyCM: true, both: func(t *Trial) { t.Routed = true }, want: "advice: .* not even TCP passes"},
+		{fail: &Failure{Step: stepReach}, want: "problem: .* not even TCP passes"},
+		{fail: &Failure{Step: stepReach}, onlyCM: true, both: func(t *Trial) { t.Routed = true }, want: "advice: .* not even TCP passes"},
 		{fail: noAnswer, want: "problem: .* UDP port 4791"},
 		{fail: noAnswer, onlyCM: true, want: "advice: .* rdma_cm does not connect"},
 		{fail: noAnswer, both: func(t *Trial) { t.To.RoCEVersion = 1 }, want: "problem: .* RoCE v2 and the listener v1"},
 		{fail: noAnswer, both: fabric("RoCE", 1), want: "problem: .* crosses no router"},
 		{fail: noAnswer, both: fabric("iWARP", 0), want: "problem: .* iWARP's gets no answer"},
 		{fail: noAnswer, both: fabric("InfiniBand", 0), want: "problem: .* InfiniBand gets no answer"},
-		{fail: &Failure{Step: StepConnect, Error: "cannot pin"}, want: "problem: .* no conn opens: cannot pin"},
-		{fail: &Failure{Step: StepSend, Size: 2047, Silent: true}, want: "problem: .* 2047 bytes to the listener .* the network's MTU"},
-		{fail: &Failure{Step: StepReceive, Size: 1025}, both: func(t *Trial) { t.From.MTU = 1024 }, want: "problem: .* to the dialler .* MTUs differ"},
-		{fail: &Failure{Step: StepSend, Size: 8191, Silent: true, Error: "odd"}, want: "problem: .* does not: odd"},
-		{fail: &Failure{Step: StepSend, Size: 1<<18 + 1}, want: "problem: .* RDMA READ"},
-		{fail: &Failure{Step: StepLoad, Damaged: true}, want: "problem: .* data is damaged"},
-		{fail: &Failure{Step: StepLoad}, want: "problem: .* PFC"},
-		{fail: &Failure{Step: StepConns}, want: "problem: .* 32 at once do not"},
-		{fail: &Failure{Step: StepReconnect}, want: "problem: .* cannot be cut and opened again"},
+		{fail: &Failure{Step: stepConnect, Error: "cannot pin"}, want: "problem: .* no conn opens: cannot pin"},
+		{fail: &Failure{Step: stepSend, Size: 2047, Silent: true}, want: "problem: .* 2047 bytes to the listener .* the network's MTU"},
+		{fail: &Failure{Step: stepReceive, Size: 1025}, both: func(t *Trial) { t.From.MTU = 1024 }, want: "problem: .* to the dialler .* MTUs differ"},
+		{fail: &Failure{Step: stepSend, Size: 8191, Silent: true, Error: "odd"}, want: "problem: .* does not: odd"},
+		{fail: &Failure{Step: stepSend, Size: 1<<18 + 1}, want: "problem: .* RDMA READ"},
+		{fail: &Failure{Step: stepLoad, Damaged: true}, want: "problem: .* data is damaged"},
+		{fail: &Failure{Step: stepLoad}, want: "problem: .* PFC"},
+		{fail: &Failure{Step: stepConns}, want: "problem: .* 32 at once do not"},
+		{fail: &Failure{Step: stepReconnect}, want: "problem: .* cannot be cut and opened again"},
 	} {
 		trials := passed()
 		for i := range trials {
@@ -74,7 +74,7 @@ func ExamplePairReport_WriteText() {
 	host := Host{Version: "v1.0.0", Kernel: "6.12.0", Arch: "amd64"}
 	r := PairReport{Dialler: host, Listener: host, Trials: passed()}
 	for i := range r.Trials {
-		r.Trials[i].Figures, r.Trials[i].Failure = Figures{}, &Failure{Step: StepConnect, Silent: true}
+		r.Trials[i].Figures, r.Trials[i].Failure = Figures{}, &Failure{Step: stepConnect, Silent: true}
 	}
 	r.Findings = explain(r.Trials, nil, nil)
 	_ = r.WriteText(os.Stdout)

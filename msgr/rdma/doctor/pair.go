@@ -82,7 +82,7 @@ type Figures struct {
 // A Failure is what ended a [Trial].
 type Failure struct {
 	Step Step `json:"step"`
-	// Size is that of the first message that failed, in StepSend and StepReceive.
+	// Size is that of the first message that failed, in stepSend and stepReceive.
 	Size int `json:"size,omitempty"`
 	// Silent says that the step was not refused, but waited in vain.
 	Silent bool `json:"silent"`
@@ -91,26 +91,27 @@ type Failure struct {
 	Error   string `json:"error"`
 }
 
-// A Step is a part of a [Trial].
+// A Step is a part of a [Trial]: "reach", "listen", "connect", "send", "receive", "load",
+// "conns" or "reconnect".
 type Step string
 
 // The steps, in the order in which they begin.
 const (
-	// StepReach connects the two addresses by plain TCP, which tells a fault of
+	// stepReach connects the two addresses by plain TCP, which tells a fault of
 	// the IP network from one of RDMA.
-	StepReach Step = "reach"
-	// StepListen opens the stack at both ends.
-	StepListen Step = "listen"
-	// StepConnect opens a conn.
-	StepConnect Step = "connect"
-	// StepSend and StepReceive move a message to the listener and one back, at each
+	stepReach Step = "reach"
+	// stepListen opens the stack at both ends.
+	stepListen Step = "listen"
+	// stepConnect opens a conn.
+	stepConnect Step = "connect"
+	// stepSend and stepReceive move a message to the listener and one back, at each
 	// size from 1 byte to 4 MiB.
-	StepSend    Step = "send"
-	StepReceive Step = "receive"
-	// StepLoad measures the round trip, and the rate each way.
-	StepLoad Step = "load"
-	// StepConns uses many conns at once.
-	StepConns Step = "conns"
-	// StepReconnect cuts a conn that has data in flight, and dials again.
-	StepReconnect Step = "reconnect"
+	stepSend    Step = "send"
+	stepReceive Step = "receive"
+	// stepLoad measures the round trip, and the rate each way.
+	stepLoad Step = "load"
+	// stepConns uses many conns at once.
+	stepConns Step = "conns"
+	// stepReconnect cuts a conn that has data in flight, and dials again.
+	stepReconnect Step = "reconnect"
 )

@@ -134,11 +134,11 @@ func TestTheTesterNoticesOneWrongByte(t *testing.T) {
 		return data
 	}
 	for step, faulty := range map[Step]msgr.DispatcherFunc{
-		StepSend: func(ctx context.Context, m *msgr.Message) error {
+		stepSend: func(ctx context.Context, m *msgr.Message) error {
 			m.Data = flip(m.Data)
 			return respond(ctx, m)
 		},
-		StepReceive: func(ctx context.Context, m *msgr.Message) error {
+		stepReceive: func(ctx context.Context, m *msgr.Message) error {
 			var p probe
 			_, err := binary.Decode(m.Front, binary.LittleEndian, &p)
 			assert.NoError(t, err)

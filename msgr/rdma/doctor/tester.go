@@ -74,7 +74,7 @@ func attempt(ctx context.Context, step Step, run func(context.Context) error) *F
 	return &Failure{Step: step, Silent: time.Since(started) >= silence, Damaged: errors.Is(err, errDamaged), Error: err.Error()}
 }
 
-// run takes the steps from StepConnect on, until one fails.
+// run takes the steps from stepConnect on, until one fails.
 func (t *tester) run(ctx context.Context) (Figures, *Failure) {
 	failure := t.takeSteps(ctx)
 	stats := rdma.Networks(t.messenger.Network())[0].Stats()
@@ -88,13 +88,13 @@ func (t *tester) takeSteps(ctx context.Context) *Failure {
 		size int
 		run  func(context.Context) error
 	}
-	steps := []step{{name: StepConnect, run: t.connect}}
+	steps := []step{{name: stepConnect, run: t.connect}}
 	for _, size := range probeSizes() {
 		steps = append(steps,
-			step{StepSend, size, func(ctx context.Context) error { return t.probe(ctx, t.conn, size, 0) }},
-			step{StepReceive, size, func(ctx context.Context) error { return t.probe(ctx, t.conn, 0, size) }})
+			step{stepSend, size, func(ctx context.Context) error { return t.probe(ctx, t.conn, size, 0) }},
+			step{stepReceive, size, func(ctx context.Context) error { return t.probe(ctx, t.conn, 0, size) }})
 	}
-	steps = append(steps, step{name: StepLoad, run: t.measure}, step{name: StepConns, run: t.useManyConns}, step{name: StepReconnect, run: t.reconnect})
+	steps = append(steps, step{name: stepLoad, run: t.measure}, step{name: stepConns, run: t.useManyConns}, step{name: stepReconnect, run: t.reconnect})
 
 	for _, s := range steps {
 		if failure := attempt(ctx, s.name, s.run); failure != nil {
