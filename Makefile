@@ -46,9 +46,8 @@ peers:
 	@bin/peers $(ARGS)
 
 # The run that docs/performance.md publishes. It takes up to 25 minutes.
-performance: TARGETS = default,tuned,services,garbage,limits,features/tcp/secure
 performance:
-	@$(MAKE) -s peers ARGS='--suite peers --targets $(TARGETS) --time-limit 24m --out build/performance $(ARGS)'
+	@$(MAKE) -s peers ARGS='--suite peers,services,features --rounds 8 --time-limit 24m --out build/performance $(ARGS)'
 
 overload:
 	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .

@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 func TestCompareStartsAPrimaryAndItsReplicas(t *testing.T) {
 	program, err := os.Executable()
 	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), program, strings.Fields("--targets services/tcp/replicated/4k --rounds 1 --duration 10ms --json")...)
+	cmd := exec.CommandContext(t.Context(), program, strings.Fields("--suite services --systems grpc,tcp --rounds 1 --duration 10ms --json")...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), asProgram+"=1"), t.Output()
 	output, err := cmd.Output()
 	require.NoError(t, err)
@@ -45,7 +45,7 @@ func TestCompareStartsAPrimaryAndItsReplicas(t *testing.T) {
 		result, _ := set.Find(system.At(results.ReplicatedPage))
 		assert.Positive(t, result.CPUPerMsg, system)
 	}
-	assert.Equal(t, 2, bytes.Count(output, []byte(`"work":"replicated"`)))
+	assert.Equal(t, 4, bytes.Count(output, []byte(`"work":"replicated"`)))
 }
 
 func TestEachServiceRunsOnEachTransport(t *testing.T) {

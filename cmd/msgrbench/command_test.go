@@ -32,8 +32,6 @@ func TestBadUsage(t *testing.T) {
 		"compare --suite everything":            "is not one of standard",
 		"compare --systems ucx --suite idle":    "takes part",
 		"compare --suite services":              "make peers",
-		"compare --targets fastest":             "names no target",
-		"compare --targets all --lossless":      "settings of its own",
 		"compare --connect nowhere":             "--connect",
 		"diff one":                              "2 arg",
 		"report one --embed x.md":               "needs --out",
@@ -175,23 +173,11 @@ func TestIdleConnsHaveNoGoroutines(t *testing.T) {
 	}
 }
 
-func TestCompareShowsBothPathsAndNoTargets(t *testing.T) {
+func TestCompareShowsBothPaths(t *testing.T) {
 	t.Parallel()
 	table := start(t, "%s --cells 64x8,64x8:call", brief).exits(0).stdout.String()
 	assert.Regexp(t, `(?s)net.Conn.*tcp \(default\).*shm \(default\).*tcp \(tuned\).*tcp \(default, call\).*tcp \(tuned, call\)`, table)
 	assert.Contains(t, table, "says nothing about RDMA cards")
-	assert.NotContains(t, table, "verdict")
-}
-
-// One target of each kind: its processes must give the results that it looks for.
-func TestTargetsAreMeasuredAndJudged(t *testing.T) {
-	t.Parallel()
-	const targets = "default/rdma/call,garbage/tcp,limits/tcp/one-core/64x1,limits/rdma/idle," +
-		"features/tcp/secure,features/rdma/wr-log,features/rdma/lossless/64x64,features/rdma/multipath/64x64"
-	dir := t.TempDir()
-	page := start(t, "compare %s --targets %s --markdown --out %s", brief, targets, dir).exits(0).stdout.String()
-	assert.Len(t, regexp.MustCompile(`(?m)\| (met|\*\*missed\*\*|unclear) \|$`).FindAllString(page, -1), 8, page)
-	assert.Equal(t, page, start(t, "report --markdown %s", dir).exits(0).stdout.String())
 }
 
 func TestCompareSavesWhatDiffAndReportRead(t *testing.T) {

@@ -45,7 +45,7 @@ daemon does. With no command, msgrbench runs "compare".
 
 The exit status is 0 for a clean run, 1 if a run fails or finds a fault, and 2
 for bad usage.`
-	root.AddCommand(newCompare(peers), newServe(peers), newRun(peers), newSoak(), newDiff(), newReport(), newTargets())
+	root.AddCommand(newCompare(peers), newServe(peers), newRun(peers), newSoak(), newDiff(), newReport())
 	return root
 }
 

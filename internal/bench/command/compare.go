@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -98,16 +96,12 @@ func commandLine(cmd *cobra.Command) string {
 	return strings.Join(words, " ")
 }
 
-// targetsTimeLimit ends a run whose targets stay unclear.
-const targetsTimeLimit = 10 * time.Minute
-
 type comparison struct {
 	sweep
 	request suite.Request
 	systems []string
 	buffers buffers
 	connect string
-	targets []string
 }
 
 func newCompare(peers []Peer) *cobra.Command {
@@ -122,14 +116,10 @@ func newCompare(peers []Peer) *cobra.Command {
 		Short: "Measure each stack and net.Conn, and print one table with the ratios",
 		Long: `Compare starts a fresh server and client for each measurement, repeats them all in
 interleaved rounds, and prints the medians. It measures the default dispatcher with
-plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one path.
-
-With --targets it measures what those of the project's targets need, and adds rounds
-until each is clearly met or missed. A missed one does not change the exit status.`,
+plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one path.`,
 		Example: `  msgrbench compare --out run1
   msgrbench compare --cells 64x1,4kx32,64x1:call --systems tcp,net.Conn --rounds 9
   msgrbench compare --suite scale
-  msgrbench compare --targets default/tcp/64x64,default/tcp/4kx32 --time-limit 20s
   msgrbench compare --connect other-host:7000    # which runs: msgrbench serve --all --listen :7000`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd) },
@@ -144,10 +134,9 @@ until each is clearly met or missed. A missed one does not change the exit statu
 	flags.StringSliceVar(&c.request.Suites, "suite", []string{standard}, "any of "+strings.Join(suite.Names(), ", "))
 	flags.StringSliceVar(&c.request.Cells, "cells", nil, "measure only these, each SIZExWINDOW[xCONNS][@RATE][:call]")
 	flags.StringSliceVar(&c.systems, "systems", nil, "measure only these: "+join(c.contenders(), ", "))
-	flags.IntVar(&c.request.Rounds, "rounds", 0, "times to repeat each measurement (default 4 for most, and what --targets need)")
+	flags.IntVar(&c.request.Rounds, "rounds", 0, "times to repeat each measurement (default 4 for most)")
 	flags.DurationVar(&c.request.Duration, "duration", 0, "length of each round (default 200ms for most)")
-	addTargetsFlag(flags, &c.targets)
-	flags.DurationVar(&c.request.TimeLimit, "time-limit", 0, "start no measurement after this long, but for the first round (default 10m with --targets)")
+	flags.DurationVar(&c.request.TimeLimit, "time-limit", 0, "start no measurement after this long, but for the first round")
 	flags.StringVar(&c.connect, "connect", "", "measure against \"msgrbench serve --all\" at this `host:port`")
 	return cmd
 }
@@ -160,7 +149,7 @@ func (c *comparison) contenders() []results.Contender {
 	return append(all, results.Tools...)
 }
 
-func (c *comparison) plan(cmd *cobra.Command) (_ suite.Plan, err error) {
+func (c *comparison) plan(cmd *cobra.Command) (suite.Plan, error) {
 	request, given := c.request, cmd.Flags().Changed
 	for _, text := range c.systems {
 		system, err := pick(text, c.contenders())
@@ -169,17 +158,7 @@ func (c *comparison) plan(cmd *cobra.Command) (_ suite.Plan, err error) {
 		}
 		request.Systems = append(request.Systems, system)
 	}
-	if request.Targets, err = results.SelectTargets(c.targets); err != nil {
-		return suite.Plan{}, fmt.Errorf("--targets: %w", err)
-	}
-	if len(request.Targets) > 0 && request.Rounds == 0 {
-		request.TimeLimit = cmp.Or(request.TimeLimit, targetsTimeLimit)
-	}
-	switch {
-	case given("suite"):
-	case len(request.Targets) > 0:
-		request.Suites = nil
-	case c.out != "":
+	if !given("suite") && c.out != "" {
 		request.Suites = append(request.Suites, "curves")
 	}
 	request.Options = c.options()
@@ -215,9 +194,7 @@ func (c *comparison) run(cmd *cobra.Command) error {
 			}
 			defer os.Remove(runner.Keyring)
 		}
-		set, err = runner.Run(ctx, plan)
-		set.Targets = c.targets
-		return set, err
+		return runner.Run(ctx, plan)
 	})
 }
 

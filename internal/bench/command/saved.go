@@ -37,29 +37,21 @@ rounds gives p < 0.03, which takes four rounds or more in each run.`,
 
 func newReport() *cobra.Command {
 	var out, document string
-	var targets []string
 	var printed format
 	cmd := &cobra.Command{
 		Use:   "report RUN...",
 		Short: "Show saved runs again, or join them in one report",
 		Long: `Report prints the tables of saved runs, each a directory from --out or a file of
---json lines. Where runs measured the same thing, their rounds are pooled.
-It judges the targets that the runs were asked for, unless --targets names others.`,
+--json lines. Where runs measured the same thing, their rounds are pooled.`,
 		Example: "  msgrbench report run1 soak1 --out docs/performance --embed docs/performance.md",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if document != "" && out == "" {
 				return cli.Usagef("--embed needs --out, for the plots")
 			}
-			if _, err := results.SelectTargets(targets); err != nil {
-				return cli.Usagef("--targets: %w", err)
-			}
 			set, err := loadAll(paths)
 			if err != nil {
 				return err
-			}
-			if cmd.Flag("targets").Changed {
-				set.Targets = targets
 			}
 			if out == "" {
 				return printed.show(cmd, set)
@@ -72,7 +64,6 @@ It judges the targets that the runs were asked for, unless --targets names other
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write the report to this `directory`, and print nothing")
 	cmd.Flags().StringVar(&document, "embed", "", "also put it between the msgrbench marks of this Markdown `file`")
-	addTargetsFlag(cmd.Flags(), &targets)
 	printed.addMarkdownFlag(cmd.Flags())
 	return cmd
 }

@@ -40,29 +40,9 @@ func showLines(cmd *cobra.Command, set results.Set) error {
 	for _, note := range set.Notes {
 		fmt.Fprintln(cmd.ErrOrStderr(), cli.Lines(note))
 	}
-	if verdicts := report.Targets(set); len(verdicts) > 0 {
-		_ = report.WriteText(cmd.ErrOrStderr(), verdicts) // The results matter more.
-	}
 	lines := slices.Clone(set.Results)
 	for _, soak := range set.Soaks {
 		lines = append(lines, soak.Result)
 	}
 	return writeLines(cmd.OutOrStdout(), lines...)
-}
-
-func addTargetsFlag(flags *pflag.FlagSet, patterns *[]string) {
-	flags.StringSliceVar(patterns, "targets", nil, `judge these of the project's targets: all, or names from "msgrbench targets"`)
-}
-
-func newTargets() *cobra.Command {
-	return &cobra.Command{
-		Use:   "targets",
-		Short: "List the project's targets, by the names that --targets takes",
-		Long: `Targets lists the project's targets. --targets takes a whole name, or its first
-parts for all that lie below them. A * stands for any part, as in default/*/64x64.`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return report.WriteText(cmd.OutOrStdout(), []report.Table{report.TargetList()})
-		},
-	}
 }

@@ -121,11 +121,13 @@ func (a axis) apply(to *plot.Axis) {
 	}
 }
 
+var trailingZeros = regexp.MustCompile(`\.0+\b`)
+
 // roundMarks labels a handful of round numbers.
 func (a axis) roundMarks(low, high float64) (ticks []plot.Tick) {
 	mark := func(at float64) {
 		if at >= low && at <= high {
-			ticks = append(ticks, plot.Tick{Value: at, Label: results.Exact(a.format(at)) + " "})
+			ticks = append(ticks, plot.Tick{Value: at, Label: trailingZeros.ReplaceAllString(a.format(at), "") + " "})
 		}
 	}
 	if a.linear {

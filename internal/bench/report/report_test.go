@@ -98,32 +98,3 @@ func TestRatiosAreToNetConnInTheSameCell(t *testing.T) {
 	row := measurement(set, ours)
 	assert.Equal(t, []string{results.Ratio(ours.MsgsPerSec / theirs.MsgsPerSec), results.Ratio(ours.P50 / theirs.P50)}, row[len(row)-3:len(row)-1])
 }
-
-func TestTargetsShowOnlyWhenAskedFor(t *testing.T) {
-	set, dir := fixture(t), t.TempDir()
-	assert.NotContains(t, Markdown(set), "verdict")
-
-	set.Targets = []string{"tuned/tcp"}
-	document := filepath.Join(dir, "performance.md")
-	require.NoError(t, os.WriteFile(document, []byte(beginMark+endMark), 0o600))
-	require.NoError(t, Embed(document, dir, set))
-	page := read(t, document)
-	assert.Contains(t, page, "|  | 64 B × 64 | messages a second | net.Conn | 313 k/s | 957 k/s | 0.33× | – | 1 | at least 1.3× | unclear |\n")
-	assert.Contains(t, page, "1 unclear, 2 not measured")
-	assert.NotContains(t, page, standardTitle)
-}
-
-func TestAFamilyShowsEveryCellThatIsNotMet(t *testing.T) {
-	targets, err := results.SelectTargets([]string{"limits/tcp/one-core"})
-	require.NoError(t, err)
-	var verdicts []results.Verdict
-	for i, outcome := range []results.Outcome{results.Met, results.Missed, results.Met, results.Unclear, results.Met, results.Missed} {
-		verdicts = append(verdicts, results.Verdict{Target: targets[i], Outcome: outcome, Ratio: results.Paired{Median: []float64{2, 0.5, 1}[i%3]}})
-	}
-	verdicts[4].Ratio.Median = 3
-	var cells []string
-	for _, row := range verdictTable("", verdicts).Rows {
-		cells = append(cells, row.Cells[1])
-	}
-	assert.Equal(t, []string{"64 B × 64", "4 KiB × 1, the closest of 3 met", "4 KiB × 32", "4 MiB × 4"}, cells)
-}

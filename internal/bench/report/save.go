@@ -28,10 +28,10 @@ var pageSource string
 
 // A page is all that a report shows.
 type page struct {
-	Facts                 []fact
-	Notes                 []string
-	Figures               []figure
-	Targets, Measurements []Table
+	Facts   []fact
+	Notes   []string
+	Figures []figure
+	Tables  []Table
 }
 
 type fact struct{ Name, Value string }
@@ -99,8 +99,7 @@ const (
 )
 
 // Embed puts the report of a set, which is saved in dir, into a Markdown document.
-// It takes the targets that the set was asked for, or else the plots and the
-// standard cells, and links to the rest.
+// It takes the plots and the standard cells, and links to the rest.
 func Embed(document, dir string, set results.Set) error {
 	text, err := os.ReadFile(document)
 	if err != nil {
@@ -119,10 +118,7 @@ func Embed(document, dir string, set results.Set) error {
 		return err
 	}
 	images = strings.ReplaceAll(images, " ", "%20") + "/"
-	p.Measurements = slices.DeleteFunc(p.Measurements, func(t Table) bool { return t.Title != standardTitle })
-	if len(p.Targets) > 0 {
-		p.Notes, p.Figures, p.Measurements = Caveats(set), nil, nil
-	}
+	p.Tables = slices.DeleteFunc(p.Tables, func(t Table) bool { return t.Title != standardTitle })
 	link := "\n[The whole report](" + images + MarkdownName + ") has the plots, and every cell and setting.\n"
 	return replaceFile(document, []byte(before+beginMark+p.markdown(images)+link+endMark+after))
 }
@@ -139,7 +135,7 @@ func replaceFile(path string, content []byte) error {
 func Markdown(set results.Set) string { return pageOfTables(set).markdown("") }
 
 func pageOfTables(set results.Set) page {
-	p := page{Notes: Notes(set), Targets: Targets(set), Measurements: measurements(set)}
+	p := page{Notes: Notes(set), Tables: Tables(set)}
 	note := func(name, value string) {
 		if value != "" {
 			p.Facts = append(p.Facts, fact{name, plain(value)})
@@ -179,16 +175,13 @@ func (p page) markdown(images string) string {
 	for _, note := range p.Notes {
 		fmt.Fprintf(&b, "\n%s\n", markdownText(note))
 	}
-	for _, t := range p.Targets {
-		b.WriteString("\n" + t.markdown())
-	}
 	if len(p.Figures) > 0 {
 		b.WriteString("\n### Plots\n")
 	}
 	for _, f := range p.Figures {
 		fmt.Fprintf(&b, "\n![%s](%s%s.svg)\n\n%s\n", f.Title, images, f.Name, f.Caption)
 	}
-	for _, t := range p.Measurements {
+	for _, t := range p.Tables {
 		b.WriteString("\n" + t.markdown())
 	}
 	return b.String()

@@ -12,6 +12,8 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/jedib0t/go-pretty/v6/text"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bench"
+	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
 	"github.com/asyncmsgr/asyncmsgr/internal/cli"
 )
 
@@ -29,13 +31,13 @@ type Row struct {
 	Cells []string
 	// Opens is set on the first row of a group.
 	Opens bool
-	// Tone is "ours", "good", "bad" or empty.
-	Tone string
+	// Ours is set on a row about the messenger.
+	Ours bool
 }
 
 // add appends a row. Its first cell names its group, and is shown once.
-func (t *Table) add(tone string, cells ...string) {
-	row := Row{Cells: cells, Tone: tone, Opens: true}
+func (t *Table) add(cells ...string) {
+	row := Row{Cells: cells, Opens: true}
 	for i := len(t.Rows) - 1; i >= 0; i-- {
 		if t.Rows[i].Opens {
 			row.Opens = t.Rows[i].Cells[0] != cells[0]
@@ -46,6 +48,12 @@ func (t *Table) add(tone string, cells ...string) {
 		cells[0] = ""
 	}
 	t.Rows = append(t.Rows, row)
+}
+
+// addResult is add for a row that shows one result.
+func (t *Table) addResult(r bench.Result, cells ...string) {
+	t.add(cells...)
+	t.Rows[len(t.Rows)-1].Ours = r.System == results.Messenger
 }
 
 // plain keeps a string on one line, and free of anything that a terminal obeys.
@@ -108,20 +116,17 @@ func markdownText(s string) string { return markdownSyntax.ReplaceAllString(plai
 
 func (t Table) markdown() string {
 	var b strings.Builder
-	line := func(cells []string, boldLast bool) {
-		for i, cell := range cells {
-			if cell = markdownText(cell); boldLast && i == len(cells)-1 {
-				cell = "**" + cell + "**"
-			}
-			b.WriteString("| " + cell + " ")
+	line := func(cells []string) {
+		for _, cell := range cells {
+			b.WriteString("| " + markdownText(cell) + " ")
 		}
 		b.WriteString("|\n")
 	}
 	fmt.Fprintf(&b, "### %s\n\n", markdownText(t.Title))
-	line(t.Header, false)
+	line(t.Header)
 	b.WriteString(strings.Repeat("|---", t.Words) + strings.Repeat("|--:", len(t.Header)-t.Words) + "|\n")
 	for _, row := range t.Rows {
-		line(row.Cells, row.Tone == "bad")
+		line(row.Cells)
 	}
 	return b.String()
 }

@@ -11,17 +11,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 )
 
-// Tables returns a set's measurements, and then the targets that it was asked for.
-func Tables(set results.Set) []Table { return slices.Concat(measurements(set), Targets(set)) }
-
 func label(r bench.Result) string { return results.Name(r) + results.KeyOf(r).Variant() }
-
-func tone(r bench.Result) string {
-	if r.System == results.Messenger {
-		return "ours"
-	}
-	return ""
-}
 
 func withRows(tables ...Table) []Table {
 	return slices.DeleteFunc(tables, func(t Table) bool { return len(t.Rows) == 0 })
@@ -57,7 +47,8 @@ func titleFor(set results.Set, key results.Key) string {
 	return standardTitle
 }
 
-func measurements(set results.Set) []Table {
+// Tables returns all of a set's measurements.
+func Tables(set results.Set) []Table {
 	var tables []Table
 	for _, title := range []string{standardTitle, servicesTitle, optionsTitle, otherTitle, loadTitle, limitedTitle, garbageTitle} {
 		t := Table{Title: title, Words: 2, Header: []string{
@@ -65,7 +56,7 @@ func measurements(set results.Set) []Table {
 		}}
 		for _, r := range set.Results {
 			if key := results.KeyOf(r); r.Idle == nil && titleFor(set, key) == title {
-				t.add(tone(r), measurement(set, r)...)
+				t.addResult(r, measurement(set, r)...)
 			}
 		}
 		tables = append(tables, t)
@@ -110,7 +101,7 @@ func idleTable(all []bench.Result) Table {
 		if r.Conns >= 100 {
 			memory, goroutines = bytesize.About(r.Idle.BytesPerConn), results.Number(r.Idle.GoroutinesPerConn)
 		}
-		t.add(tone(r), results.Count(float64(r.Conns)), label(r), memory, goroutines,
+		t.addResult(r, results.Count(float64(r.Conns)), label(r), memory, goroutines,
 			results.Percent(r.Idle.ServerCPUPercent), results.Percent(r.Idle.ClientCPUPercent))
 	}
 	return t
@@ -125,7 +116,7 @@ func soakTable(soaks []results.Soak) Table {
 		if s.IsFlat() {
 			memory = "flat"
 		}
-		t.add("", label(s.Result), results.Count(s.Result.Seconds), results.Count(float64(s.Result.Messages)),
+		t.add(label(s.Result), results.Count(s.Result.Seconds), results.Count(float64(s.Result.Messages)),
 			results.Count(float64(s.Result.Reconnects)), bytesize.About(s.Peak().ClientBytes), bytesize.About(s.Peak().ServerBytes),
 			results.Ratio(s.Growth()), memory)
 	}
@@ -140,16 +131,12 @@ func Notes(set results.Set) []string {
 			"taken round by round. The interval is that of the median round trip for a window of 1 or an open loop, and else of the rate: "+
 			"99% confidence from eight rounds on, and before that the range. CPU and allocations cover all processes.")
 	}
-	return append(notes, Caveats(set)...)
+	return append(notes, caveats(set)...)
 }
 
-// Caveats are the notes that hold for the targets' tables as well.
-func Caveats(set results.Set) []string {
+// caveats are the notes that hold for a summary as well.
+func caveats(set results.Set) []string {
 	var notes []string
-	if len(set.Targets) > 0 {
-		notes = append(notes, "Targets: "+tally(set)+". A ratio is the median of paired rounds. It is met or missed only if its 99% "+
-			"confidence interval, which takes eight rounds, is clear of the target.")
-	}
 	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.System == results.Messenger && r.Work == "" }) {
 		notes = append(notes, `"default" is the default dispatcher with plain slices, and "tuned" is Fast with pool buffers.`)
 	}
@@ -174,24 +161,24 @@ func Single(r bench.Result) Table {
 		return idleTable([]bench.Result{r})
 	}
 	t := Table{Words: 2, Header: []string{label(r), results.KeyOf(r).Cell.String()}}
-	t.add("", "messages", fmt.Sprintf("%s in %s s", results.Count(float64(r.Messages)), results.Number(r.Seconds)))
-	t.add("", "rate", results.PerSecond(r.MsgsPerSec)+", "+results.BytesPerSecond(r.BytesPerSec))
+	t.add("messages", fmt.Sprintf("%s in %s s", results.Count(float64(r.Messages)), results.Number(r.Seconds)))
+	t.add("rate", results.PerSecond(r.MsgsPerSec)+", "+results.BytesPerSecond(r.BytesPerSec))
 	for _, q := range r.Tail {
-		t.add("", "round trip", fmt.Sprintf("%-8s%s", percentile(q.Part), results.Micros(q.Micros)))
+		t.add("round trip", fmt.Sprintf("%-8s%s", percentile(q.Part), results.Micros(q.Micros)))
 	}
-	t.add("", "round trip", fmt.Sprintf("%-8s%s", "longest", results.Micros(r.Max)))
+	t.add("round trip", fmt.Sprintf("%-8s%s", "longest", results.Micros(r.Max)))
 	if r.CPUPerMsg != 0 {
-		t.add("", "each message", fmt.Sprintf("%s of CPU and %.2f allocations, in both processes", results.Micros(r.CPUPerMsg), r.AllocsPerMsg))
+		t.add("each message", fmt.Sprintf("%s of CPU and %.2f allocations, in both processes", results.Micros(r.CPUPerMsg), r.AllocsPerMsg))
 	}
 	if r.Conns > 1 {
-		t.add("", "slowest conn", results.Ratio(r.SlowestConn)+" the mean")
+		t.add("slowest conn", results.Ratio(r.SlowestConn)+" the mean")
 	}
-	t.add("", "reconnects", results.Count(float64(r.Reconnects)))
+	t.add("reconnects", results.Count(float64(r.Reconnects)))
 	if r.Fallback != "" {
-		t.add("", "fell back", r.Fallback)
+		t.add("fell back", r.Fallback)
 	}
 	if r.Faults != nil {
-		t.add("", "verified", r.Summary())
+		t.add("verified", r.Summary())
 	}
 	return t
 }
@@ -205,7 +192,7 @@ func Diff(before, after results.Set) (Table, []string) {
 	found := map[results.Finding]int{}
 	for _, c := range changes {
 		found[c.Finding]++
-		t.add("", results.KeyOf(c.Before).Cell.String(), label(c.Before), c.Metric.Name,
+		t.add(results.KeyOf(c.Before).Cell.String(), label(c.Before), c.Metric.Name,
 			c.Metric.Format(c.Metric.Of(c.Before.Figures)), c.Metric.Format(c.Metric.Of(c.After.Figures)),
 			fmt.Sprintf("%+.1f%%", 100*c.Relative), string(c.Finding))
 	}

@@ -59,7 +59,7 @@ type Cell struct {
 // NewCell returns a closed loop on one conn.
 func NewCell(size bench.Size, window int) Cell { return Cell{Size: size, Window: window, Conns: 1} }
 
-// The cells that targets speak of.
+// The cells of the suites.
 var (
 	Ping   = NewCell(64, 1)
 	Small  = NewCell(64, 64)

@@ -2,7 +2,6 @@ package results
 
 import (
 	"math"
-	"regexp"
 	"strconv"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/bench"
@@ -89,11 +88,6 @@ func multiple(x float64) string {
 
 // Percent formats a figure that is already in percent.
 func Percent(x float64) string { return Number(x) + "%" }
-
-var trailingZeros = regexp.MustCompile(`\.0+\b`)
-
-// Exact drops the decimals from a formatted figure that is a round number.
-func Exact(text string) string { return trailingZeros.ReplaceAllString(text, "") }
 
 // Count formats a whole number with commas.
 func Count(x float64) string {

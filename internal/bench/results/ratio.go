@@ -9,7 +9,7 @@ import (
 )
 
 // missChance is the chance that an interval leaves out the true ratio. It is
-// small because a run looks again after each round, and each look is a new chance.
+// small because a report has hundreds of them.
 const missChance = 0.01
 
 // A Paired is the ratio of two measurements, taken round by round, so that a slow

@@ -114,9 +114,6 @@ func FuzzRead(f *testing.F) {
 	f.Add(`[{"format":1,"results":[` + line + `],"soaks":[{"memory":[{}]}]}]`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if set, err := Read(strings.NewReader(text)); err == nil {
-			for _, target := range Targets() {
-				set.Judge(target)
-			}
 			_, onlyBefore, onlyAfter := Diff(set, set)
 			require.Empty(t, append(onlyBefore, onlyAfter...))
 		}

@@ -21,7 +21,7 @@ type Set struct {
 	Server  *Machine       `json:"server,omitempty"`
 	Results []bench.Result `json:"results"`
 	Soaks   []Soak         `json:"soaks,omitempty"`
-	// Targets has the patterns of those that were asked for. No other gets a verdict.
+	// Targets is only in older files, and is kept so that saving one again loses nothing.
 	Targets []string `json:"targets,omitempty"`
 	// Notes say what was left out and why, and Failures what failed.
 	Notes    []string `json:"notes,omitempty"`

@@ -27,8 +27,6 @@ const (
 type Plan struct {
 	// Trials has those of one cell side by side.
 	Trials []Trial
-	// Targets get more rounds of their trials for as long as they are unclear.
-	Targets []results.Target
 	// TimeLimit, unless zero, is when to start no further measurement. The first
 	// round is always finished.
 	TimeLimit time.Duration
@@ -37,7 +35,6 @@ type Plan struct {
 // A Trial is one measurement, to be repeated.
 type Trial struct {
 	results.Key
-	// Rounds is how many it gets whatever the targets need.
 	Rounds   int
 	Duration time.Duration
 }
@@ -57,14 +54,11 @@ type Request struct {
 	// Systems, if any, are the only contenders of the suites or cells.
 	Systems []results.Contender
 	Peers   []Peer
-	// Targets add whatever they need to be judged.
-	Targets []results.Target
 	// Dispatch and Options apply to the messenger in every suite and cell. With no
 	// Dispatch, the default path is measured beside the tuned one.
 	Dispatch bench.Dispatch
 	Options  results.Options
-	// Rounds and Duration, unless zero, replace each trial's own. With Rounds, a
-	// target that is unclear gets no more.
+	// Rounds and Duration, unless zero, replace each trial's own.
 	Rounds    int
 	Duration  time.Duration
 	TimeLimit time.Duration
@@ -94,11 +88,6 @@ func NewPlan(request Request) (Plan, error) {
 	if err := p.addCellsOrSuites(); err != nil {
 		return Plan{}, err
 	}
-	for _, target := range p.Targets {
-		for _, key := range target.Keys() {
-			p.addExactly(key, 1)
-		}
-	}
 	if len(p.trials) == 0 {
 		return Plan{}, fmt.Errorf("none of the systems %q takes part in the suites or cells chosen", p.Systems)
 	}
@@ -108,11 +97,7 @@ func NewPlan(request Request) (Plan, error) {
 			cmp.Compare(a.Rate, b.Rate), cmp.Compare(a.Conns, b.Conns),
 			cmp.Compare(a.Size, b.Size), cmp.Compare(a.Window, b.Window))
 	})
-	plan := Plan{Trials: p.trials, TimeLimit: p.TimeLimit}
-	if p.Rounds == 0 {
-		plan.Targets = p.Targets
-	}
-	return plan, nil
+	return Plan{Trials: p.trials, TimeLimit: p.TimeLimit}, nil
 }
 
 func (p *planner) check() error {
@@ -121,11 +106,8 @@ func (p *planner) check() error {
 			return fmt.Errorf("suite %q is not one of %s", name, strings.Join(Names(), ", "))
 		}
 	}
-	switch {
-	case slices.Contains(p.Suites, "services") && !p.hasServices():
+	if slices.Contains(p.Suites, "services") && !p.hasServices() {
 		return errors.New(`the suite "services" needs grpc-go: run it with "make peers"`)
-	case len(p.Targets) > 0 && (p.Options != "" || p.Dispatch != ""):
-		return errors.New("each target has settings of its own, so --targets takes no flag that changes the messenger's")
 	}
 	return nil
 }
@@ -181,10 +163,6 @@ func (p *planner) addRounds(key results.Key, rounds int) {
 	case p.Options.Has(bench.OptionNoChecksum) && !isTool && key.Contender != results.TLS && key.Work == "":
 		key = key.With(bench.OptionNoChecksum)
 	}
-	p.addExactly(key, rounds)
-}
-
-func (p *planner) addExactly(key results.Key, rounds int) {
 	if key.Work != "" && !p.hasServices() || slices.ContainsFunc(p.trials, func(t Trial) bool { return t.Key == key }) {
 		return
 	}

@@ -40,12 +40,11 @@ func (r *Runner) Run(ctx context.Context, plan Plan) (results.Set, error) {
 	if len(plan.Trials) == 0 {
 		return set, errors.New(strings.Join(append([]string{"nothing could be measured."}, set.Notes...), " "))
 	}
-	s := newSchedule(plan)
-	failures := r.runRounds(ctx, s)
+	measured, failures := r.runRounds(ctx, plan)
 	for _, failure := range failures {
 		set.Failures = append(set.Failures, failure.Error())
 	}
-	set.Results = s.results()
+	set.Results = results.Merge(measured)
 	return set, errors.Join(append(failures, context.Cause(ctx))...)
 }
 
@@ -61,30 +60,34 @@ func (r *Runner) runnable(all []Trial) (trials []Trial, reasons []string) {
 	return trials, reasons
 }
 
-func (r *Runner) runRounds(ctx context.Context, s *schedule) (failures []error) {
-	start := time.Now()
-	for round := 0; ; round++ {
-		trials, began := s.due(round), time.Now()
-		if len(trials) == 0 {
-			return failures
-		}
+func (r *Runner) runRounds(ctx context.Context, plan Plan) (measured []bench.Result, failures []error) {
+	var planned, spent time.Duration
+	for _, t := range plan.Trials {
+		planned += time.Duration(t.Rounds) * t.Duration
+	}
+	start, failed := time.Now(), map[Trial]bool{}
+	for round, trials := 1, slices.Clone(plan.Trials); len(trials) > 0; round++ {
+		began := time.Now()
 		for _, t := range trials {
-			if ctx.Err() != nil || s.overdue(round, time.Since(start)) {
-				return failures
+			if ctx.Err() != nil || round > 1 && plan.TimeLimit != 0 && time.Since(start) >= plan.TimeLimit {
+				return measured, failures
 			}
 			if r.Progress != nil {
-				r.Progress(s.progress(time.Since(start)), fmt.Sprintf("round %d: %v", round+1, t.Key))
+				r.Progress(float64(spent)/float64(planned), fmt.Sprintf("round %d: %v", round, t.Key))
 			}
+			spent += t.Duration
 			result, err := r.measure(ctx, t)
 			if err == nil {
 				result.Round = began.UnixMicro()
-				s.record(t, result)
+				measured = append(measured, result)
 			} else if ctx.Err() == nil {
-				failures = append(failures, fmt.Errorf("%v failed: %w", t.Key, err))
-				s.drop(t)
+				failures, failed[t] = append(failures, fmt.Errorf("%v failed: %w", t.Key, err)), true
 			}
 		}
+		trials = slices.DeleteFunc(trials, func(t Trial) bool { return failed[t] || round >= t.Rounds })
+		slices.Reverse(trials) // So that no system always follows another.
 	}
+	return measured, failures
 }
 
 func (r *Runner) newSet() results.Set {

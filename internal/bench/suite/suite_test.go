@@ -15,10 +15,7 @@ import (
 
 var allPeers = []Peer{{Name: results.Gnet}, {Name: results.Netpoll}, {Name: results.GRPC, Calls: true, Services: true}, {Name: results.DRPC}}
 
-func newPlan(t *testing.T, request Request, targets ...string) Plan {
-	var err error
-	request.Targets, err = results.SelectTargets(targets)
-	require.NoError(t, err)
+func newPlan(t *testing.T, request Request) Plan {
 	plan, err := NewPlan(request)
 	require.NoError(t, err)
 	return plan
