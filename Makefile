@@ -37,17 +37,21 @@ test:
 	go -C msgr/grpcmsgr/suites $(TEST) -race ./...
 	go -C bench/peers $(TEST) ./...
 
+# What a daemon runs, on one screen. With --suite or --cells in ARGS it is plain msgrbench compare.
 bench:
 	@go build -o bin/ ./cmd/msgrbench
-	@bin/msgrbench compare $(ARGS)
+	@bin/msgrbench compare $(if $(filter --suite% --cells%,$(ARGS)),,--suite loads --brief --duration 250ms) $(ARGS)
 
 peers:
 	@go -C bench/peers build -o ../../bin/peers .
 	@bin/peers $(ARGS)
 
-# The run that docs/performance.md publishes. It takes up to 25 minutes.
+# It measures for about 15 minutes, and then replaces the figures of docs/performance.md.
 performance:
-	@$(MAKE) -s peers ARGS='--suite peers,services,features --rounds 8 --time-limit 24m --out build/performance $(ARGS)'
+	@$(MAKE) -s peers ARGS='--suite loads,services,peers,features --seed 1 --rounds 8 --brief --out build/performance $(ARGS)'
+	rm -rf docs/performance
+	bin/peers report build/performance --out docs/performance --embed docs/performance.md
+	rm docs/performance/report.html
 
 overload:
 	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .

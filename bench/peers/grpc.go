@@ -234,7 +234,7 @@ func (s *grpcSender) Send(tag bench.Tag, _ bool) error {
 
 func (s *grpcSender) readReplies() error {
 	var reply grpcReply
-	return pump(s.flow, s, func() (bench.Tag, error) {
+	return s.flow.Pump(s, func() (bench.Tag, error) {
 		err := s.stream.RecvMsg(&reply)
 		return bench.Tag(reply), err
 	})

@@ -37,19 +37,3 @@ func answer(responder *bench.Responder, header frame.Header, pieces ...[]byte) (
 }
 
 func addrOf(listener net.Listener) netip.AddrPort { return listener.Addr().(*net.TCPAddr).AddrPort() }
-
-// pump takes a stream's replies, and sends the requests that each makes room for.
-func pump(flow *bench.Flow, sender bench.Sender, receive func() (bench.Tag, error)) error {
-	for {
-		reply, err := receive()
-		if err != nil {
-			return err
-		}
-		flow.Answered(reply)
-		for tag, ok := flow.Next(); ok; tag, ok = flow.Next() {
-			if err := sender.Send(tag, false); err != nil {
-				return err
-			}
-		}
-	}
-}

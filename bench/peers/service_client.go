@@ -108,7 +108,7 @@ func (c *serviceClient) Dial(ctx context.Context, addr string, flow *bench.Flow)
 	}
 	s := &serviceSender{stream: stream, flow: flow}
 	c.readers.Go(func() {
-		flow.Fail(pump(flow, s, func() (bench.Tag, error) {
+		flow.Fail(flow.Pump(s, func() (bench.Tag, error) {
 			reply, err := stream.Recv()
 			return bench.Tag(reply.GetTag()), err
 		}))

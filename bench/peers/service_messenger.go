@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/bench"
-	"github.com/asyncmsgr/asyncmsgr/internal/bench/results"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
 )
@@ -41,16 +40,7 @@ func (n *messengerNode) Connect(addr string) (grpc.ClientConnInterface, error) {
 	return grpcmsgr.NewClient(n.messenger, addr, grpcmsgr.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(grpcMaxMessage)))
 }
 
-func (n *messengerNode) Describe(r *bench.Result) {
-	r.System, r.Reconnects = results.Messenger, int64(n.messenger.Stats().Reconnects)
-	for _, conn := range n.messenger.Conns() {
-		stats := conn.Stats()
-		r.Stack, r.Provider, r.Fallback = stats.Socket.Stack, stats.Socket.Provider, stats.Socket.Fallback
-		if stats.Peer.Secure {
-			r.AddOption(bench.OptionSecure)
-		}
-	}
-}
+func (n *messengerNode) Describe(r *bench.Result) { bench.DescribeMessenger(n.messenger, r) }
 
 func (n *messengerNode) Close() error {
 	err := n.detach()

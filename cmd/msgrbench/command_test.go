@@ -29,10 +29,17 @@ func TestBadUsage(t *testing.T) {
 		"--rounds 0":                            "--rounds must be more than zero",
 		"compare --cells 64":                    "is not a cell",
 		"compare --systems quic":                "is not one of tcp, rdma",
-		"compare --suite everything":            "is not one of standard",
+		"compare --suite everything":            "is not one of loads",
 		"compare --systems ucx --suite idle":    "takes part",
 		"compare --suite services":              "make peers",
 		"compare --connect nowhere":             "--connect",
+		"compare --loads heavy":                 "is not a load",
+		"compare --seed -1":                     "--seed",
+		"run @ --load lone --size 4k":           "--load takes no --size",
+		"run @ --load lone --system net.Conn":   "runs on the messenger and on mux",
+		"run @ --system mux":                    "runs nothing else",
+		"run @ --netconn --lossless":            "--netconn takes no --lossless",
+		"run @ --dispatch concurrent":           "is not one of fast, queued, call",
 		"diff one":                              "2 arg",
 		"report one --embed x.md":               "needs --out",
 		"serve":                                 "--listen",
@@ -180,6 +187,30 @@ func TestCompareShowsBothPaths(t *testing.T) {
 	assert.Contains(t, table, "says nothing about RDMA cards")
 }
 
+func TestCompareMeasuresLoadsBesideTheMultiplexer(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	var setups []string
+	for _, result := range start(t, "compare %s --loads disk,drawn-7-1 --json --out %s", brief, dir).exits(0).results() {
+		setups = append(setups, result.Load.Name+" "+result.System+" "+result.Stack)
+		assert.Positive(t, min(result.MsgsPerSec, result.P50, result.P99, result.CPUPerMsg))
+	}
+	assert.Equal(t, []string{
+		"disk mux tcp", "disk asyncmsgr tcp", "disk asyncmsgr rdma", "drawn-7-1 mux tcp", "drawn-7-1 asyncmsgr tcp", "drawn-7-1 asyncmsgr rdma",
+	}, setups)
+	assert.Regexp(t, `(?s)mux +msgr tcp +ratio +msgr rdma/shm.*disk +rate .*×.*drawn-7-1 +CPU each`, start(t, "report --brief %s", dir).exits(0).stdout.String())
+}
+
+func TestEachFeatureIsMeasuredBesideItsRival(t *testing.T) {
+	t.Parallel()
+	table := start(t, "compare %s --suite features --systems tcp,net.Conn,tls --brief", brief).exits(0).stdout.String()
+	for feature, rival := range map[string]string{
+		"secure": "crypto/tls", "stream": "net.Conn", "netconn": "net.Conn", "multipath": "msgr tcp", "lossless": "msgr tcp",
+	} {
+		assert.Regexp(t, feature+` +64 B × 64 +msgr tcp +`+rival+`.*×\n +4 MiB × 4 +msgr tcp +`+rival+`.*×\n`, table)
+	}
+}
+
 func TestCompareSavesWhatDiffAndReportRead(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
@@ -198,8 +229,8 @@ func TestCompareSavesWhatDiffAndReportRead(t *testing.T) {
 func TestCompareAgainstAnotherHost(t *testing.T) {
 	t.Parallel()
 	server, addrs := serve(t, "--all --provider shm")
-	p := start(t, "compare --connect %s %s --cells 4kx4 --systems tcp,rdma,net.Conn,tls,ucx --json", addrs[0], brief).exits(0)
-	assert.Len(t, p.results(), 6)
+	p := start(t, "compare --connect %s %s --cells 4kx4 --loads lone --systems tcp,rdma,net.Conn,tls,mux,ucx --json", addrs[0], brief).exits(0)
+	assert.Len(t, p.results(), 9)
 	p.says("ucx was left out")
 	start(t, "compare --connect %s %s --systems tcp --lossless", addrs[0], brief).exits(1).says("the server has []")
 	server.stop()

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -12,6 +13,13 @@ func cpuTime() time.Duration {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t) // Linux always has this clock.
 	return time.Duration(t.Nano())
+}
+
+// blockThread waits in a system call, as reading a disk does.
+func blockThread(d time.Duration) {
+	left := unix.NsecToTimespec(int64(d))
+	for errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) { //nolint:revive // The call does the work.
+	}
 }
 
 // An alarm sleeps to the microsecond. An idle Go program rounds time.Sleep up to

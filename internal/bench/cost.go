@@ -20,7 +20,7 @@ type reading struct{ client, server uint64 }
 
 func (r *run) read(probe Tag) (reading, error) {
 	server, err := r.ask(probe)
-	return reading{client: answerProbe(probe), server: server}, err
+	return reading{client: measure(probe), server: server}, err
 }
 
 // change returns how far a counter of each process moves while work runs.

@@ -8,6 +8,9 @@
 // conns drain, measures, and lets them drain again, so each request that it
 // counts was both sent and answered while the clock ran.
 //
+// A [Load] makes the requests a daemon's calls instead, with replies of any size and
+// handlers that take time. [Daemon] and [Multiplexer] carry those.
+//
 // # Systems
 //
 // A [System] only moves bytes. On the client a [Flow] decides what to send and

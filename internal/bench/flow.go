@@ -17,7 +17,7 @@ type Flow struct {
 	run     *run
 	sender  Sender
 	base    Tag    // The bits that all of this flow's requests share.
-	scratch []byte // The payload of a checked request.
+	scratch []byte // The payload of a checked request, or of a load.
 
 	orders chan order
 	order  order
@@ -152,6 +152,23 @@ func (f *Flow) Answered(reply Tag) {
 	}
 	f.seen.next++
 	f.count(n)
+}
+
+// Pump takes a stream's replies until receive fails, and sends the requests that each
+// makes room for.
+func (f *Flow) Pump(sender Sender, receive func() (Tag, error)) error {
+	for {
+		reply, err := receive()
+		if err != nil {
+			return err
+		}
+		f.Answered(reply)
+		for tag, ok := f.Next(); ok; tag, ok = f.Next() {
+			if err := sender.Send(tag, false); err != nil {
+				return err
+			}
+		}
+	}
 }
 
 // Fail ends the run with err, unless it has ended. Any goroutine may call it.

@@ -23,6 +23,9 @@ const (
 	// typeTagged is a call with its tag in Front: a probe, or one that is checked.
 	typeTagged
 	typeReply
+	// typeLoad is a call of a load, and typeStream opens a stream of tagged requests.
+	typeLoad
+	typeStream
 )
 
 const tagLen = 8
@@ -81,6 +84,25 @@ func (e end) close(held chunkpool.Buf) error {
 		err = errors.Join(err, fmt.Errorf("%w after the messenger closed: %d", chunkpool.ErrLeaked, n))
 	}
 	return err
+}
+
+// DescribeMessenger is [Client.Describe] for a client on m.
+func DescribeMessenger(m *msgr.Messenger, r *Result) {
+	r.System, r.Reconnects = "asyncmsgr", int64(m.Stats().Reconnects)
+	if conns := m.Conns(); len(conns) > 0 {
+		describeConn(conns[0], r)
+	}
+}
+
+func describeConn(conn *msgr.Conn, r *Result) {
+	stats := conn.Stats()
+	r.Stack, r.Provider, r.Fallback = stats.Socket.Stack, stats.Socket.Provider, stats.Socket.Fallback
+	if stats.Peer.Lossless {
+		r.AddOption(OptionLossless)
+	}
+	if stats.Peer.Secure {
+		r.AddOption(OptionSecure)
+	}
 }
 
 // NewServer implements [System].

@@ -228,22 +228,15 @@ func (c *messengerClient) payloadOf(flow *Flow, tag Tag, mayWait bool) (data []b
 }
 
 func (c *messengerClient) Describe(r *Result) {
-	r.System, r.Reconnects = "asyncmsgr", int64(c.Stats().Reconnects)
-	conn := c.opened.Load()
-	if conn == nil {
-		return
+	DescribeMessenger(c.Messenger, r)
+	if conn := c.opened.Load(); conn != nil {
+		describeConn(conn, r) // A conn that has failed is no longer the messenger's.
 	}
-	stats := conn.Stats()
-	r.Stack, r.Provider, r.Fallback = stats.Socket.Stack, stats.Socket.Provider, stats.Socket.Fallback
-	for option, set := range map[Option]bool{
-		OptionLossless:     stats.Peer.Lossless,
-		OptionSecure:       stats.Peer.Secure,
-		OptionNoChecksum:   c.system.Config.NoChecksum,
-		OptionPlainBuffers: c.system.PlainBuffers,
-	} {
-		if set {
-			r.AddOption(option)
-		}
+	if c.system.Config.NoChecksum {
+		r.AddOption(OptionNoChecksum)
+	}
+	if c.system.PlainBuffers {
+		r.AddOption(OptionPlainBuffers)
 	}
 }
 

@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/bench/frame"
 	"github.com/asyncmsgr/asyncmsgr/internal/bench/group"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/netconn"
 )
 
 const (
@@ -28,6 +31,32 @@ type NetConn struct {
 	// TLS runs crypto/tls, whose records make a checksum needless. The client
 	// accepts any certificate: this measures encryption, and protects nothing.
 	TLS bool
+	// Stack, unless nil, carries the same code's conns through package netconn, with Config.
+	Stack  msgr.Stack
+	Config netconn.Config
+}
+
+// A network makes the conns of a [NetConn].
+type network interface {
+	Listen(addr string) (net.Listener, error)
+	Dial(ctx context.Context, addr string) (net.Conn, error)
+	Close() error
+}
+
+func (n NetConn) open() (network, error) {
+	if n.Stack == nil {
+		return kernelTCP{}, nil
+	}
+	return netconn.Open(n.Stack, n.Config)
+}
+
+type kernelTCP struct{}
+
+func (kernelTCP) Listen(addr string) (net.Listener, error) { return net.Listen("tcp", addr) }
+func (kernelTCP) Close() error                             { return nil }
+
+func (kernelTCP) Dial(ctx context.Context, addr string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", addr)
 }
 
 // NewClient implements [System].
@@ -35,18 +64,30 @@ func (n NetConn) NewClient(w Workload) (Client, error) {
 	if w.Dispatch == Queued {
 		return nil, errors.New("net.Conn has no queued dispatch")
 	}
-	return &netClient{NetConn: n}, nil
+	network, err := n.open()
+	if err != nil {
+		return nil, err
+	}
+	return &netClient{NetConn: n, network: network}, nil
 }
 
 type netClient struct {
 	NetConn
-	group.Group
+	network network
+	conns   group.Group
+	// socket is set by a conn of package netconn.
+	socket atomic.Pointer[msgr.SocketInfo]
 }
 
+func (c *netClient) Close() error { return errors.Join(c.conns.Close(), c.network.Close()) }
+
 func (c *netClient) Dial(ctx context.Context, addr string, flow *Flow) (Sender, error) {
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	raw, err := c.network.Dial(ctx, addr)
 	if err != nil {
 		return nil, err
+	}
+	if ours, ok := raw.(*netconn.Conn); ok {
+		c.socket.Store(new(ours.Info()))
 	}
 	conn := raw
 	if c.TLS {
@@ -55,7 +96,7 @@ func (c *netClient) Dial(ctx context.Context, addr string, flow *Flow) (Sender, 
 		})
 	}
 	s := &netSender{flow: flow, conn: conn, w: bufio.NewWriterSize(conn, netBuffer), checksum: !c.NoChecksum && !c.TLS}
-	c.Go(raw, func() { flow.Fail(fmt.Errorf("conn to %s: %w", addr, s.readReplies())) })
+	c.conns.Go(raw, func() { flow.Fail(fmt.Errorf("conn to %s: %w", addr, s.readReplies())) })
 	return s, nil
 }
 
@@ -63,6 +104,10 @@ func (c *netClient) DialCaller(context.Context, string) (Caller, error) { return
 
 func (c *netClient) Describe(r *Result) {
 	r.System, r.Stack = "net.Conn", "tcp"
+	if socket := c.socket.Load(); socket != nil {
+		r.System, r.Stack, r.Provider, r.Fallback = "asyncmsgr", socket.Stack, socket.Provider, socket.Fallback
+		r.AddOption(OptionNetconn)
+	}
 	if c.TLS {
 		r.System = "crypto/tls"
 	} else if c.NoChecksum {

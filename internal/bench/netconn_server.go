@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -17,10 +18,20 @@ import (
 )
 
 // NewServer implements [System].
-func (n NetConn) NewServer() (Server, error) {
-	if !n.TLS {
-		return &netServer{}, nil
+func (n NetConn) NewServer() (_ Server, err error) {
+	s := new(netServer)
+	if n.TLS {
+		if s.tls, err = selfSigned(); err != nil {
+			return nil, err
+		}
 	}
+	if s.network, err = n.open(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func selfSigned() (*tls.Config, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
@@ -30,24 +41,31 @@ func (n NetConn) NewServer() (Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &netServer{tls: &tls.Config{
+	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
 		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
-	}}, nil
+	}, nil
 }
 
 type netServer struct {
-	group.Group
-	tls *tls.Config
+	network network
+	conns   group.Group
+	tls     *tls.Config
 }
 
+func (s *netServer) Close() error { return errors.Join(s.conns.Close(), s.network.Close()) }
+
 func (s *netServer) Listen(addr string) (netip.AddrPort, error) {
-	return s.Serve(addr, func(conn net.Conn) {
+	listener, err := s.network.Listen(addr)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	return s.conns.Accept(listener, func(conn net.Conn) {
 		if s.tls != nil {
 			conn = tls.Server(conn, s.tls)
 		}
 		_ = answerRequests(conn) // The client reports a conn that ends early.
-	})
+	}), nil
 }
 
 // A flushingReader sends the replies so far before it waits for more requests.

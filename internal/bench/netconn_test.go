@@ -15,10 +15,11 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/bench/systemtest"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 func TestNetConn(t *testing.T) {
-	for name, system := range map[string]bench.NetConn{"plain": {}, "unchecked": {NoChecksum: true}, "tls": {TLS: true}} {
+	for name, system := range map[string]bench.NetConn{"plain": {}, "unchecked": {NoChecksum: true}, "tls": {TLS: true}, "netconn": {Stack: tcp.Stack{}}} {
 		t.Run(name, func(t *testing.T) {
 			testenv.NoLeaks(t)
 			systemtest.Run(t, system, bench.Fast)

@@ -23,7 +23,7 @@ func (r *Responder) Answer(tag Tag, payload []byte) Tag {
 
 func (r *Responder) examine(tag Tag, payload []byte) Tag {
 	if tag.isProbe() {
-		return tag.kind() | Tag(answerProbe(tag))&maxAnswer
+		return answerTo(tag)
 	}
 	reply := tag
 	if !isPattern(payload, tag) {
@@ -43,8 +43,10 @@ func (r *Responder) examine(tag Tag, payload []byte) Tag {
 	return reply | seen.see(tag.sequence())
 }
 
-// answerProbe measures this process.
-func answerProbe(probe Tag) uint64 {
+func answerTo(probe Tag) Tag { return probe.kind() | Tag(measure(probe))&maxAnswer }
+
+// measure returns what a probe asks about this process.
+func measure(probe Tag) uint64 {
 	switch probe {
 	case probeCPU:
 		return uint64(cpuTime())

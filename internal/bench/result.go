@@ -43,6 +43,9 @@ type Setup struct {
 	Rate int `json:"rate,omitempty"`
 	// Work is set if the requests went through generated gRPC stubs.
 	Work Work `json:"work,omitempty"`
+	// Load is set for a daemon's calls. Size is then their request, and Window the
+	// callers on each conn.
+	Load Load `json:"load,omitzero"`
 	// Options lists, in order, what else differed from the defaults.
 	Options []Option `json:"options,omitempty"`
 }
@@ -59,11 +62,13 @@ const (
 	OptionLossless     Option = "lossless"
 	OptionMixed        Option = "mixed"
 	OptionMultipath    Option = "multipath"
+	OptionNetconn      Option = "netconn"
 	OptionNoChecksum   Option = "no-checksum"
 	OptionOneCore      Option = "one-core" // Both processes were pinned to one core.
 	OptionOneProc      Option = "gomaxprocs=1"
 	OptionPlainBuffers Option = "plain-buffers"
 	OptionSecure       Option = "secure"
+	OptionStream       Option = "stream"
 	OptionWRLog        Option = "wr-log"
 )
 

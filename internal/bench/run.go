@@ -75,7 +75,7 @@ func Run(ctx context.Context, system System, addr string, w Workload) (Result, e
 
 	result := Result{
 		Format: Format,
-		Setup:  Setup{Dispatch: r.Dispatch, Size: r.Size, Window: r.Window, Conns: r.Conns, Rate: r.Rate},
+		Setup:  Setup{Dispatch: r.Dispatch, Size: r.Size, Window: r.Window, Conns: r.Conns, Rate: r.Rate, Load: r.Load},
 	}
 	// The work has a goroutine of its own because only closing the client can
 	// end a send that waits for room.

@@ -146,6 +146,7 @@ func TestValidate(t *testing.T) {
 		"65536 callers":    {Dispatch: Call, Conns: 300, Window: 300},
 		"not both":         {Count: 1, Duration: 1},
 		"duration 169h":    {Duration: 169 * time.Hour},
+		"a load is calls":  {Size: 64, Load: Load{Reply: 8}},
 		"no count or rate": {Idle: true, Rate: 1},
 	} {
 		assert.ErrorContains(t, w.Validate(), want)

@@ -95,7 +95,7 @@ func (r *run) summarize(result *Result, used cost, stopped instant) {
 // bytesAnswered returns the payload bytes of the latest phase.
 func (f *Flow) bytesAnswered() float64 {
 	if !f.run.Mixed {
-		return float64(f.replies) * float64(f.run.Size)
+		return float64(f.replies) * float64(f.run.Size+f.run.Load.Reply)
 	}
 	var bytes float64
 	for n := f.seen.next - uint64(f.replies); n < f.seen.next; n++ {

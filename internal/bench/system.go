@@ -84,6 +84,7 @@ func (s callSlot) serve(caller Caller, flow *Flow) {
 					return
 				}
 				flow.Answered(reply)
+				flow.think()
 			}
 		}
 	}

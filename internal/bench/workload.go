@@ -18,6 +18,8 @@ const (
 	Queued Dispatch = "queued"
 	// Call makes blocking calls, from one goroutine for each window slot.
 	Call Dispatch = "call"
+	// Concurrent is for a server alone: that of a [Daemon].
+	Concurrent Dispatch = "concurrent"
 )
 
 // Bounds of a [Workload].
@@ -42,6 +44,8 @@ type Workload struct {
 	Conns int
 	// Dispatch is zero for [Fast].
 	Dispatch Dispatch
+	// Load, unless zero, makes the requests a daemon's calls. It needs [Call].
+	Load Load
 
 	// Duration is how long to send for. Zero means 5 s, unless there is a Count.
 	Duration time.Duration
@@ -89,6 +93,8 @@ func (w Workload) Validate() error {
 		return fmt.Errorf("rate %d is not between 1 and %d", w.Rate, maxRate)
 	case w.Idle && (w.Count != 0 || w.Rate != 0):
 		return errors.New("idle conns have no count or rate")
+	case w.Load != Load{} && (w.Dispatch != Call || w.Size < taskLen || w.Verify || w.Mixed):
+		return fmt.Errorf("a load is calls of one size, at least %d B, and cannot be verified", taskLen)
 	case w.Timeout < 0:
 		return fmt.Errorf("timeout %v is negative", w.Timeout)
 	}

@@ -33,7 +33,7 @@ func (s *sweep) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.host, "host", "127.0.0.1", "the local `address` to serve on; a RoCE card needs its own")
 	flags.StringVar(&s.out, "out", "", "save the results and a report with plots in this `directory`")
 	flags.BoolVar(&s.json, "json", false, "print one JSON object for each result, and no table")
-	s.addMarkdownFlag(flags)
+	s.addTableFlags(flags)
 }
 
 // carryOut calls measure, and shows and saves what it got even if it failed.
@@ -84,7 +84,7 @@ func commandLine(cmd *cobra.Command) string {
 	}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		switch value := strings.Trim(flag.Value.String(), "[]"); {
-		case flag.Name == "out", flag.Name == "json", flag.Name == "markdown":
+		case flag.Name == "out", flag.Name == "json", flag.Name == "markdown", flag.Name == "brief":
 		case flag.Name == "connect", flag.Name == "host":
 			words = append(words, "--"+flag.Name, "ADDRESS")
 		case value == flag.NoOptDefVal:
@@ -100,6 +100,7 @@ type comparison struct {
 	sweep
 	request suite.Request
 	systems []string
+	seeds   []uint
 	buffers buffers
 	connect string
 }
@@ -116,8 +117,13 @@ func newCompare(peers []Peer) *cobra.Command {
 		Short: "Measure each stack and net.Conn, and print one table with the ratios",
 		Long: `Compare starts a fresh server and client for each measurement, repeats them all in
 interleaved rounds, and prints the medians. It measures the default dispatcher with
-plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one path.`,
-		Example: `  msgrbench compare --out run1
+plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one path.
+
+The suite "loads" is what a daemon runs: Concurrent handlers, and Call with a deadline,
+with default settings, beside a multiplexer over net.Conn.`,
+		Example: `  msgrbench compare --suite loads --brief
+  msgrbench compare --loads open-2k,disk --seed 7 --rounds 9
+  msgrbench compare --out run1
   msgrbench compare --cells 64x1,4kx32,64x1:call --systems tcp,net.Conn --rounds 9
   msgrbench compare --suite scale
   msgrbench compare --connect other-host:7000    # which runs: msgrbench serve --all --listen :7000`,
@@ -133,6 +139,8 @@ plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one
 	c.buffers.addFlag(flags)
 	flags.StringSliceVar(&c.request.Suites, "suite", []string{standard}, "any of "+strings.Join(suite.Names(), ", "))
 	flags.StringSliceVar(&c.request.Cells, "cells", nil, "measure only these, each SIZExWINDOW[xCONNS][@RATE][:call]")
+	flags.StringSliceVar(&c.request.Loads, "loads", nil, "measure only these loads, each a `name` such as open-2k or drawn-7-3")
+	flags.UintSliceVar(&c.seeds, "seed", nil, "measure eight loads drawn from this `number`, beside any --suite, --cells or --loads")
 	flags.StringSliceVar(&c.systems, "systems", nil, "measure only these: "+join(c.contenders(), ", "))
 	flags.IntVar(&c.request.Rounds, "rounds", 0, "times to repeat each measurement (default 4 for most)")
 	flags.DurationVar(&c.request.Duration, "duration", 0, "length of each round (default 200ms for most)")
@@ -142,7 +150,7 @@ plain slices, and then Fast with pool buffers; --dispatch or --buffers picks one
 }
 
 func (c *comparison) contenders() []results.Contender {
-	all := []results.Contender{results.TCP, results.RDMA, results.NetConn, results.TLS}
+	all := []results.Contender{results.TCP, results.RDMA, results.NetConn, results.TLS, results.Mux}
 	for _, peer := range c.request.Peers {
 		all = append(all, peer.Name)
 	}
@@ -158,7 +166,14 @@ func (c *comparison) plan(cmd *cobra.Command) (suite.Plan, error) {
 		}
 		request.Systems = append(request.Systems, system)
 	}
-	if !given("suite") && c.out != "" {
+	for _, seed := range c.seeds {
+		request.Seeds = append(request.Seeds, uint64(seed))
+	}
+	switch {
+	case given("suite"):
+	case given("seed"):
+		request.Suites = nil
+	case c.out != "":
 		request.Suites = append(request.Suites, "curves")
 	}
 	request.Options = c.options()

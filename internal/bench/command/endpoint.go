@@ -25,6 +25,18 @@ var stacks = []results.Contender{results.TCP, results.RDMA, auto}
 // messengerFlags mean nothing to any other system.
 var messengerFlags = []string{
 	"stack", "lossless", "keyring", "secure", "admin-socket", "metrics", "wr-log", "delay", "multipath", "path", "cut-every",
+	"stream", "netconn",
+}
+
+// excludes has the flags that decide what others would, each with those others.
+var excludes = map[string][]string{
+	"work":   {"dispatch", "buffers", "delay", "verify", "mixed", "all", "lossless", "load", "stream"},
+	"load":   {"dispatch", "buffers", "size", "window", "conns", "rate", "verify", "mixed", "idle", "stream"},
+	"stream": {"dispatch", "buffers"},
+	"netconn": {
+		"dispatch", "buffers", "delay", "all", "work", "load", "stream", "lossless", "keyring", "liveness",
+		"admin-socket", "metrics", "wr-log", "multipath", "path", "cut-every",
+	},
 }
 
 // An endpoint is what serve and run share.
@@ -36,16 +48,16 @@ type endpoint struct {
 	stack, system        results.Contender
 	keyring, name        string
 	secure, wrLog        bool
-	garbage              bool
+	garbage, netconn     bool
 	work                 bench.Work
 	adminSocket, metrics string
 	liveness             time.Duration
 	logLevel             string
 }
 
-func (e *endpoint) addFlags(cmd *cobra.Command) {
+func (e *endpoint) addFlags(cmd *cobra.Command, more ...bench.Dispatch) {
 	flags := cmd.Flags()
-	e.tuning.addFlags(flags)
+	e.tuning.addFlags(flags, more...)
 	e.profiles.addFlags(flags)
 	flags.Var(oneOf(&e.stack, stacks...), "stack", "auto is RDMA if it works, else TCP")
 	flags.Var(oneOf(&e.system, append([]results.Contender{results.Messenger}, e.rivals()...)...), "system", "what to measure")
@@ -55,6 +67,7 @@ func (e *endpoint) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&e.adminSocket, "admin-socket", "", "answer msgrctl at this `path`")
 	flags.StringVar(&e.metrics, "metrics", "", "serve Prometheus metrics at this `host:port`")
 	flags.BoolVar(&e.wrLog, "wr-log", false, "keep the RDMA work request log")
+	flags.BoolVar(&e.netconn, "netconn", false, "run net.Conn's code on the stack, through package netconn; give it to both ends")
 	flags.BoolVar(&e.garbage, "garbage", false, "also run 20 goroutines that allocate hard")
 	if e.services() != nil {
 		flags.Var(choice[bench.Work]{&e.work, results.Works}, "work", "do this work through gRPC stubs; give it to both ends")
@@ -65,7 +78,7 @@ func (e *endpoint) addFlags(cmd *cobra.Command) {
 
 // rivals lists the systems other than the messenger.
 func (e *endpoint) rivals() []results.Contender {
-	rivals := []results.Contender{results.NetConn, results.TLS}
+	rivals := []results.Contender{results.NetConn, results.TLS, results.Mux}
 	for _, peer := range e.peers {
 		rivals = append(rivals, results.Contender(peer.Name))
 	}
@@ -76,6 +89,9 @@ func (e *endpoint) rivals() []results.Contender {
 func (e *endpoint) rival(name results.Contender) bench.System {
 	if i := slices.IndexFunc(e.peers, func(p Peer) bool { return p.Name == string(name) }); i >= 0 {
 		return e.peers[i].New(!e.noChecksum)
+	}
+	if name == results.Mux {
+		return bench.Multiplexer{NoChecksum: e.noChecksum}
 	}
 	return bench.NetConn{NoChecksum: e.noChecksum, TLS: name == results.TLS}
 }
@@ -89,8 +105,10 @@ func (e *endpoint) check(cmd *cobra.Command) error {
 			return cli.Usagef("--%s is for the messenger, not for %s", name, e.system)
 		}
 	}
-	if err := e.checkWork(cmd); err != nil {
-		return err
+	for flag, others := range excludes {
+		if i := slices.IndexFunc(others, cmd.Flags().Changed); i >= 0 && cmd.Flags().Changed(flag) {
+			return cli.Usagef("--%s takes no --%s", flag, others[i])
+		}
 	}
 	if (e.secure || e.name != "") && e.keyring == "" {
 		return cli.Usagef("--secure and --name need --keyring; \"msgrctl keygen\" makes one")

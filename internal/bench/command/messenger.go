@@ -13,6 +13,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+	"github.com/asyncmsgr/asyncmsgr/msgr/netconn"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
@@ -84,4 +85,19 @@ func (e *endpoint) newAuth(logger zerolog.Logger) (*cephx.Auth, error) {
 		return nil, err
 	}
 	return cephx.New(name, followed)
+}
+
+// messengerSystem returns what the flags have run on m's stack. Concurrent says that
+// the server's handlers are.
+func (e *endpoint) messengerSystem(m bench.Messenger, concurrent bool, replicas []string) bench.System {
+	switch {
+	case e.work != "":
+		return e.services().Services(e.work, replicas, &m)
+	case e.netconn:
+		config := netconn.Config{Loops: m.Config.Loops, Loop: m.Config.Loop, Logger: m.Config.Logger}
+		return bench.NetConn{NoChecksum: e.noChecksum, Stack: m.Stack, Config: config}
+	case concurrent:
+		return bench.Daemon(m)
+	}
+	return m
 }

@@ -22,6 +22,8 @@ import (
 type running struct {
 	endpoint
 	workload bench.Workload
+	load     string
+	stream   bool
 	connect  string
 	paths    []string
 	policy   multipath.Policy
@@ -40,6 +42,7 @@ func newRun(peers []Peer) *cobra.Command {
 		Use:   "run --connect HOST:PORT",
 		Short: "Measure one cell against a server",
 		Example: `  msgrbench run --connect 10.0.0.2:7000 --stack rdma --size 4k --window 32
+  msgrbench run --connect 10.0.0.2:7000 --load open-2k
   msgrbench run --connect 10.0.0.2:7000 --lossless --verify --count 1000000
   msgrbench run --path tcp://10.0.0.2:7000 --path rdma://10.0.1.2:7001 --policy min-latency`,
 		Args: cobra.NoArgs,
@@ -51,6 +54,8 @@ func newRun(peers []Peer) *cobra.Command {
 	flags.StringVar(&r.connect, "connect", "", "the server's `[stack://]host:port`")
 	flags.StringArrayVar(&r.paths, "path", nil, "a multipath `[stack://][src,]dst`; repeat it in place of --connect")
 	flags.TextVar(&r.policy, "policy", r.policy, "the multipath `policy`: round-robin, min-inflight or min-latency")
+	flags.StringVar(&r.load, "load", "", "make a daemon's calls, by the load's `name`; the server needs --dispatch concurrent")
+	flags.BoolVar(&r.stream, "stream", false, "send on one stream for each conn; the server needs --dispatch concurrent")
 	flags.Var(&w.Size, "size", "the payload, such as 64, 4k or 4 MiB; every unit is a power of 1024")
 	flags.BoolVar(&w.Mixed, "mixed", false, "vary the payloads, from nothing up to --size")
 	flags.IntVar(&w.Window, "window", 0, "requests in flight on each conn (default 1; with --rate 1024, or 64 callers)")
@@ -79,9 +84,19 @@ func (r *running) checkFlags(cmd *cobra.Command) error {
 	case cmd.Flags().Changed("policy") && len(r.paths) == 0:
 		return cli.Usagef("--policy needs --path")
 	}
-	r.workload.Dispatch = r.dispatch
-	if r.work != "" {
-		r.workload.Dispatch = results.DispatchOf(r.work)
+	switch w := &r.workload; {
+	case r.work != "":
+		w.Dispatch = results.DispatchOf(r.work)
+	case r.stream:
+		w.Dispatch = bench.Queued
+	case cmd.Flags().Changed("load"):
+		cell, err := results.FindLoad(r.load)
+		if err != nil {
+			return cli.Usagef("--load: %w", err)
+		}
+		w.Size, w.Window, w.Conns, w.Rate, w.Load, w.Dispatch = cell.Size, cell.Window, cell.Conns, cell.Rate, cell.Load, bench.Call
+	default:
+		w.Dispatch = r.dispatch
 	}
 	if cmd.Flags().Changed("warmup") && r.workload.Warmup == 0 {
 		r.workload.Warmup = -1
@@ -130,6 +145,9 @@ func (r *running) newSystem(cmd *cobra.Command) (system bench.System, addr strin
 			return nil, "", err
 		}
 		if !p.isMessenger() {
+			if isLoad := r.load != ""; isLoad != (p.contender == results.Mux) {
+				return nil, "", cli.Usagef("--load runs on the messenger and on %[1]s, and %[1]s runs nothing else", results.Mux)
+			}
 			system, err = r.rivalSystem(p.contender, nil)
 			return system, p.addr, err
 		}
@@ -144,7 +162,7 @@ func (r *running) newSystem(cmd *cobra.Command) (system bench.System, addr strin
 		m.Stack = faulty
 	}
 	m.Attach = func(m *msgr.Messenger) (func() error, error) { return r.attach(cmd, m, faulty) }
-	return r.messengerSystem(m, nil), addr, err
+	return r.messengerSystem(m, r.load != "" || r.stream, nil), addr, err
 }
 
 // attach starts what runs beside the client's messenger.

@@ -64,7 +64,7 @@ func newReport() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write the report to this `directory`, and print nothing")
 	cmd.Flags().StringVar(&document, "embed", "", "also put it between the msgrbench marks of this Markdown `file`")
-	printed.addMarkdownFlag(cmd.Flags())
+	printed.addTableFlags(cmd.Flags())
 	return cmd
 }
 

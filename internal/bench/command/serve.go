@@ -25,12 +25,11 @@ type serving struct {
 	delay            time.Duration
 	multipath, all   bool
 
-	// servers has one for each rival, and one for the messenger.
-	servers map[results.Contender]bench.Server
+	servers map[suite.Server]bench.Server
 }
 
 func newServe(peers []Peer) *cobra.Command {
-	s := &serving{endpoint: endpoint{peers: peers}, servers: map[results.Contender]bench.Server{}}
+	s := &serving{endpoint: endpoint{peers: peers}, servers: map[suite.Server]bench.Server{}}
 	cmd := &cobra.Command{
 		Use:   "serve --listen HOST:PORT",
 		Short: "Answer requests",
@@ -57,8 +56,9 @@ func newServe(peers []Peer) *cobra.Command {
 			})
 		},
 	}
-	s.addFlags(cmd)
+	s.addFlags(cmd, bench.Concurrent)
 	flags := cmd.Flags()
+	flags.Lookup("dispatch").Usage = "on the loop; off it; call is as fast; concurrent is for run's --load and --stream"
 	flags.StringArrayVar(&s.listen, "listen", nil, "the `[stack://]host:port` to serve on; repeat it for more")
 	flags.DurationVar(&s.delay, "delay", 0, "take this long for each request, off the loop")
 	flags.BoolVar(&s.multipath, "multipath", false, "serve multipath clients as well")
@@ -81,6 +81,10 @@ func (s *serving) places(cmd *cobra.Command) ([]place, error) {
 		return nil, cli.Usagef("--all takes one --listen")
 	case s.delay < 0:
 		return nil, cli.Usagef("--delay must not be negative")
+	case s.delay != 0 && s.dispatch == bench.Concurrent:
+		return nil, cli.Usagef("--dispatch concurrent takes no --delay: each load has its own")
+	case len(s.replicas) > 0 && s.work != results.Replicated:
+		return nil, cli.Usagef("--replica needs --work %s", results.Replicated)
 	}
 	var places []place
 	for _, text := range s.listen {
@@ -97,7 +101,8 @@ func (s *serving) serve(cmd *cobra.Command, places []place) error {
 	if s.all {
 		return s.serveAll(cmd, places[0].addr)
 	}
-	addrs, err := s.listenOn(cmd, places)
+	s.sayProvider(cmd, stacksOf(places)...)
+	addrs, err := s.listenOn(cmd, places, s.dispatch, true)
 	if err != nil {
 		return err
 	}
@@ -108,24 +113,32 @@ func (s *serving) serve(cmd *cobra.Command, places []place) error {
 	return nil
 }
 
-func (s *serving) listenOn(cmd *cobra.Command, places []place) ([]netip.AddrPort, error) {
-	var used []results.Contender
+func stacksOf(places []place) (used []results.Contender) {
 	for _, p := range places {
 		if p.isMessenger() && !slices.Contains(used, p.contender) {
 			used = append(used, p.contender)
 		}
 	}
-	s.sayProvider(cmd, used...)
+	return used
+}
+
+// listenOn starts servers that dispatch in one way. Only one call's can be observed.
+func (s *serving) listenOn(cmd *cobra.Command, places []place, dispatch bench.Dispatch, observed bool) ([]netip.AddrPort, error) {
+	used := stacksOf(places)
 	// Each stack gets a messenger of its own, unless they must be seen as one.
-	joined := s.multipath || len(used) > 1 && (s.adminSocket != "" || s.metrics != "")
+	joined := s.multipath || observed && len(used) > 1 && (s.adminSocket != "" || s.metrics != "")
 	var addrs []netip.AddrPort
 	for _, p := range places {
-		key, addr, on := p.contender, p.addr, []results.Contender{p.contender}
+		key, addr, stack := suite.Server{Contender: p.contender, Dispatch: dispatch}, p.addr, s.newStack(p.contender)
 		if joined && p.isMessenger() {
-			key, addr, on = results.Messenger, string(p.contender)+"://"+p.addr, used
+			key.Contender, addr, stack = results.Messenger, string(p.contender)+"://"+p.addr, s.newMultipath(used, s.logger(cmd))
 		}
 		if s.servers[key] == nil {
-			server, err := s.newServer(cmd, p, on, joined)
+			system, err := s.newSystem(cmd, p, stack, dispatch, observed)
+			if err != nil {
+				return nil, err
+			}
+			server, err := system.NewServer()
 			if err != nil {
 				return nil, err
 			}
@@ -140,47 +153,20 @@ func (s *serving) listenOn(cmd *cobra.Command, places []place) ([]netip.AddrPort
 	return addrs, nil
 }
 
-func (s *serving) newServer(cmd *cobra.Command, p place, on []results.Contender, joined bool) (bench.Server, error) {
+func (s *serving) newSystem(cmd *cobra.Command, p place, stack msgr.Stack, dispatch bench.Dispatch, observed bool) (bench.System, error) {
 	if !p.isMessenger() {
-		system, err := s.rivalSystem(p.contender, s.replicas)
-		if err != nil {
-			return nil, err
-		}
-		return system.NewServer()
+		return s.rivalSystem(p.contender, s.replicas)
 	}
-	logger := s.logger(cmd)
-	m, err := s.newMessenger(logger, msgr.ModePreferSecure)
-	if err != nil {
-		return nil, err
-	}
-	m.Stack, m.Queued, m.Delay = s.newStack(p.contender), s.dispatch == bench.Queued, s.delay
-	m.Attach = func(m *msgr.Messenger) (func() error, error) { return s.observe(m, cmd.ErrOrStderr()) }
-	if joined {
-		m.Stack = s.newMultipath(on, logger)
-	}
-	return s.messengerSystem(m, s.replicas).NewServer()
-}
-
-// listenQueued serves a stack with the default dispatcher, on a messenger of its own.
-func (s *serving) listenQueued(cmd *cobra.Command, p place) (netip.AddrPort, error) {
 	m, err := s.newMessenger(s.logger(cmd), msgr.ModePreferSecure)
-	if err != nil {
-		return netip.AddrPort{}, err
+	m.Stack, m.Queued, m.Delay = stack, dispatch == bench.Queued, s.delay
+	if observed {
+		m.Attach = func(m *msgr.Messenger) (func() error, error) { return s.observe(m, cmd.ErrOrStderr()) }
 	}
-	m.Stack, m.Queued, m.Delay = s.newStack(p.contender), true, s.delay
-	if s.multipath {
-		m.Stack = s.newMultipath([]results.Contender{p.contender}, s.logger(cmd))
-	}
-	server, err := m.NewServer()
-	if err != nil {
-		return netip.AddrPort{}, err
-	}
-	s.servers["queued "+p.contender] = server
-	return server.Listen(p.addr)
+	return s.messengerSystem(m, dispatch == bench.Concurrent, s.replicas), err
 }
 
 // serveAll serves a directory at addr, and on the ports after it each system, and
-// then each stack with the default dispatcher.
+// then each stack with each other way to dispatch.
 func (s *serving) serveAll(cmd *cobra.Command, addr string) error {
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -188,50 +174,39 @@ func (s *serving) serveAll(cmd *cobra.Command, addr string) error {
 	}
 	defer listener.Close()
 
+	s.sayProvider(cmd, results.RDMA)
 	host, portText, _ := net.SplitHostPort(addr)
 	port, _ := strconv.Atoi(portText)
-	var places []place
-	for _, contender := range slices.Concat(results.Stacks, s.rivals(), results.Stacks) {
-		if port != 0 {
-			port++
+	directory := suite.Directory{
+		Format: bench.Format, Machine: results.ThisMachine(), Options: s.options().OfServer(), Servers: map[uint16]suite.Server{},
+	}
+	for _, dispatch := range []bench.Dispatch{bench.Fast, bench.Queued, bench.Concurrent} {
+		contenders := results.Stacks
+		if dispatch == bench.Fast {
+			contenders = slices.Concat(contenders, s.rivals())
 		}
-		places = append(places, place{contender, net.JoinHostPort(host, strconv.Itoa(port))})
-	}
-	if port > math.MaxUint16 {
-		return cli.Usagef("--all needs the %d ports after %s", len(places), portText)
-	}
-	split := len(places) - len(results.Stacks)
-	directory, err := s.listenForDirectory(cmd, places[:split], places[split:])
-	if err != nil {
-		return err
+		var places []place
+		for _, contender := range contenders {
+			if port != 0 {
+				port++
+			}
+			places = append(places, place{contender, net.JoinHostPort(host, strconv.Itoa(port))})
+		}
+		if port > math.MaxUint16 {
+			return cli.Usagef("--all needs more ports than there are after %s", portText)
+		}
+		addrs, err := s.listenOn(cmd, places, dispatch, dispatch == bench.Fast)
+		if err != nil {
+			return err
+		}
+		for i, p := range places {
+			directory.Servers[addrs[i].Port()] = suite.Server{Contender: p.contender, Dispatch: dispatch}
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s (%s) is on %v\n", p.contender, dispatch, addrs[i])
+		}
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "listening on", listener.Addr())
 
 	stop := serveHTTP(listener, directory)
 	<-cmd.Context().Done()
 	return stop()
-}
-
-func (s *serving) listenForDirectory(cmd *cobra.Command, places, queued []place) (suite.Directory, error) {
-	directory := suite.Directory{
-		Format: bench.Format, Machine: results.ThisMachine(), Options: suite.ServerOptions(s.options()),
-		Ports: map[results.Contender]uint16{}, QueuedPorts: map[results.Contender]uint16{},
-	}
-	addrs, err := s.listenOn(cmd, places)
-	if err != nil {
-		return directory, err
-	}
-	for i, p := range places {
-		directory.Ports[p.contender] = addrs[i].Port()
-		fmt.Fprintln(cmd.ErrOrStderr(), p.contender, "is on", addrs[i])
-	}
-	for _, p := range queued {
-		addr, err := s.listenQueued(cmd, p)
-		if err != nil {
-			return directory, err
-		}
-		directory.QueuedPorts[p.contender] = addr.Port()
-		fmt.Fprintln(cmd.ErrOrStderr(), p.contender, "with the default dispatcher is on", addr)
-	}
-	return directory, nil
 }

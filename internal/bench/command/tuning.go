@@ -25,7 +25,8 @@ type tuning struct {
 	dispatch             bench.Dispatch
 }
 
-func (t *tuning) addFlags(flags *pflag.FlagSet) {
+// addFlags takes any ways to dispatch that only its command has.
+func (t *tuning) addFlags(flags *pflag.FlagSet, more ...bench.Dispatch) {
 	flags.Var(oneOf(&t.provider, rdma.Auto, rdma.Verbs, rdma.SHM), "provider", "for RDMA; auto takes a card if there is one, else shm")
 	flags.StringVar(&t.device, "device", "", "the RDMA device's `name` (default: the one with the local address)")
 	flags.Var(oneOf(&t.setup, rdma.SetupTCP, rdma.SetupCM), "setup", "how to connect queue pairs; iWARP needs cm")
@@ -33,7 +34,7 @@ func (t *tuning) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&t.spin, "spin", 0, "the longest that a loop spins; negative for never (default: the messenger's)")
 	flags.BoolVar(&t.lossless, "lossless", false, "reconnect and replay; give it to both ends")
 	flags.BoolVar(&t.noChecksum, "no-checksum", false, "skip payload checksums, if both ends agree")
-	flags.Var(oneOf(&t.dispatch, bench.Fast, bench.Queued, bench.Call), "dispatch",
+	flags.Var(oneOf(&t.dispatch, append([]bench.Dispatch{bench.Fast, bench.Queued, bench.Call}, more...)...), "dispatch",
 		"on the loop; off it; or, on a client, by blocking Call from a goroutine for each window slot")
 }
 

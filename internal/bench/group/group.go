@@ -46,6 +46,11 @@ func (g *Group) Serve(addr string, handle func(net.Conn)) (netip.AddrPort, error
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
+	return g.Accept(listener, handle), nil
+}
+
+// Accept runs handle for each conn of a listener, and returns the listener's address.
+func (g *Group) Accept(listener net.Listener, handle func(net.Conn)) netip.AddrPort {
 	g.Go(listener, func() {
 		for {
 			switch conn, err := listener.Accept(); {
@@ -58,7 +63,7 @@ func (g *Group) Serve(addr string, handle func(net.Conn)) (netip.AddrPort, error
 			}
 		}
 	})
-	return listener.Addr().(*net.TCPAddr).AddrPort(), nil
+	return listener.Addr().(*net.TCPAddr).AddrPort()
 }
 
 // Close closes everything and waits for the goroutines. It never fails.

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -16,6 +17,8 @@ type chart struct {
 	name, title, caption string
 	x, y                 axis
 	series               []series
+	// dots leaves the points unjoined.
+	dots bool
 }
 
 // An axis is logarithmic, unless it is linear.
@@ -94,14 +97,17 @@ func charts(set results.Set) []chart {
 	if slices.ContainsFunc(throughput.series, func(s series) bool { return s.dashed }) {
 		throughput.caption += " Dashed lines are limits, which send no replies and no checksums."
 	}
-	all := []chart{latency, throughput, tail, load, cpu, soakChart(set.Soaks)}
+	all := []chart{
+		loadsChart(set, "loads-rate", "Calls a second", results.MessageRate), loadsChart(set, "loads-cpu", "CPU for each call", results.CPU),
+		latency, throughput, tail, load, cpu, soakChart(set.Soaks),
+	}
 	return slices.DeleteFunc(all, func(c chart) bool { return c.series == nil })
 }
 
 // plainest keeps each contender's results in its plainest variant, so that a line
 // never mixes variants. For the messenger that is the default path, if it ran.
 func plainest(all []bench.Result) []bench.Result {
-	all = slices.DeleteFunc(slices.Clone(all), func(r bench.Result) bool { return r.Work != "" || r.System == string(results.TLS) })
+	all = slices.DeleteFunc(slices.Clone(all), func(r bench.Result) bool { return r.Work != "" || r.Load.Name != "" || r.System == string(results.TLS) })
 	plainer := func(a, b results.Key) bool {
 		if a.IsDefault() != b.IsDefault() {
 			return a.IsDefault()
@@ -119,6 +125,30 @@ func plainest(all []bench.Result) []bench.Result {
 		key := results.KeyOf(r)
 		return key.Variant() != chosen[key.Contender].Variant()
 	})
+}
+
+// loadsChart has a row for each load that is not drawn, with each system's ratio to the multiplexer.
+func loadsChart(set results.Set, name, title string, metric results.Metric) chart {
+	var rows plot.ConstantTicks
+	for i, cell := range results.Loads {
+		rows = append(rows, plot.Tick{Value: float64(len(results.Loads) - i), Label: cell.String() + " "})
+	}
+	c := chart{
+		name: name, title: title, dots: true, caption: "Under a daemon's loads. Higher is better.",
+		x: axis{title: "ratio to the multiplexer", format: func(x float64) string { return fmt.Sprintf("%g×", x) }},
+		y: axis{marks: rows, linear: true},
+	}
+	if metric.LowerIsBetter {
+		c.caption = "Under a daemon's loads. Lower is better."
+	}
+	for _, r := range set.Results {
+		key := results.KeyOf(r)
+		if i := slices.Index(results.Loads, key.Cell); i >= 0 {
+			baseline, _ := set.Baseline(r)
+			c.add(series{name: label(r), contender: key.Contender}, metric.Pair(r, baseline).Median, rows[i].Value)
+		}
+	}
+	return c
 }
 
 func soakChart(soaks []results.Soak) chart {

@@ -34,6 +34,7 @@ var looks = map[results.Contender]look{
 	results.TCP:     {0x0072b2, draw.CircleGlyph{}},
 	results.RDMA:    {0xd55e00, draw.CircleGlyph{}},
 	results.NetConn: {0x222222, draw.BoxGlyph{}},
+	results.Mux:     {0x222222, draw.BoxGlyph{}},
 	results.Gnet:    {0x009e73, draw.PyramidGlyph{}},
 	results.Netpoll: {0xcc79a7, draw.SquareGlyph{}},
 	results.GRPC:    {0xe69f00, draw.TriangleGlyph{}},
@@ -60,10 +61,14 @@ func (c chart) svg() ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.x.linear {
+		switch {
+		case c.dots:
+			p.Add(points)
+			legend.Add(plain(s.name), points)
+		case c.x.linear:
 			p.Add(line)
 			legend.Add(plain(s.name), line)
-		} else {
+		default:
 			p.Add(line, points)
 			legend.Add(plain(s.name), line, points)
 		}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	_ "embed" // For the page.
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"html/template"
@@ -64,11 +63,11 @@ func Save(dir string, set results.Set) error {
 	if err := Prepare(dir); err != nil {
 		return err
 	}
-	saved, err := json.MarshalIndent(set, "", " ")
+	saved, err := set.Encode()
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(filepath.Join(dir, results.FileName), append(saved, '\n')); err != nil {
+	if err := replaceFile(filepath.Join(dir, results.FileName), saved); err != nil {
 		return err
 	}
 
@@ -80,7 +79,7 @@ func Save(dir string, set results.Set) error {
 	if err := template.Must(template.New("page").Parse(pageSource)).Execute(&html, p); err != nil {
 		return err
 	}
-	files := map[string][]byte{PageName: html.Bytes(), MarkdownName: []byte(p.markdown(""))}
+	files := map[string][]byte{PageName: html.Bytes(), MarkdownName: []byte(p.markdown())}
 	for _, f := range p.Figures {
 		files[f.Name+".svg"] = f.SVG
 	}
@@ -99,7 +98,7 @@ const (
 )
 
 // Embed puts the report of a set, which is saved in dir, into a Markdown document.
-// It takes the plots and the standard cells, and links to the rest.
+// It takes a summary, and links to the rest.
 func Embed(document, dir string, set results.Set) error {
 	text, err := os.ReadFile(document)
 	if err != nil {
@@ -112,15 +111,13 @@ func Embed(document, dir string, set results.Set) error {
 	}
 	from, fromErr := filepath.Abs(filepath.Dir(document))
 	to, toErr := filepath.Abs(dir)
-	images, relErr := filepath.Rel(from, to)
-	p, err := newPage(set)
-	if err := errors.Join(fromErr, toErr, relErr, err); err != nil {
+	relative, relErr := filepath.Rel(from, to)
+	if err := errors.Join(fromErr, toErr, relErr); err != nil {
 		return err
 	}
-	images = strings.ReplaceAll(images, " ", "%20") + "/"
-	p.Tables = slices.DeleteFunc(p.Tables, func(t Table) bool { return t.Title != standardTitle })
-	link := "\n[The whole report](" + images + MarkdownName + ") has the plots, and every cell and setting.\n"
-	return replaceFile(document, []byte(before+beginMark+p.markdown(images)+link+endMark+after))
+	tables := slices.DeleteFunc(summary(set, published), func(t Table) bool { return t.Title == drawnTitle })
+	link := "\n[The whole report](" + strings.ReplaceAll(relative, " ", "%20") + "/" + MarkdownName + ") has the plots, and every cell, system and figure.\n"
+	return replaceFile(document, []byte(before+beginMark+Markdown(set, tables)+link+endMark+after))
 }
 
 // replaceFile leaves either the old content or the new.
@@ -131,11 +128,11 @@ func replaceFile(path string, content []byte) error {
 	return os.Rename(path+".new", path)
 }
 
-// Markdown returns a set's report without its plots.
-func Markdown(set results.Set) string { return pageOfTables(set).markdown("") }
+// Markdown returns some of a set's tables, after its description and its notes.
+func Markdown(set results.Set, tables []Table) string { return pageOfTables(set, tables).markdown() }
 
-func pageOfTables(set results.Set) page {
-	p := page{Notes: Notes(set), Tables: Tables(set)}
+func pageOfTables(set results.Set, tables []Table) page {
+	p := page{Notes: Notes(set), Tables: tables}
 	note := func(name, value string) {
 		if value != "" {
 			p.Facts = append(p.Facts, fact{name, plain(value)})
@@ -154,7 +151,7 @@ func pageOfTables(set results.Set) page {
 }
 
 func newPage(set results.Set) (page, error) {
-	p := pageOfTables(set)
+	p := pageOfTables(set, Tables(set))
 	for _, c := range charts(set) {
 		svg, err := c.svg()
 		if err != nil {
@@ -166,8 +163,8 @@ func newPage(set results.Set) (page, error) {
 }
 
 // markdown gives the report with headings of the third level, to go in a section
-// of a document. Images is the prefix of the plots' addresses.
-func (p page) markdown(images string) string {
+// of a document.
+func (p page) markdown() string {
 	var b strings.Builder
 	for _, f := range p.Facts {
 		fmt.Fprintf(&b, "- **%s:** %s\n", f.Name, markdownText(f.Value))
@@ -179,7 +176,7 @@ func (p page) markdown(images string) string {
 		b.WriteString("\n### Plots\n")
 	}
 	for _, f := range p.Figures {
-		fmt.Fprintf(&b, "\n![%s](%s%s.svg)\n\n%s\n", f.Title, images, f.Name, f.Caption)
+		fmt.Fprintf(&b, "\n![%s](%s.svg)\n\n%s\n", f.Title, f.Name, f.Caption)
 	}
 	for _, t := range p.Tables {
 		b.WriteString("\n" + t.markdown())

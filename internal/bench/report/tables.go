@@ -19,18 +19,27 @@ func withRows(tables ...Table) []Table {
 
 // The titles of the tables of measurements.
 const (
+	loadsTitle    = "A daemon's loads"
+	drawnTitle    = "Loads drawn from a seed"
 	standardTitle = "Standard cells"
 	optionsTitle  = "Standard cells with other settings"
 	servicesTitle = "Services"
 	garbageTitle  = "Beside goroutines that allocate hard"
 	otherTitle    = "Other cells"
-	loadTitle     = "Open loop"
+	openTitle     = "Open loop"
 	limitedTitle  = "On one core"
 )
+
+// cellTitles are those of all but the loads, in order.
+var cellTitles = []string{servicesTitle, standardTitle, optionsTitle, otherTitle, openTitle, limitedTitle, garbageTitle}
 
 func titleFor(set results.Set, key results.Key) string {
 	_, hasBare := set.Find(key.Bare())
 	switch {
+	case key.IsDrawn():
+		return drawnTitle
+	case key.IsLoad():
+		return loadsTitle
 	case key.Work != "":
 		return servicesTitle
 	case key.Options.Has(results.OptionGarbage):
@@ -38,10 +47,10 @@ func titleFor(set results.Set, key results.Key) string {
 	case key.Options.Has(bench.OptionOneCore), key.Options.Has(bench.OptionOneProc):
 		return limitedTitle
 	case key.Rate != 0:
-		return loadTitle
+		return openTitle
 	case !slices.Contains(results.Standard, key.Cell):
 		return otherTitle
-	case key != key.Bare() && hasBare:
+	case key != key.Bare() && hasBare, key.Options.Has(bench.OptionStream):
 		return optionsTitle
 	}
 	return standardTitle
@@ -49,8 +58,8 @@ func titleFor(set results.Set, key results.Key) string {
 
 // Tables returns all of a set's measurements.
 func Tables(set results.Set) []Table {
-	var tables []Table
-	for _, title := range []string{standardTitle, servicesTitle, optionsTitle, otherTitle, loadTitle, limitedTitle, garbageTitle} {
+	tables := []Table{shapesTable(set), loadsTable(set)}
+	for _, title := range cellTitles {
 		t := Table{Title: title, Words: 2, Header: []string{
 			"cell", "system", "messages", "bytes", "median", "99%", "CPU/msg", "allocs", "rate ×", "median ×", "interval",
 		}}
@@ -61,7 +70,7 @@ func Tables(set results.Set) []Table {
 		}
 		tables = append(tables, t)
 	}
-	return withRows(append(tables, idleTable(set.Results), soakTable(set.Soaks))...)
+	return withRows(append(tables, featuresTable(set), idleTable(set.Results), soakTable(set.Soaks))...)
 }
 
 func measurement(set results.Set, r bench.Result) []string {
@@ -126,19 +135,21 @@ func soakTable(soaks []results.Soak) Table {
 // Notes says how to read a set's tables, and what they leave out.
 func Notes(set results.Set) []string {
 	var notes []string
-	if len(set.Results) > 0 {
-		notes = append(notes, "Figures are medians of the rounds. The × columns are ratios to net.Conn, or to grpc-go for a service, "+
-			"taken round by round. The interval is that of the median round trip for a window of 1 or an open loop, and else of the rate: "+
-			"99% confidence from eight rounds on, and before that the range. CPU and allocations cover all processes.")
+	has := func(test func(results.Key) bool) bool {
+		return slices.ContainsFunc(set.Results, func(r bench.Result) bool { return test(results.KeyOf(r)) })
 	}
-	return append(notes, caveats(set)...)
-}
-
-// caveats are the notes that hold for a summary as well.
-func caveats(set results.Set) []string {
-	var notes []string
-	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.System == results.Messenger && r.Work == "" }) {
-		notes = append(notes, `"default" is the default dispatcher with plain slices, and "tuned" is Fast with pool buffers.`)
+	if len(set.Results) > 0 {
+		notes = append(notes, "Ratios are medians of paired rounds, with their range, or a 99% interval from eight rounds on.")
+	}
+	if has(func(k results.Key) bool { return !k.IsLoad() }) {
+		notes = append(notes, "A cell's ratios are to net.Conn, and a service's to grpc-go. A column of intervals is for the median "+
+			"round trip with a window of 1 or an open loop, and else for the rate. CPU and allocations cover all processes.")
+	}
+	if has(results.Key.IsLoad) {
+		notes = append(notes, "A load runs Concurrent, and Call with a deadline. mux is a hand-written multiplexer over net.Conn.")
+	}
+	if has(func(k results.Key) bool { return k.IsOurs() && k.Work == "" && !k.IsLoad() }) {
+		notes = append(notes, `"default" is a plain dispatcher with plain slices, and "tuned" is Fast with pool buffers.`)
 	}
 	if slices.ContainsFunc(set.Results, func(r bench.Result) bool { return r.Provider == "shm" && r.System == results.Messenger }) {
 		notes = append(notes, "rdma/shm is the RDMA stack over shared memory on one host. It says nothing about RDMA cards.")

@@ -20,6 +20,7 @@ const (
 	RDMA     Contender = "rdma"
 	NetConn  Contender = "net.Conn"
 	TLS      Contender = "crypto/tls"
+	Mux      Contender = "mux"
 	Gnet     Contender = "gnet"
 	Netpoll  Contender = "netpoll"
 	GRPC     Contender = "grpc"
@@ -54,6 +55,12 @@ type Cell struct {
 	Window, Conns int
 	Rate          int
 	Work          bench.Work
+	Load          bench.Load
+}
+
+// Workload returns the cell as a client puts it on a server.
+func (c Cell) Workload(dispatch bench.Dispatch) bench.Workload {
+	return bench.Workload{Size: c.Size, Window: c.Window, Conns: c.Conns, Rate: c.Rate, Load: c.Load, Dispatch: dispatch}
 }
 
 // NewCell returns a closed loop on one conn.
@@ -95,10 +102,13 @@ func ParseCell(text string) (c Cell, call bool, err error) {
 	if c.Window == 0 || c.Conns == 0 {
 		return Cell{}, false, fmt.Errorf("cell %q has a window or conns of zero", text)
 	}
-	return c, parts[5] != "", bench.Workload{Size: c.Size, Window: c.Window, Conns: c.Conns, Rate: c.Rate}.Validate()
+	return c, parts[5] != "", c.Workload(bench.Fast).Validate()
 }
 
 func (c Cell) String() string {
+	if c.IsLoad() {
+		return c.Load.Name
+	}
 	text := fmt.Sprintf("%v × %d", c.Size, c.Window)
 	if c.Rate != 0 {
 		text = fmt.Sprintf("%v at %s/s", c.Size, Count(float64(c.Rate)))
@@ -145,8 +155,16 @@ func (o Options) Has(option bench.Option) bool { return slices.Contains(o.List()
 // Conditions returns the options that any system can be put under. The rest are
 // features of the messenger.
 func (o Options) Conditions() Options {
-	conditions := []bench.Option{bench.OptionIdle, bench.OptionMixed, bench.OptionOneCore, bench.OptionOneProc, OptionGarbage}
-	return Options("").With(slices.DeleteFunc(conditions, func(c bench.Option) bool { return !o.Has(c) })...)
+	return o.only(bench.OptionIdle, bench.OptionMixed, bench.OptionOneCore, bench.OptionOneProc, OptionGarbage)
+}
+
+// OfServer returns the options that a server must be started with.
+func (o Options) OfServer() Options {
+	return o.only(bench.OptionLossless, bench.OptionMultipath, bench.OptionNetconn, bench.OptionNoChecksum, bench.OptionSecure, bench.OptionWRLog)
+}
+
+func (o Options) only(options ...bench.Option) Options {
+	return o.Without(o.Without(options...).List()...)
 }
 
 // A Key says what was measured, or is to be.
@@ -160,14 +178,42 @@ type Key struct {
 // At returns the key of c in a cell. For the messenger, that is on the tuned path:
 // fast dispatch and pool buffers, as the flags have it when none is given.
 func (c Contender) At(cell Cell) Key {
-	if cell.Work != "" {
-		return Key{Contender: c, Cell: cell, Dispatch: DispatchOf(cell.Work)}
+	key := Key{Contender: c, Cell: cell, Dispatch: bench.Fast}
+	switch {
+	case cell.Work != "":
+		key.Dispatch = DispatchOf(cell.Work)
+	case cell.IsLoad():
+		key.Dispatch = bench.Call
 	}
-	return Key{Contender: c, Cell: cell, Dispatch: bench.Fast}
+	return key
 }
 
 // IsOurs reports whether k is for one of the messenger's stacks.
 func (k Key) IsOurs() bool { return slices.Contains(Stacks, k.Contender) }
+
+// isPrescribed reports whether k's work decides how it dispatches and where its payloads
+// lie, so that it has no default path and no tuned one.
+func (k Key) isPrescribed() bool {
+	return k.Work != "" || k.IsLoad() || k.Options.Has(bench.OptionStream) || k.Options.Has(bench.OptionNetconn)
+}
+
+// Adjusted returns k as flags change it: with a dispatch in place of the fast one,
+// unless that is empty, and with those of the options that it can take.
+func (k Key) Adjusted(dispatch bench.Dispatch, options Options) Key {
+	switch {
+	case k.Contender == TLS, slices.Contains(Tools, k.Contender), k.Contender == GRPC && k.Work != "":
+		return k
+	case !k.IsOurs():
+		options = options.only(bench.OptionNoChecksum)
+	case k.Work != "", k.Options.Has(bench.OptionNetconn):
+		options = options.Without(bench.OptionPlainBuffers, bench.OptionLossless)
+	case k.isPrescribed():
+		options = options.Without(bench.OptionPlainBuffers)
+	case k.Dispatch == bench.Fast:
+		k.Dispatch = cmp.Or(dispatch, bench.Fast)
+	}
+	return k.With(options.List()...)
+}
 
 // Default returns k on the default path: the default dispatcher, and plain slices.
 func (k Key) Default() Key {
@@ -183,8 +229,15 @@ func (k Key) IsDefault() bool { return k == k.Default() }
 
 // ServerDispatch returns how the server of k dispatches.
 func (k Key) ServerDispatch() bench.Dispatch {
-	if k.Options.Has(OptionQueuedServer) {
+	switch {
+	case !k.IsOurs():
+		return bench.Fast
+	case k.IsLoad(), k.Options.Has(bench.OptionStream):
+		return bench.Concurrent
+	case k.Options.Has(OptionQueuedServer):
 		return bench.Queued
+	case k.Dispatch == bench.Call:
+		return bench.Fast
 	}
 	return k.Dispatch
 }
@@ -213,7 +266,7 @@ func (k Key) With(options ...bench.Option) Key {
 
 // KeyOf returns the key of a result.
 func KeyOf(r bench.Result) Key {
-	k := Key{Contender(r.System), Cell{r.Size, r.Window, r.Conns, r.Rate, r.Work}, r.Dispatch, ""}
+	k := Key{Contender(r.System), Cell{r.Size, r.Window, r.Conns, r.Rate, r.Work, r.Load}, r.Dispatch, ""}
 	if r.System == Messenger {
 		k.Contender = Contender(r.Stack)
 	}
@@ -229,13 +282,13 @@ func (k Key) Variant() string {
 	case k.IsDefault():
 		notes = append(notes, "default")
 		k.Options = k.Options.Without(bench.OptionPlainBuffers, OptionQueuedServer)
-	case k.Work != "":
+	case k.isPrescribed():
 	case k.Dispatch == bench.Queued:
 		notes = append(notes, string(bench.Queued))
 	case k.IsOurs() && !k.Options.Has(bench.OptionPlainBuffers):
 		notes = append(notes, "tuned")
 	}
-	if k.Dispatch == bench.Call && k.Work == "" {
+	if k.Dispatch == bench.Call && !k.isPrescribed() {
 		notes = append(notes, string(bench.Call))
 	}
 	notes = append(notes, strings.Fields(string(k.Options))...)

@@ -162,7 +162,7 @@ func check(r bench.Result) error {
 
 var (
 	nameSyntax = regexp.MustCompile(`^(\w([ -~]*\w)?)?$`)
-	knownNames = slices.Concat([]Contender{Messenger, NetConn, TLS, Gnet, Netpoll, GRPC, DRPC, "shm", "verbs"}, Stacks, Tools)
+	knownNames = slices.Concat([]Contender{Messenger, NetConn, TLS, Mux, Gnet, Netpoll, GRPC, DRPC, "shm", "verbs"}, Stacks, Tools)
 )
 
 // checkNames refuses a name that has been retyped. It would pass for another system's,

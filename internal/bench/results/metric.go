@@ -18,23 +18,26 @@ type Metric struct {
 
 // The metrics.
 var (
-	MessageRate = Metric{"messages a second", func(f bench.Figures) float64 { return f.MsgsPerSec }, PerSecond, false}
-	ByteRate    = Metric{"bytes a second", func(f bench.Figures) float64 { return f.BytesPerSec }, BytesPerSecond, false}
-	Median      = Metric{"median round trip", func(f bench.Figures) float64 { return f.P50 }, Micros, true}
-	P99         = Metric{"99th percentile", func(f bench.Figures) float64 { return f.P99 }, Micros, true}
-	CPU         = Metric{"CPU for each message", func(f bench.Figures) float64 { return f.CPUPerMsg }, Micros, true}
+	MessageRate = Metric{"rate", func(f bench.Figures) float64 { return f.MsgsPerSec }, PerSecond, false}
+	ByteRate    = Metric{"bandwidth", func(f bench.Figures) float64 { return f.BytesPerSec }, BytesPerSecond, false}
+	Median      = Metric{"median", func(f bench.Figures) float64 { return f.P50 }, Micros, true}
+	P99         = Metric{"99%", func(f bench.Figures) float64 { return f.P99 }, Micros, true}
+	CPU         = Metric{"CPU each", func(f bench.Figures) float64 { return f.CPUPerMsg }, Micros, true}
 )
 
 // Headline returns the metric that a cell is there to show.
 func (c Cell) Headline() Metric {
 	switch {
-	case c.Rate != 0, c.Window*c.Conns == 1:
+	case c.Rate != 0, c.Window*c.Conns == 1 && !c.IsLoad():
 		return Median
-	case c.Size < bench.KiB:
+	case c.Size < bench.KiB, c.IsLoad():
 		return MessageRate
 	}
 	return ByteRate
 }
+
+// Text gives the figure of r.
+func (m Metric) Text(r bench.Result) string { return m.Format(m.Of(r.Figures)) }
 
 // Samples returns the figure of each round of r.
 func (m Metric) Samples(r bench.Result) []float64 {

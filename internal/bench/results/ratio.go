@@ -72,3 +72,14 @@ func (p Paired) Interval() string {
 	}
 	return multiple(p.Low) + "–" + multiple(p.High)
 }
+
+// String gives the ratio, and its interval in brackets if it has one.
+func (p Paired) String() string {
+	switch p.Rounds {
+	case 0:
+		return Unknown
+	case 1:
+		return Ratio(p.Median)
+	}
+	return Ratio(p.Median) + " (" + p.Interval() + ")"
+}

@@ -1,6 +1,8 @@
 package results
 
 import (
+	"bytes"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -26,6 +28,15 @@ type Set struct {
 	// Notes say what was left out and why, and Failures what failed.
 	Notes    []string `json:"notes,omitempty"`
 	Failures []string `json:"failures,omitempty"`
+}
+
+// Encode returns the set as JSON, with a line for each result.
+func (s Set) Encode() ([]byte, error) {
+	text, err := json.Marshal(s)
+	// Only a result begins so: a quote in any text has a backslash before it.
+	const result = `{"format":`
+	text = bytes.ReplaceAll(text, []byte(result), []byte("\n"+result))
+	return append(bytes.TrimSpace(text), '\n'), err
 }
 
 // A Soak is a long run of mixed sizes and reconnects.
@@ -80,13 +91,16 @@ func (s Set) Find(key Key) (bench.Result, bool) {
 }
 
 // Baseline returns the result of net.Conn in r's cell and under its conditions.
-// For a service it is grpc-go's.
+// For a service it is grpc-go's, and for a load the multiplexer's.
 func (s Set) Baseline(r bench.Result) (bench.Result, bool) {
 	key := KeyOf(r)
 	if key.Work != "" {
 		return s.Find(GRPC.At(key.Cell))
 	}
 	baseline := NetConn.At(key.Cell)
+	if key.IsLoad() {
+		baseline = Mux.At(key.Cell)
+	}
 	baseline.Options = key.Options.Conditions()
 	if unchecked, ok := s.Find(baseline.With(bench.OptionNoChecksum)); ok && key.Options.Has(bench.OptionNoChecksum) {
 		return unchecked, true

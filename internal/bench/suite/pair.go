@@ -60,13 +60,21 @@ func (r *Runner) startClient(ctx context.Context, t Trial, addr string, args []s
 	if t.Options.Has(bench.OptionMultipath) {
 		target = "--path="
 	}
-	client.args = append(client.args, target+addr, "--json", "--duration="+t.Duration.String(),
-		"--size="+strconv.Itoa(int(t.Size)), "--window="+strconv.Itoa(t.Window), "--conns="+strconv.Itoa(t.Conns))
-	if t.Rate != 0 {
-		client.args = append(client.args, "--rate="+strconv.Itoa(t.Rate))
-	}
+	client.args = append(client.args, target+addr, "--json", "--duration="+t.Duration.String())
+	client.args = append(client.args, cellArgs(t.Cell)...)
 	client.args = append(client.args, args...)
 	return client.start(ctx)
+}
+
+func cellArgs(c results.Cell) []string {
+	if c.IsLoad() {
+		return []string{"--load=" + c.Load.Name}
+	}
+	args := []string{"--size=" + strconv.Itoa(int(c.Size)), "--window=" + strconv.Itoa(c.Window), "--conns=" + strconv.Itoa(c.Conns)}
+	if c.Rate != 0 {
+		args = append(args, "--rate="+strconv.Itoa(c.Rate))
+	}
+	return args
 }
 
 func (r *Runner) startServer(ctx context.Context, t Trial, args ...string) (server *process, addr string, err error) {
@@ -93,9 +101,10 @@ func (r *Runner) launch(command string, t Trial) launch {
 	switch {
 	case t.Work != "":
 		flag("work=" + string(t.Work))
+	case t.Options.Has(bench.OptionNetconn):
 	case command == "serve":
 		flag("dispatch=" + string(t.ServerDispatch()))
-	default:
+	case t.ServerDispatch() != bench.Concurrent && !t.IsLoad():
 		flag("dispatch=" + string(t.Dispatch))
 	}
 	if t.IsOurs() {
@@ -123,7 +132,7 @@ func (r *Runner) launch(command string, t Trial) launch {
 			if command == "run" {
 				flag("buffers=plain")
 			}
-		case bench.OptionIdle, bench.OptionMixed:
+		case bench.OptionIdle, bench.OptionMixed, bench.OptionStream:
 			if command == "run" {
 				flag(string(option))
 			}

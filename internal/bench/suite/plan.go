@@ -49,8 +49,10 @@ type Peer struct {
 type Request struct {
 	// Suites names parts of [Names].
 	Suites []string
-	// Cells, if any, are measured in place of the suites.
-	Cells []string
+	// Cells and Loads, if there are any, are measured in place of the suites.
+	Cells, Loads []string
+	// Seeds each add the loads that are drawn from them.
+	Seeds []uint64
 	// Systems, if any, are the only contenders of the suites or cells.
 	Systems []results.Contender
 	Peers   []Peer
@@ -91,13 +93,24 @@ func NewPlan(request Request) (Plan, error) {
 	if len(p.trials) == 0 {
 		return Plan{}, fmt.Errorf("none of the systems %q takes part in the suites or cells chosen", p.Systems)
 	}
-	slices.SortStableFunc(p.trials, func(a, b Trial) int {
-		return cmp.Or(cmp.Compare(slices.Index(results.Works, a.Work), slices.Index(results.Works, b.Work)),
-			cmp.Compare(a.Options.Conditions(), b.Options.Conditions()),
-			cmp.Compare(a.Rate, b.Rate), cmp.Compare(a.Conns, b.Conns),
-			cmp.Compare(a.Size, b.Size), cmp.Compare(a.Window, b.Window))
-	})
+	slices.SortStableFunc(p.trials, compareTrials)
 	return Plan{Trials: p.trials, TimeLimit: p.TimeLimit}, nil
+}
+
+// compareTrials puts the trials of a cell side by side. The loads come first, as they were added.
+func compareTrials(a, b Trial) int {
+	switch {
+	case a.IsLoad() && b.IsLoad():
+		return 0
+	case a.IsLoad():
+		return -1
+	case b.IsLoad():
+		return 1
+	}
+	return cmp.Or(cmp.Compare(slices.Index(results.Works, a.Work), slices.Index(results.Works, b.Work)),
+		cmp.Compare(a.Options.Conditions(), b.Options.Conditions()),
+		cmp.Compare(a.Rate, b.Rate), cmp.Compare(a.Conns, b.Conns),
+		cmp.Compare(a.Size, b.Size), cmp.Compare(a.Window, b.Window))
 }
 
 func (p *planner) check() error {
@@ -122,6 +135,23 @@ func (p *planner) wants(suite string) bool {
 }
 
 func (p *planner) addCellsOrSuites() error {
+	if len(p.Cells)+len(p.Loads) == 0 {
+		for _, s := range suites {
+			if p.wants(s.name) {
+				s.plan(p)
+			}
+		}
+	}
+	for _, name := range p.Loads {
+		cell, err := results.FindLoad(name)
+		if err != nil {
+			return err
+		}
+		p.load(cell)
+	}
+	for _, seed := range p.Seeds {
+		p.load(results.DrawLoads(seed)...)
+	}
 	for _, text := range p.Cells {
 		cell, call, err := results.ParseCell(text)
 		if err != nil {
@@ -131,11 +161,6 @@ func (p *planner) addCellsOrSuites() error {
 			p.calls(cell)
 		} else {
 			p.cell(cell, p.wants("peers"))
-		}
-	}
-	for _, s := range suites {
-		if len(p.Cells) == 0 && p.wants(s.name) {
-			s.plan(p)
 		}
 	}
 	return nil
@@ -151,18 +176,7 @@ func (p *planner) addRounds(key results.Key, rounds int) {
 	if slices.Contains(p.Suites, "all") {
 		rounds *= thorough
 	}
-	_, isTool := tools[key.Contender]
-	switch {
-	case key.IsOurs() && key.Work != "":
-		key = key.With(p.Options.Without(bench.OptionPlainBuffers, bench.OptionLossless).List()...) // A service has neither.
-	case key.IsOurs():
-		key = key.With(p.Options.List()...)
-		if key.Dispatch == bench.Fast {
-			key.Dispatch = cmp.Or(p.Dispatch, bench.Fast)
-		}
-	case p.Options.Has(bench.OptionNoChecksum) && !isTool && key.Contender != results.TLS && key.Work == "":
-		key = key.With(bench.OptionNoChecksum)
-	}
+	key = key.Adjusted(p.Dispatch, p.Options)
 	if key.Work != "" && !p.hasServices() || slices.ContainsFunc(p.trials, func(t Trial) bool { return t.Key == key }) {
 		return
 	}
@@ -181,8 +195,8 @@ func roundLength(key results.Key) time.Duration {
 		return time.Second
 	case key.Work != "" && key.Size >= bench.MiB:
 		return 800 * time.Millisecond
-	case key.Cell == results.Quiet, key.Work != "":
-		return 400 * time.Millisecond // A service's goroutines and heap take a while to grow.
+	case key.Cell == results.Quiet, key.Work != "", key.IsLoad():
+		return 400 * time.Millisecond // Handlers' goroutines and the heap take a while to grow.
 	}
 	return defaultDuration
 }

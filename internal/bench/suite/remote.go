@@ -1,14 +1,13 @@
 package suite
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"time"
 
@@ -24,13 +23,28 @@ const (
 // A Directory is what "msgrbench serve --all" says of itself, over HTTP. It only
 // describes: a client can start nothing on the server's host.
 type Directory struct {
-	Format  int                          `json:"format"`
-	Machine results.Machine              `json:"machine"`
-	Ports   map[results.Contender]uint16 `json:"ports"`
-	// QueuedPorts has each stack once more, with the default dispatcher.
-	QueuedPorts map[results.Contender]uint16 `json:"queued_ports,omitempty"`
+	Format  int             `json:"format"`
+	Machine results.Machine `json:"machine"`
+	// Servers has what listens on each port.
+	Servers map[uint16]Server `json:"servers"`
 	// Options are those that the servers were started with.
 	Options results.Options `json:"options"`
+}
+
+// A Server is a system, with the way in which it dispatches.
+type Server struct {
+	Contender results.Contender `json:"system"`
+	Dispatch  bench.Dispatch    `json:"dispatch"`
+}
+
+// port returns where the server for key listens, or zero.
+func (d Directory) port(key results.Key) uint16 {
+	for port, server := range d.Servers {
+		if server == (Server{key.Contender, key.ServerDispatch()}) {
+			return port
+		}
+	}
+	return 0
 }
 
 func (d Directory) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
@@ -88,39 +102,28 @@ func (r *Remote) fetch(ctx context.Context, addr string) error {
 	if r.Format != bench.Format {
 		return fmt.Errorf("its format is %d, and ours is %d", r.Format, bench.Format)
 	}
+	if len(r.Servers) == 0 {
+		return errors.New("it lists no server, so run the same version of msgrbench on both hosts")
+	}
 	return nil
 }
 
 func (r *Remote) addr(key results.Key) string {
-	port := r.Ports[key.Contender]
-	if key.ServerDispatch() == bench.Queued {
-		port = cmp.Or(r.QueuedPorts[key.Contender], port)
-	}
-	return net.JoinHostPort(r.host, strconv.Itoa(int(port)))
-}
-
-// ServerOptions returns those of o that a server must be started with.
-func ServerOptions(o results.Options) results.Options {
-	shared := []bench.Option{
-		bench.OptionLossless, bench.OptionMultipath, bench.OptionNoChecksum, bench.OptionSecure, bench.OptionWRLog,
-	}
-	return results.Options("").With(slices.DeleteFunc(shared, func(option bench.Option) bool { return !o.Has(option) })...)
+	return net.JoinHostPort(r.host, strconv.Itoa(int(r.port(key))))
 }
 
 func (r *Remote) obstacle(t Trial) string {
 	switch {
-	case r.Ports[t.Contender] == 0:
+	case r.port(t.Key) == 0:
 		return fmt.Sprintf("%s was left out: the server does not offer it.", t.Contender)
-	case t.IsDefault() && r.QueuedPorts[t.Contender] == 0:
-		return "The default path was left out: the server's msgrbench is too old to offer it."
 	case t.Work != "":
 		return "The services were left out: they need servers of their own."
 	case t.Contender == results.RDMA && r.elsewhere && (r.Machine.Devices == nil || results.ThisMachine().Devices == nil):
 		return "rdma was left out: between two hosts it needs an RDMA device on each."
 	case t.Options.Conditions() != "":
 		return fmt.Sprintf("Trials with %s were left out: they need a server of their own.", t.Options.Conditions())
-	case t.IsOurs() && ServerOptions(t.Options) != r.Options:
-		return fmt.Sprintf("Trials with the options [%s] were left out: the server has [%s].", ServerOptions(t.Options), r.Options)
+	case t.IsOurs() && t.Options.OfServer() != r.Options:
+		return fmt.Sprintf("Trials with the options [%s] were left out: the server has [%s].", t.Options.OfServer(), r.Options)
 	}
 	return ""
 }

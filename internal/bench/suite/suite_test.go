@@ -1,7 +1,9 @@
 package suite
 
 import (
+	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -28,13 +30,30 @@ func names(trials []Trial) (all []string) {
 	return all
 }
 
-func TestDefaultComparisonFitsInAMinute(t *testing.T) {
+func TestRunsFitTheirTimes(t *testing.T) {
 	const processes = 50 * time.Millisecond // To start and stop the pair.
-	var total time.Duration
-	for _, trial := range newPlan(t, Request{Suites: []string{"standard", "curves"}}).Trials {
-		total += time.Duration(trial.Rounds) * (trial.Duration + trial.Duration/4 + processes)
+	for limit, request := range map[time.Duration]Request{
+		55 * time.Second: {Suites: []string{"standard", "curves"}},
+		50 * time.Second: {Suites: []string{"loads"}, Duration: 250 * time.Millisecond},
+		13 * time.Minute: {Suites: []string{"loads", "services", "peers", "features"}, Seeds: []uint64{1}, Peers: allPeers, Rounds: 8},
+	} {
+		var total time.Duration
+		for _, trial := range newPlan(t, request).Trials {
+			total += time.Duration(trial.Rounds) * (trial.Duration + trial.Duration/4 + processes)
+		}
+		assert.Less(t, total, limit)
 	}
-	assert.Less(t, total, 55*time.Second)
+}
+
+func TestLoadsComeFirstAndInOrder(t *testing.T) {
+	plan := newPlan(t, Request{
+		Suites: []string{"standard"}, Cells: []string{"64x1"}, Loads: []string{"write-1m", "lone"}, Seeds: []uint64{7},
+		Systems: []results.Contender{results.TCP, results.Mux}, Dispatch: bench.Queued, Options: "no-checksum plain-buffers",
+	})
+	require.Len(t, plan.Trials, 2*(2+8)+1)
+	assert.Equal(t, []string{
+		"mux (no-checksum), write-1m", "tcp (no-checksum), write-1m", "mux (no-checksum), lone", "tcp (no-checksum), lone", "mux (no-checksum), drawn-7-1",
+	}, names(plan.Trials[:5]))
 }
 
 func TestTheDefaultPathComesFirst(t *testing.T) {
@@ -68,6 +87,24 @@ func TestFailedTrialIsReportedAndNotRepeated(t *testing.T) {
 	set, err := (&Runner{Program: "false"}).Run(t.Context(), Plan{Trials: []Trial{{results.TCP.At(results.Ping), 3, time.Second}}})
 	require.EqualError(t, err, "tcp (tuned), 64 B × 1 failed: the server did not start: exit status 1")
 	assert.Equal(t, []string{err.Error()}, set.Failures)
+}
+
+func TestRoundsAlternateAndTheTimeLimitSparesTheFirst(t *testing.T) {
+	// The script stands for both ends, and for every system.
+	program := filepath.Join(t.TempDir(), "msgrbench")
+	require.NoError(t, os.WriteFile(program, []byte(`#!/bin/sh
+[ "$1" = run ] && exec echo {}
+trap "exit 0" TERM
+echo listening on nothing
+while sleep 0.01; do :; done
+`), 0o700))
+	for limit, want := range map[time.Duration][]string{0: {"1: mux", "1: tcp", "2: tcp", "2: mux", "3: tcp"}, 1: {"1: mux", "1: tcp"}} {
+		var order []string
+		runner := &Runner{Program: program, Progress: func(_ float64, next string) { order = append(order, next[len("round "):][:len(want[0])]) }}
+		_, err := runner.Run(t.Context(), Plan{TimeLimit: limit, Trials: []Trial{{results.Mux.At(results.Loads[0]), 2, 1}, {results.TCP.At(results.Loads[0]), 3, 1}}})
+		require.NoError(t, err)
+		assert.Equal(t, want, order)
+	}
 }
 
 func TestOneCoreReachesTheChild(t *testing.T) {

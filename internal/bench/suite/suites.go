@@ -11,6 +11,7 @@ var suites = []struct {
 	name string
 	plan func(*planner)
 }{
+	{"loads", func(p *planner) { p.load(results.Loads...) }},
 	{"standard", (*planner).standard},
 	{"peers", (*planner).peers},
 	{"services", (*planner).services},
@@ -77,6 +78,14 @@ func (p *planner) calls(cell results.Cell) {
 	}
 }
 
+func (p *planner) load(cells ...results.Cell) {
+	for _, cell := range cells {
+		for _, system := range []results.Contender{results.Mux, results.TCP, results.RDMA} {
+			p.add(system.At(cell))
+		}
+	}
+}
+
 func (p *planner) standard() {
 	for _, cell := range results.Standard {
 		p.cell(cell, false)
@@ -101,16 +110,20 @@ func (p *planner) services() {
 }
 
 func (p *planner) features() {
-	for _, cell := range results.Standard {
-		for _, stack := range results.Stacks {
-			p.add(stack.At(cell))
-			p.add(stack.At(cell).With(bench.OptionLossless))
-			p.add(stack.At(cell).With(bench.OptionMultipath))
+	for _, cell := range []results.Cell{results.Small, results.Large} {
+		for _, feature := range results.Features {
+			for _, stack := range results.Stacks {
+				key := stack.At(cell).With(feature)
+				if feature == bench.OptionStream {
+					key.Dispatch = bench.Queued
+				}
+				if feature != bench.OptionWRLog || stack == results.RDMA {
+					p.add(key.RivalFor(feature))
+					p.add(key)
+				}
+			}
 		}
 	}
-	p.add(results.RDMA.At(results.Small).With(bench.OptionWRLog))
-	p.add(results.TCP.At(results.Large).With(bench.OptionSecure))
-	p.add(results.TLS.At(results.Large))
 }
 
 // curves adds the points that the plots need beyond the standard cells. The plots
