@@ -80,17 +80,22 @@ func parseOneAddress(text string) (a address, err error) {
 	a.hostPort = net.JoinHostPort(host, port)
 	if ip, err := netip.ParseAddr(host); err == nil {
 		a.literal = unmap(netip.AddrPortFrom(ip, uint16(n)))
+		a.hostPort = a.literal.String()
 	}
 	return a, nil
 }
 
-// key returns where the shared conn to the address is filed. A name may resolve
-// to anything, so its conn goes by a route of its own, which is the same after
-// a restart.
+// key returns where the shared conn to the address is filed.
 func (a address) key() proto.Key {
 	if a.literal.IsValid() && a.literal.Addr().Zone() == "" {
 		return proto.Key{Peer: a.literal}
 	}
+	return a.routeKey()
+}
+
+// routeKey files a conn that no peer's dial can find, as a name's is, since that may resolve
+// to anything. It is the same after a restart.
+func (a address) routeKey() proto.Key {
 	hash := fnv.New64a()
 	hash.Write([]byte(strings.ToLower(a.hostPort)))
 	return proto.Key{Route: hash.Sum64() | 1}

@@ -7,55 +7,91 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
-// This file lets authenticated lossless peers that dial each other by name share
-// one conn. It is filed under the name's address, where the peer's own dial finds
-// it, and still dials by the name.
+// This file is Connect for a messenger that authenticates. What a dial verifies depends on
+// the name or address that it is given, so a conn goes by only one of those. It is filed under
+// the address where it can be, so that a lossless peer's own dial finds it.
 
-// lookUpTime bounds how long Connect waits to learn a name's address.
-const lookUpTime = 500 * time.Millisecond
-
-// A connName is the name that a shared conn goes by. It never changes once set.
+// A connName is what Connect was given for a conn. It never changes once set.
 type connName struct {
-	hostPort string
-	key      proto.Key      // where the name's own conn would be filed
-	addr     netip.AddrPort // where the name led
+	address
+	key  proto.Key      // where a conn of its own would be filed
+	addr netip.AddrPort // where it led, or zero
 }
 
 // dialShared returns the conn to an address that all callers share.
 func (m *Messenger) dialShared(a address) (*Conn, error) {
-	key := a.key()
-	if a.literal.IsValid() || !m.mayShareByName() {
-		return m.dial(a, key, m.clientNonce)
+	if len(m.config.Auth) == 0 {
+		return m.dial(a, a.key(), m.clientNonce)
 	}
+	key := a.routeKey()
 	m.mu.Lock()
 	c := m.findNameLocked(key)
 	m.mu.Unlock()
 	if c != nil {
 		return c, nil
 	}
-	name := &connName{hostPort: a.hostPort, key: key, addr: m.soleAddress(a.hostPort)}
+
+	ctx, cancel := context.WithTimeout(context.Background(), scoutTime)
+	defer cancel()
+	name := &connName{address: a, key: key, addr: a.key().Peer}
+	if !a.literal.IsValid() && m.mayShareByName() {
+		name.addr = m.soleAddress(ctx, a.hostPort)
+	}
+	atAddress := proto.Key{Peer: name.addr}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	shared := proto.Key{Peer: name.addr}
-	switch c, atAddress := m.findNameLocked(key), m.byKey[shared]; {
+	if accepted := m.byKey[atAddress]; accepted != nil && accepted.name.Load() == nil && caller() != onLoop {
+		m.mu.Unlock()
+		accepted.nameIfThere(ctx, name)
+		m.mu.Lock()
+	}
+	switch c := m.findNameLocked(key); {
 	case c != nil:
 		return c, nil
-	case !name.addr.IsValid(), atAddress != nil && atAddress.name.Load() != nil:
+	case !name.addr.IsValid() || m.byKey[atAddress] != nil:
 		return m.connLocked(key, m.startDial(a, key, m.clientNonce))
 	}
-	c, err := m.connLocked(shared, m.startDial(a, shared, m.clientNonce))
-	if err == nil {
-		m.byName[key] = c
-		c.name.Store(name)
-		c.worker.loop.Post(func() { c.driver.session.GoByName(name.addr, key.Route) })
+	return m.connLocked(atAddress, func(c *Conn) {
+		m.nameLocked(c, name)
+		m.startDial(a, atAddress, m.clientNonce)(c)
+	})
+}
+
+// nameIfThere gives the name to a conn that the peer dialled, if a scout finds that peer there.
+func (c *Conn) nameIfThere(ctx context.Context, name *connName) {
+	m, done := c.messenger, make(chan struct{})
+	c.worker.loop.Post(func() {
+		if c.driver.ended() {
+			close(done)
+			return
+		}
+		c.sendScout(name.hostPort, name.peerType, func(scout *proto.Link) {
+			defer close(done)
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			if scout.Met(c.driver.session.Peer()) && !c.driver.ended() && c.name.Load() == nil && m.findNameLocked(name.key) == nil {
+				m.nameLocked(c, name)
+			}
+		})
+	})
+	select {
+	case <-done:
+	case <-ctx.Done():
 	}
-	return c, err
+}
+
+// nameLocked is called on the conn's loop, or before the conn has been given to it.
+func (m *Messenger) nameLocked(c *Conn, name *connName) {
+	m.byName[name.key] = c
+	c.name.Store(name)
+	if !name.literal.IsValid() {
+		c.driver.session.GoByName(name.addr, name.key.Route)
+	}
 }
 
 func (m *Messenger) findNameLocked(key proto.Key) *Conn {
@@ -65,23 +101,19 @@ func (m *Messenger) findNameLocked(key proto.Key) *Conn {
 	return m.byKey[key]
 }
 
-// mayShareByName asks for authentication, since an address may pass to another
-// host, and then only an identity tells the two apart.
 func (m *Messenger) mayShareByName() bool {
 	c := &m.config
 	peers := c.Policy == LosslessPeer || slices.Contains(slices.Collect(maps.Values(c.Policies)), LosslessPeer)
-	return peers && len(c.Auth) > 0 && !c.Loop.Portable
+	return peers && !c.Loop.Portable
 }
 
 // soleAddress returns a name's address in our listener's family, or zero if it has
 // not exactly one, or that cannot be learnt at once.
-func (m *Messenger) soleAddress(hostPort string) netip.AddrPort {
+func (m *Messenger) soleAddress(ctx context.Context, hostPort string) netip.AddrPort {
 	own := m.Addrs()
 	if len(own) == 0 || caller() == onLoop {
 		return netip.AddrPort{}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), lookUpTime)
-	defer cancel()
 	host, digits, _ := net.SplitHostPort(hostPort) // It has been parsed before.
 	port, _ := strconv.ParseUint(digits, 10, 16)
 	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // The dial reports a failure.

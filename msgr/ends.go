@@ -71,19 +71,23 @@ func (m *Messenger) dialledEnds(info SocketInfo, target string, nonce wire.Nonce
 // dialStream starts to connect to the conn's peer.
 func (c *Conn) dialStream(handler SocketHandler) ConnectedSocket {
 	m, loop := c.messenger, c.worker.loop
-	to := DialTarget{Addr: c.dialTarget(), Source: m.config.Source, PreferredSource: m.claimedHost(), Timeout: m.config.HandshakeTimeout}
+	to := m.dialTo(c.dialTarget())
 	if _, err := netip.ParseAddrPort(to.Addr); err == nil {
 		return m.network.Dial(loop, to, handler)
 	}
 	d := &nameDial{
 		network: m.network, loop: loop, target: to, handler: handler,
-		banner: m.protocol.Banner(), last: c.Stats().Socket.Remote, resolved: c.driver.session.NameLeadsTo,
+		banner: m.protocol.Banner(), last: c.Stats().Socket.Remote,
 	}
 	if name := c.name.Load(); name != nil && !c.driver.session.Moved() {
 		d.last = name.addr
 	}
 	d.start()
 	return d
+}
+
+func (m *Messenger) dialTo(addr string) DialTarget {
+	return DialTarget{Addr: addr, Source: m.config.Source, PreferredSource: m.claimedHost(), Timeout: m.config.HandshakeTimeout}
 }
 
 // claimedHost returns the address that our dials should come from, if any: an

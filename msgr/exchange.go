@@ -63,7 +63,7 @@ func (s *socket) startExchange() *exchange {
 	}
 	dialled := s.link.Dialled()
 	if dialled {
-		x.peer.Dialled = s.conn.dialTarget()
+		x.peer.Dialled, _ = s.dialled()
 	}
 	m.running.Go(func() {
 		defer cancel(nil)

@@ -54,13 +54,15 @@ func (h *handshakes) disown(s *socket) {
 
 func (h *handshakes) dropAll() { h.room.Close() }
 
-// failed reports a socket whose handshake has come to nothing. One that hangs up
-// without a word is a probe, such as a load balancer's, and no cause for alarm.
+// failed reports a socket that has ended with no conn. One that hangs up without a word is a
+// probe, such as a load balancer's, and like a peer's scout is no cause for alarm.
 func (h *handshakes) failed(s *socket) {
-	cause := s.link.Err()
-	if hungUp(cause) && s.link.Silent() {
+	switch cause := s.link.Err(); {
+	case s.scout != nil:
+		s.scout.report()
+	case hungUp(cause) && (s.link.Silent() || s.link.FromScout()):
 		h.probes.Add(1)
-	} else {
+	default:
 		h.reject(s.stream.Info(), cause)
 	}
 }

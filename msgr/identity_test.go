@@ -3,6 +3,7 @@ package msgr_test
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -24,7 +25,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
-	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 // A mask is an Auth whose credentials can be changed between sockets.
@@ -148,29 +148,89 @@ func TestAnAcceptorNeverReopensWeaker(t *testing.T) {
 	})
 }
 
+func losslessPeer(auth []msgr.Auth, answer string) msgr.Config {
+	return msgr.Config{Auth: auth, Policy: msgr.LosslessPeer, Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+		return m.Reply(ctx, &msgr.Message{Front: []byte(answer)})
+	})}
+}
+
+func mustReach(t *testing.T, c *msgr.Conn, who string) {
+	t.Helper()
+	answer, err := call(patient(t), c, 1, "")
+	require.NoError(t, err)
+	require.Equal(t, who, answer)
+}
+
+// The claimant is on the same host, and may even have the same credentials.
 func TestAPeerCannotTakeTheConnOfAnAddressThatItClaims(t *testing.T) {
 	withEachMethod(t, func(t *testing.T, as credentials) {
-		peer := func(name string) msgr.Config {
-			return msgr.Config{Auth: as(name), Policy: msgr.LosslessPeer, Dispatcher: echo}
-		}
-		sender, rightful := start(t, peer("osd.1")), start(t, peer("osd.2"))
-		claim := peer("osd.3")
-		claim.Advertise, claim.Source = netip.MustParseAddrPort(rightful.addr), netip.MustParseAddr("127.0.0.3")
-		mustEcho(t, startOn(t, tcp.Stack{}, "127.0.0.3:0", claim).connect(sender.addr), "I was first")
+		for _, claimant := range []string{"osd.3", "osd.2"} {
+			for _, senderDialsFirst := range []bool{false, true} {
+				sender, rightful := start(t, losslessPeer(as("osd.1"), "sender")), start(t, losslessPeer(as("osd.2"), "rightful"))
+				if senderDialsFirst {
+					mustReach(t, sender.connect(rightful.addr), "rightful")
+				}
+				claim := losslessPeer(as(claimant), "claimant")
+				claim.Advertise = netip.MustParseAddrPort(rightful.addr)
+				mustReach(t, start(t, claim).connect(sender.addr), "sender")
 
-		c := sender.connect(rightful.addr)
-		mustEcho(t, c, "for osd.2")
-		require.Equal(t, "osd.2", c.Peer().Identity)
+				mustReach(t, sender.connect(rightful.addr), "rightful")
+				require.Zero(t, sender.Stats().RemoteResets)
+			}
+		}
 	})
 }
 
+func TestWhatWaitsForAnAddressIsNotGivenToAClaimant(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		const absent = "127.0.0.1:6800"
+		as, stolen, got := sharedKeyring(t), newInbox(), newInbox()
+		sender := startOn(t, stack, "127.0.0.1:0", losslessPeer(as("osd.1"), "sender"))
+		require.NoError(t, sender.connect(absent).Send(patient(t), &msgr.Message{Front: []byte("for osd.2")}))
+		claim := msgr.Config{Auth: as("osd.3"), Policy: msgr.LosslessPeer, Dispatcher: stolen, Advertise: netip.MustParseAddrPort(absent)}
+		mustReach(t, startOn(t, stack, "127.0.0.1:0", claim).connect(sender.addr), "sender")
+
+		startOn(t, stack, absent, msgr.Config{Auth: as("osd.2"), Policy: msgr.LosslessPeer, Dispatcher: got})
+		require.Equal(t, "for osd.2", string(got.next(t).Front))
+		require.Empty(t, stolen)
+	})
+}
+
+func TestAPeerThatDialsInIsStillVerifiedAsAServer(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	onlyAClient := ca.Config("osd.2", func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} })
+	a, b := start(t, losslessPeer(byTLS(t, ca.Config("osd.1")), "a")), start(t, losslessPeer(byTLS(t, onlyAClient), "b"))
+	mustReach(t, b.connect(a.addr), "a")
+	require.ErrorIs(t, a.connect(b.addr).Ready(patient(t)), mtls.ErrUntrusted)
+}
+
 func TestPeersShareOneConnWhicheverDials(t *testing.T) {
-	withEachMethod(t, func(t *testing.T, as credentials) {
-		a := start(t, msgr.Config{Auth: as("osd.1"), Policy: msgr.LosslessPeer, Dispatcher: echo})
-		b := start(t, msgr.Config{Auth: as("osd.2"), Policy: msgr.LosslessPeer, Dispatcher: echo})
-		mustEcho(t, a.connect(b.addr), "there")
-		mustEcho(t, b.connect(a.addr), "and back")
-		require.EqualValues(t, 1, b.Stats().CreatedConns)
+	for _, atOnce := range []bool{false, true} {
+		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+			as := sharedKeyring(t)
+			a, b := startOn(t, stack, "127.0.0.1:0", losslessPeer(as("osd.1"), "a")), startOn(t, stack, "127.0.0.1:0", losslessPeer(as("osd.2"), "b"))
+			if atOnce {
+				b.connect(a.addr)
+			}
+			mustReach(t, a.connect(b.addr), "b")
+			mustReach(t, b.connect(a.addr), "a")
+			for _, n := range []*node{a, b} {
+				require.EqualValues(t, 1, n.Stats().CreatedConns)
+				require.True(t, atOnce || n.Stats().Rejected == 0, "a scout is no cause for alarm")
+			}
+		})
+	}
+}
+
+func TestConnectWaitsOnlyBrieflyForAPeerThatHangs(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		as := sharedKeyring(t)
+		a := startOn(t, stack, "127.0.0.1:0", losslessPeer(as("osd.1"), "a"))
+		b := startOn(t, stack, "127.0.0.1:0", losslessPeer([]msgr.Auth{&stuck{Auth: as("osd.2")[0]}}, "b"))
+		mustReach(t, b.connect(a.addr), "a")
+		began := time.Now()
+		require.Same(t, a.connect(b.addr), a.connect(b.addr))
+		require.Equal(t, 500*time.Millisecond, time.Since(began))
 	})
 }
 

@@ -33,8 +33,6 @@ type nameDial struct {
 	banner  []byte
 	// last is where the conn's session is, if it has been open.
 	last netip.AddrPort
-	// resolved hears the name's addresses, or nil if it has none.
-	resolved func([]netip.AddrPort)
 
 	entrants  []*entrant // that are still running
 	started   int
@@ -66,7 +64,6 @@ func (d *nameDial) hasUntried() bool { return d.started < d.addresses }
 
 // pick returns an address that no entrant has, and times the next entrant.
 func (d *nameDial) pick(addrs []netip.AddrPort) netip.AddrPort {
-	d.resolved(addrs)
 	d.addresses = max(d.addresses, len(addrs))
 	untried := slices.DeleteFunc(slices.Clone(addrs), func(a netip.AddrPort) bool { return slices.Contains(d.tried, a) })
 	addr, lead := addrs[0], min(headStart, d.target.Timeout/time.Duration(len(addrs)+1))
@@ -98,9 +95,6 @@ func (d *nameDial) lose(e *entrant, cause error) {
 		d.next.Stop()
 		d.addEntrant()
 	case len(d.entrants) == 0:
-		if d.addresses == 0 {
-			d.resolved(nil)
-		}
 		d.handler.Connected(d.cause)
 	}
 }

@@ -15,7 +15,8 @@ const writeRounds = 4
 // time.
 type socket struct {
 	worker *worker
-	conn   *Conn // nil until an accepted socket has found its own
+	conn   *Conn  // nil until an accepted socket has found its own
+	scout  *scout // in place of conn, for a dial that only looks
 	link   *proto.Link
 	stream ConnectedSocket
 	// borrower is the stream, once it has opened, if it can be given the application's memory.
@@ -69,7 +70,8 @@ func (s *socket) Connected(err error) {
 		s.fail(err)
 		return
 	}
-	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), s.conn.dialTarget(), s.conn.ownNonce))
+	target, ownNonce := s.dialled()
+	s.link.Start(s.worker.messenger.dialledEnds(s.stream.Info(), target, ownNonce))
 	s.pump()
 }
 
@@ -209,7 +211,9 @@ func (s *socket) findConn(now proto.Time) (stillHere bool) {
 	case c == nil:
 		s.link.NoSession()
 	case c.worker == s.worker:
-		c.driver.accept(now, s)
+		if !s.awaitScout(c) {
+			c.driver.accept(now, s)
+		}
 	default:
 		s.worker.handshakes.disown(s)
 		s.stream.MoveTo(c.worker.loop, func() {

@@ -18,14 +18,14 @@ const (
 	refusalDelay = time.Second
 	maxRefusals  = 1024
 
-	// selfRoute files the conn to ourselves. Other routes are odd.
+	// selfRoute files the conn to ourselves. Other conns' routes are odd.
 	selfRoute = 2
 )
 
 // table is a messenger's conns. The messenger's lock guards it.
 type table struct {
 	byKey map[proto.Key]*Conn
-	// byName has those of them that are filed under an address, and go by a name too.
+	// byName has those of them that are filed under an address, and have a [connName].
 	byName map[proto.Key]*Conn
 	// all also has the conns that have ended, until their dispatch is done.
 	all     map[*Conn]struct{}
@@ -48,8 +48,9 @@ func newTable() table {
 // The address is "host:port", or as Ceph writes it: "v2:10.0.0.2:6800/1234" or
 // "[v2:…,v1:…]". Lossless peers share one conn in both directions when each
 // dials the other by the IP address and port that it listens on. Authenticated
-// ones may use a name that has one address. For them, the first Connect to a name
-// waits for its look-up, for at most 0.5 s, and not on a loop.
+// ones may use a name that has one address, and share only once a dial has met the
+// same process there. For that, their first Connect to a name, or to a peer that has
+// dialled in, may wait up to 0.5 s, though never on a loop.
 func (m *Messenger) Connect(addr string) (*Conn, error) {
 	a, err := m.parseTarget(addr)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 )
 
 // hangUp listens at addr and closes each socket, as a proxy with no back end does.
@@ -110,7 +111,7 @@ func TestVerifiedPeersThatDialByNameShareOneConn(t *testing.T) {
 				}
 				for range 2 {
 					a.reach(b.name)
-					assert.Same(t, b.reach(a.name), b.connect(a.addr))
+					b.reach(a.name)
 					b.faults.Cut()
 					b.await(msgr.EventInterrupted)
 				}
@@ -118,6 +119,7 @@ func TestVerifiedPeersThatDialByNameShareOneConn(t *testing.T) {
 					assert.EqualValues(t, 1, stats.CreatedConns)
 					assert.Zero(t, stats.RemoteResets)
 				}
+				assert.ErrorIs(t, b.connect(a.addr).Ready(patient(t)), mtls.ErrUntrusted, "its certificate is not for the address")
 			}
 		})
 	}

@@ -17,6 +17,8 @@ type request struct {
 	// the link's.
 	filing   filing
 	ruledOut [apart + 1]bool
+	// scouted is the session whose scout has looked for the link's peer.
+	scouted *Session
 }
 
 func (l *Link) handleRequest(frame wire.Control) (err error) {

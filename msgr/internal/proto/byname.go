@@ -3,7 +3,6 @@ package proto
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 )
 
 // This file lets a session that is dialled by a host name be the shared one with
@@ -14,32 +13,17 @@ type naming struct {
 	addr netip.AddrPort
 	// route is what the session goes by if the name moves.
 	route uint64
-	// vouched says that the name has led to addr since the session was last open.
-	// Otherwise a new process there may have been given a dead peer's address.
-	vouched bool
 }
 
 // GoByName says that the session, which is filed under addr, is dialled by a name
 // that has just led there.
-func (s *Session) GoByName(addr netip.AddrPort, route uint64) {
-	s.naming = naming{addr: addr, route: route, vouched: s.state != Open}
-}
-
-// NameLeadsTo tells the session what its name has resolved to, if anything.
-func (s *Session) NameLeadsTo(addrs []netip.AddrPort) {
-	s.naming.vouched = slices.Contains(addrs, s.naming.addr)
-}
+func (s *Session) GoByName(addr netip.AddrPort, route uint64) { s.naming = naming{addr, route} }
 
 // Moved reports whether the session has followed its name away from its address,
 // and must now be filed under its route.
 func (s *Session) Moved() bool { return s.named() && s.route != 0 }
 
 func (s *Session) named() bool { return s.naming.route != 0 }
-
-// doubts reports whether a link that claims the address may not be the name's holder.
-func (s *Session) doubts(l *Link) bool {
-	return s.Moved() || s.named() && !s.naming.vouched && !s.sameProcess(l)
-}
 
 // followName comes before a dialler asks for a new session. If the name has led
 // elsewhere, it asks for a dial that does not claim to be the shared one.

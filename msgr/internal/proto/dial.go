@@ -11,6 +11,9 @@ import (
 
 // ask requests a session on a link that has authenticated.
 func (s *Session) ask(l *Link) error {
+	if s.route == scoutRoute {
+		return errScouted
+	}
 	if err := s.endIfWeaker(l); err != nil {
 		return err
 	}

@@ -146,7 +146,7 @@ func (s *Session) foreign(l *Link) bool {
 	// A peer that will not dial back has filed this session privately, so a
 	// new one from the same process is a second conn, and no reset of this one.
 	second := l.shake.request.ident != nil && !s.peerRedials && s.sameProcess(l)
-	return second || s.doubts(l) ||
+	return second || s.Moved() ||
 		s.policy.Lossy && (s.opened || s.state != Standby) ||
 		s.opened && s.peer.Identity != l.peer.Identity || s.peer.Authenticated() && !l.peer.Authenticated() ||
 		s.own.Endpoint.IsValid() && s.own.Endpoint != l.Target()

@@ -286,7 +286,6 @@ func (s *Session) open(now Time, l *Link) {
 	l.session, s.link, s.state = s, l, Open
 	l.open(now)
 	s.peer, s.opened, s.lastErr = l.peer, true, nil
-	s.naming.vouched = false
 	s.restartFlow(l)
 	s.goingAwayDue = s.goingAway
 	kind := Accepted
