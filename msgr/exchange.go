@@ -208,8 +208,12 @@ func (c *Config) vet(peer Peer) (err error) {
 	if err == nil && c.Authorize != nil {
 		err = c.Authorize(peer)
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+		return nil
+	case peer.Identity == "":
+		return fmt.Errorf("%v, which has proved no identity by %v, is not authorized: %w", peer.Name, peer.Auth, errors.Join(err, syscall.EPERM))
+	default:
 		return fmt.Errorf("%q is not authorized: %w", peer.Identity, errors.Join(err, syscall.EPERM))
 	}
-	return nil
 }

@@ -190,7 +190,7 @@ var refusalTexts = map[syscall.Errno]string{
 	syscall.EPERM:     "we are not authorized",
 	syscall.EALREADY:  "it takes our handshake for a replay",
 	errno.KeyExpired:  "our certificate is out of date",
-	errno.KeyRejected: "it does not trust our certificate",
+	errno.KeyRejected: "it does not trust our certificate, whose chain may lack an intermediate, or be for another authority, name or use",
 }
 
 func (r refusal) Error() string { return cmp.Or(refusalTexts[r.errno], r.errno.Error()) }
