@@ -102,12 +102,7 @@ func newPeerMonitor(c *cluster, host string) *peerMonitor {
 			p.answers <- struct{}{}
 			return nil
 		})),
-		Authorize: func(peer msgr.Peer) error {
-			if peer.Addr == monitor {
-				return p.dials.pass()
-			}
-			return p.accepts.pass()
-		},
+		Auth: []msgr.Auth{gatedAuth{msgr.AuthNone(), p.dials, p.accepts}},
 	})
 	_, err := p.messenger.Listen(netip.AddrPortFrom(netip.MustParseAddr(host), monitor.Port()).String())
 	require.NoError(c.t, err)
@@ -183,6 +178,22 @@ func (g gate) hold(t *testing.T) (release func()) {
 }
 
 func (g gate) refuse(t *testing.T) { testenv.Receive(t, g.waiting) <- errors.New("not yet") }
+
+// A gatedAuth has a gate for each direction.
+type gatedAuth struct {
+	msgr.Auth
+	dials, accepts gate
+}
+
+func (a gatedAuth) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
+	client, err := a.Auth.Client(ctx, peer)
+	return client, errors.Join(err, a.dials.pass())
+}
+
+func (a gatedAuth) Server(ctx context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, error) {
+	server, err := a.Auth.Server(ctx, peer)
+	return server, errors.Join(err, a.accepts.pass())
+}
 
 // A losingStack is TCP whose dialled sockets hang up in place of a RECONNECT frame,
 // so many times.

@@ -24,7 +24,7 @@ type connName struct {
 
 // dialShared returns the conn to an address that all callers share.
 func (m *Messenger) dialShared(a address) (*Conn, error) {
-	if len(m.config.Auth) == 0 {
+	if !slices.ContainsFunc(m.config.Auth, func(a Auth) bool { return a.Method() != methodNone }) {
 		return m.dial(a, a.key(), m.clientNonce)
 	}
 	key := a.routeKey()

@@ -229,7 +229,8 @@ func TestConnectWaitsOnlyBrieflyForAPeerThatHangs(t *testing.T) {
 		b := startOn(t, stack, "127.0.0.1:0", losslessPeer([]msgr.Auth{&stuck{Auth: as("osd.2")[0]}}, "b"))
 		mustReach(t, b.connect(a.addr), "a")
 		began := time.Now()
-		require.Same(t, a.connect(b.addr), a.connect(b.addr))
+		own := a.connect(b.addr)
+		require.Same(t, own, a.connect(b.addr))
 		require.Equal(t, 500*time.Millisecond, time.Since(began))
 	})
 }

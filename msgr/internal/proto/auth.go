@@ -287,7 +287,11 @@ func (l *Link) handleSignature(frame wire.Control) error {
 	if !hmac.Equal(signature.Sum[:], l.shake.expected[:]) {
 		return fmt.Errorf("%w: the handshake's signature is wrong, so it was altered or replayed", ErrAuth)
 	}
-	if l.dialled && signature.ID != nil && l.vetBefore(frame, *signature.ID) {
+	id := signature.ID
+	if s := l.session; l.dialled && id == nil && s.opened {
+		id = &s.peer.ID // Ceph gives none here, and is taken to have kept its own.
+	}
+	if l.dialled && id != nil && l.vetBefore(frame, *id) {
 		return nil
 	}
 	return l.afterSignature()
