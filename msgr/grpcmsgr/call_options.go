@@ -1,11 +1,12 @@
 package grpcmsgr
 
 import (
+	"reflect"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/status"
 
@@ -28,18 +29,40 @@ type callSettings struct {
 	codecName    string
 	priority     msgr.Priority
 	waitForReady bool
-	credentials  credentials.PerRPCCredentials
+	credentials  callCredentials
+	// authority is the name by which to call the server, if not its address.
+	authority string
 	// wantsOutcome says that there are options to fill in or call when the RPC ends.
 	wantsOutcome bool
+}
+
+func (s *callSettings) needsPeer() bool {
+	return s.wantsOutcome || s.authority != "" || !s.credentials.isEmpty()
+}
+
+func isOutcomeOption(option grpc.CallOption) bool {
+	switch option.(type) {
+	case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
+		return true
+	}
+	return false
+}
+
+// authorityOf reads grpc.CallAuthority's option, whose type the oldest grpc-go does not have.
+func authorityOf(option grpc.CallOption) (authority string, is bool) {
+	t := reflect.TypeOf(option)
+	if t == nil || t.Name() != "AuthorityOverrideCallOption" || t.PkgPath() != "google.golang.org/grpc" {
+		return "", false
+	}
+	return reflect.ValueOf(option).FieldByName("Authority").String(), true
 }
 
 // apply passes over the options that it does not know, since interceptors have their own.
 func (s *callSettings) apply(options []grpc.CallOption) error {
 	var forced codec
+	s.wantsOutcome = slices.ContainsFunc(options, isOutcomeOption)
 	for _, option := range options {
 		switch o := option.(type) {
-		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
-			s.wantsOutcome = true
 		case grpc.FailFastCallOption:
 			s.waitForReady = !o.FailFast
 		case grpc.MaxRecvMsgSizeCallOption:
@@ -47,7 +70,7 @@ func (s *callSettings) apply(options []grpc.CallOption) error {
 		case grpc.MaxSendMsgSizeCallOption:
 			s.encoder.maxSend = o.MaxSendMsgSize
 		case grpc.PerRPCCredsCallOption:
-			s.credentials = o.Creds
+			s.credentials.ofCall = o.Creds
 		case grpc.ContentSubtypeCallOption:
 			s.codecName = o.ContentSubtype
 		case grpc.ForceCodecCallOption:
@@ -58,6 +81,10 @@ func (s *callSettings) apply(options []grpc.CallOption) error {
 			return status.Error(codes.Internal, "grpcmsgr: grpc.CallCustomCodec is not supported: use grpc.ForceCodec")
 		case priorityOption:
 			s.priority = o.priority
+		default:
+			if authority, is := authorityOf(option); is {
+				s.authority = authority
+			}
 		}
 	}
 	if forced.CodecV2 == nil && s.codecName == "" {

@@ -11,7 +11,7 @@ import (
 
 // A caller is what a server has worked out about one conn.
 type caller struct {
-	peer *peer.Peer
+	peer peerCache
 	// tags has what stats handlers have attached to the conn.
 	tags context.Context
 }
@@ -32,22 +32,15 @@ func (cs *callers) of(conn *msgr.Conn) *caller {
 }
 
 func (cs *callers) meet(conn *msgr.Conn) *caller {
-	p := describePeer(conn)
-	tags, end := cs.stats.beginConn(p, false)
+	c := &caller{peer: peerCache{conn: conn}}
+	tags, end := cs.stats.beginConn(c.peer.get(), false)
+	c.tags = tags
 	go func() {
 		_ = conn.Wait(context.Background()) // It fails only in a dispatcher.
 		cs.byConn.Delete(conn)
 		end()
 	}()
-	return &caller{peer: p, tags: tags}
+	return c
 }
 
-// peerOf describes the other end of a conn as it is now. A lossless conn outlives its
-// peer's process, and the next one may have another identity.
-func (cs *callers) peerOf(conn *msgr.Conn) *peer.Peer {
-	known := cs.of(conn).peer
-	if known.AuthInfo.(AuthInfo).Peer != conn.Peer() {
-		return describePeer(conn)
-	}
-	return known
-}
+func (cs *callers) peerOf(conn *msgr.Conn) *peer.Peer { return cs.of(conn).peer.get() }

@@ -2,7 +2,6 @@ package grpcmsgr
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,8 +24,7 @@ type Client struct {
 	// These begin at the outermost interceptor.
 	invoker  grpc.UnaryInvoker
 	streamer grpc.Streamer
-	// standIn is what interceptors are given. It is nil if there are none.
-	standIn *grpc.ClientConn
+	standIn  *grpc.ClientConn
 }
 
 var _ grpc.ClientConnInterface = (*Client)(nil)
@@ -34,6 +32,7 @@ var _ grpc.ClientConnInterface = (*Client)(nil)
 // NewClient returns a client of the server at addr, which is as [msgr.Messenger.Connect]
 // takes it, or that after "dns:///" or "passthrough:///". It starts to dial, and does not wait.
 func NewClient(m *msgr.Messenger, addr string, options ...ClientOption) (*Client, error) {
+	addr = strings.TrimSpace(addr)
 	c := &Client{target: addr, encoder: defaultEncoder()}
 	c.options = clientOptions{priorities: map[string]msgr.Priority{}, restartWait: 5 * time.Second}
 	for _, option := range options {
@@ -43,10 +42,11 @@ func NewClient(m *msgr.Messenger, addr string, options ...ClientOption) (*Client
 	if strings.Contains(addr, ":/") {
 		return nil, fmt.Errorf("grpcmsgr: the target %q needs a resolver, and there are none: give host:port", addr)
 	}
-	if err := c.chainInterceptors(); err != nil {
+	c.chainInterceptors()
+	var err error
+	if c.standIn, err = c.newStandIn(); err != nil {
 		return nil, fmt.Errorf("grpcmsgr: the target %q: %w", addr, err)
 	}
-	var err error
 	if c.dialler, err = newDialler(m, addr, &c.options); err != nil {
 		return nil, err
 	}
@@ -55,6 +55,11 @@ func NewClient(m *msgr.Messenger, addr string, options ...ClientOption) (*Client
 
 // Target returns the address that NewClient was given.
 func (c *Client) Target() string { return c.target }
+
+// ClientConn returns a stand-in for the client, for code that takes a *grpc.ClientConn, such as
+// old generated stubs. Its calls and streams are the client's. It has no
+// connection of its own, so its state is always Shutdown, and its Close does nothing.
+func (c *Client) ClientConn() *grpc.ClientConn { return c.standIn }
 
 // Close cancels the client's streams, gives its unary calls a second to end, and closes its
 // conn. Later calls fail as canceled. Closing the messenger frees a client too.
@@ -79,13 +84,13 @@ func (c *Client) withDefaults(options []grpc.CallOption) []grpc.CallOption {
 		return options
 	}
 	// Generated code gives every call this option, which only interceptors might want.
-	if len(options) == 1 && options[0] == grpc.StaticMethod() && c.standIn == nil {
+	if len(options) == 1 && options[0] == grpc.StaticMethod() && len(c.options.unary)+len(c.options.stream) == 0 {
 		return defaults
 	}
 	return append(defaults, options...)
 }
 
-func (c *Client) chainInterceptors() (err error) {
+func (c *Client) chainInterceptors() {
 	c.invoker, c.streamer = c.invoke, c.newStream
 	for _, intercept := range slices.Backward(c.options.unary) {
 		next := c.invoker
@@ -99,23 +104,26 @@ func (c *Client) chainInterceptors() (err error) {
 			return intercept(ctx, desc, cc, method, next, options...)
 		}
 	}
-	if len(c.options.unary)+len(c.options.stream) > 0 {
-		c.standIn, err = c.newStandIn()
-	}
-	return err
 }
 
-// newStandIn makes a grpc.ClientConn whose own interceptors divert each call to c. It is
-// closed from the start, so that it has no goroutine and can never dial.
-func (c *Client) newStandIn() (*grpc.ClientConn, error) {
+// DialOptions divert the calls and streams of a grpc.ClientConn to the client, for a library that
+// makes its own, as etcd's does. Give them after any other interceptors. That one's own per-RPC
+// credentials and stats handlers are passed over, so give those to the client.
+func (c *Client) DialOptions() []grpc.DialOption {
 	unary := func(ctx context.Context, method string, request, response any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		return c.Invoke(ctx, method, request, response, options...)
 	}
 	stream := func(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, _ grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 		return c.NewStream(ctx, desc, method, options...)
 	}
-	cc, err := grpc.NewClient(c.target,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(unary), grpc.WithStreamInterceptor(stream))
+	return []grpc.DialOption{grpc.WithChainUnaryInterceptor(unary), grpc.WithChainStreamInterceptor(stream)}
+}
+
+// newStandIn makes a grpc.ClientConn that is closed from the start, so that it has no goroutine
+// and can never dial.
+func (c *Client) newStandIn() (*grpc.ClientConn, error) {
+	target := strings.ReplaceAll(c.target, "%", "%25") // To grpc-go it is a URL, and an IPv6 address may have a zone.
+	cc, err := grpc.NewClient(target, append(c.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	if err != nil {
 		return nil, err
 	}
@@ -127,14 +135,7 @@ func (c *Client) invoke(ctx context.Context, method string, request, response an
 	call := clientCall{client: c, ctx: ctx, method: method}
 	err := call.begin(&grpc.StreamDesc{}, options)
 	if err == nil {
-		err = call.exchange(request, response)
+		err = call.invoke(request, response)
 	}
-	call.end(err)
-	return err
-}
-
-// deservesRetry reports whether a call did not run for want of a server. One that was
-// refused for another reason, such as overload, would only be refused again.
-func deservesRetry(err error) bool {
-	return errors.Is(err, msgr.ErrNotRun) && (errors.Is(err, msgr.ErrReset) || msgr.CodeOf(err) == msgr.CodeUnavailable)
+	return call.end(err)
 }

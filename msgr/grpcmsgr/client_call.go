@@ -2,191 +2,192 @@ package grpcmsgr
 
 import (
 	"context"
-	"strings"
+	"errors"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/stats"
-	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-// A clientCall is the client's end of one RPC, over all of its attempts.
+// A clientCall is the client's end of one RPC, over all of its attempts. Each attempt goes
+// by a link: one of the messenger's conns, or the fallback.
 type clientCall struct {
 	client   *Client
 	ctx      context.Context
 	method   string
 	options  []grpc.CallOption
 	settings callSettings
+	metadata metadata.MD
 	report   *reporter
 
-	// link is that of the last attempt, and firstRetry is when the first was refused.
+	// link is that of the last attempt. hasDialled says that the call has waited for a dial,
+	// and firstRetry is when its first attempt was refused.
 	link       *link
+	hasDialled bool
 	firstRetry time.Time
-	// header and trailer are still packed, since few callers ask for them.
+	// mayHaveRun is set as an attempt leaves, and cleared if that is refused.
+	mayHaveRun     bool
+	hasToldRequest bool
+
+	// server is nil until one has been reached. header and trailer are still packed, since
+	// few callers ask for them.
+	server          *peer.Peer
 	header, trailer msgr.Metadata
 }
 
 // begin must be followed by end, even if it fails.
-func (c *clientCall) begin(desc *grpc.StreamDesc, options []grpc.CallOption) error {
+func (c *clientCall) begin(desc *grpc.StreamDesc, options []grpc.CallOption) (err error) {
+	own := &c.client.options
 	c.options = options
-	c.settings.encoder, c.settings.priority = c.client.encoder, c.client.options.priorities[c.method]
+	c.settings = callSettings{encoder: c.client.encoder, priority: own.priorities[c.method], credentials: callCredentials{ofClient: own.credentials}}
 	if err := c.settings.apply(options); err != nil {
 		return err
 	}
-	if handlers := c.client.options.stats; len(handlers) > 0 {
+	if len(own.stats) > 0 {
 		failFast := !c.settings.waitForReady
-		c.report = handlers.tag(c.ctx, stats.RPCTagInfo{FullMethodName: c.method, FailFast: failFast}, true)
+		c.report = own.stats.tag(c.ctx, stats.RPCTagInfo{FullMethodName: c.method, FailFast: failFast}, true)
 		c.ctx = c.report.ctx
 		c.report.tell(&stats.Begin{
 			Client: true, BeginTime: c.report.began, FailFast: failFast, IsClientStream: desc.ClientStreams, IsServerStream: desc.ServerStreams,
 		})
 	}
-	return nil
+	c.metadata, err = outgoingMetadata(c.ctx)
+	return err
 }
 
 func (c *clientCall) newDraft() *draft { return newDraft(c.client.dialler.messenger.Pool()) }
 
-// exchange makes a plain call.
-func (c *clientCall) exchange(request, response any) error {
+// checkValue says what would be wrong with sending v.
+func (c *clientCall) checkValue(v any) error {
 	d := c.newDraft()
 	defer d.free()
-	if err := c.settings.encoder.encode(d, request); err != nil {
-		return err
-	}
+	return c.settings.encoder.encode(d, v)
+}
+
+// invoke makes a unary call.
+func (c *clientCall) invoke(request, response any) error {
+	var refusal error
 	for {
-		isFirst := c.link == nil
-		if err := c.prepareAttempt(d, typeCall); err != nil {
+		if err := c.findLink(refusal); err != nil {
 			return err
 		}
-		if isFirst {
-			c.report.sent(request, d.size)
+		var err error
+		if c.link.conn != nil {
+			err = c.link.invoke(c, request, response)
+		} else {
+			err = c.client.dialler.fallback.invoke(c, request, response)
 		}
-		reply, err := c.link.conn.Call(c.ctx, &d.message)
-		if err == nil {
-			c.noteHeader(reply.Metadata)
-			c.trailer = reply.Metadata
-			err = c.decode(reply.Data, response)
-			reply.Release()
+		if !isRefusal(err) {
 			return err
 		}
-		if !deservesRetry(err) {
-			c.trailer, err = c.unpackStatus(err)
-			if len(c.trailer) > 0 {
-				c.noteHeader(c.trailer)
-			}
-			return err
-		}
-		if err := c.prepareRetry(err); err != nil {
-			return err
-		}
+		refusal = err
 	}
 }
 
-// prepareAttempt waits for a link, and makes a draft the first message to go by it.
-func (c *clientCall) prepareAttempt(d *draft, t msgr.MessageType) error {
-	l, err := c.client.dialler.await(c.ctx, c.settings.waitForReady)
-	if err != nil {
-		return err
-	}
-	isFirst := c.link == nil
-	c.link = l
-	md, _ := metadata.FromOutgoingContext(c.ctx)
-	if isFirst && c.report != nil {
-		c.report.tell(&stats.OutHeader{
-			Client: true, FullMethod: c.method, Header: md.Copy(), RemoteAddr: l.peer.Addr, LocalAddr: l.peer.LocalAddr,
-		})
-	}
-	if c.settings.credentials != nil || len(c.client.options.credentials) > 0 {
-		if md, err = c.addCredentials(md); err != nil {
-			return err
-		}
-	}
-	d.address(t, c.method, c.settings.codecName)
-	d.message.Metadata, d.message.Priority = msgr.Metadata(md), c.settings.priority
-	return nil
+// A refusal is the error of an attempt that did not run for want of a server, and deserves
+// another. One that was turned away for another reason, such as overload, would only be again.
+type refusal struct{ error }
+
+func isRefusal(err error) bool {
+	_, is := err.(refusal) //nolint:errorlint // It is never wrapped.
+	return is
 }
 
-// prepareRetry follows an attempt that did not run. It returns an error if that was the last.
-func (c *clientCall) prepareRetry(cause error) error {
-	c.client.dialler.noteRefusal(c.link, cause)
-	switch {
-	case c.firstRetry.IsZero():
-		c.firstRetry = time.Now()
-	case !c.settings.waitForReady && time.Since(c.firstRetry) > c.client.options.restartWait:
-		return localStatus(c.ctx, cause)
+// failure says what an error of the messenger's makes of an attempt: a refusal, or a status
+// error, which may come with metadata.
+func (c *clientCall) failure(err error) (msgr.Metadata, error) {
+	if errors.Is(err, msgr.ErrNotRun) && (errors.Is(err, msgr.ErrReset) || msgr.CodeOf(err) == msgr.CodeUnavailable) {
+		return nil, refusal{localStatus(c.ctx, err)}
 	}
-	return nil
-}
-
-func (c *clientCall) addCredentials(md metadata.MD) (metadata.MD, error) {
-	info := c.link.peer.AuthInfo.(AuthInfo)
-	ctx := context.WithValue(c.ctx, requestInfoKey, credentials.RequestInfo{Method: c.method, AuthInfo: info})
-	// Tokens such as JWTs are made out to this, which is how grpc-go names a service.
-	audience := "https://" + strings.TrimSuffix(c.client.dialler.addr, ":443") + c.method[:max(0, strings.LastIndexByte(c.method, '/'))]
-	for _, source := range append([]credentials.PerRPCCredentials{c.settings.credentials}, c.client.options.credentials...) {
-		if source == nil {
-			continue
-		}
-		if source.RequireTransportSecurity() && !info.Secure {
-			return nil, status.Error(codes.Unauthenticated, "grpcmsgr: these credentials need an encrypted conn: set msgr.Config.Auth")
-		}
-		pairs, err := source.GetRequestMetadata(ctx, audience)
-		if _, hasStatus := status.FromError(err); !hasStatus {
-			err = status.Errorf(codes.Unauthenticated, "grpcmsgr: getting the call's credentials: %v", err)
-		}
-		if err != nil {
-			return nil, err
-		}
-		md = metadata.Join(md, metadata.New(pairs))
-	}
-	return md, nil
-}
-
-func (c *clientCall) unpackStatus(err error) (msgr.Metadata, error) {
 	md, statusErr := unpackStatus(c.ctx, err)
-	if _, isLocal := statusErr.(*localError); isLocal && c.client.dialler.ctx.Err() != nil { //nolint:errorlint // It is never wrapped.
-		return nil, errClientClosed
+	if local, isLocal := statusErr.(*localError); isLocal && c.client.dialler.ctx.Err() != nil { //nolint:errorlint // It is never wrapped.
+		local.status = clientClosed
 	}
 	return md, statusErr
 }
 
-func (c *clientCall) noteHeader(md msgr.Metadata) {
+// findLink waits for the link of the next attempt, unless the one that was refused is to be the last.
+func (c *clientCall) findLink(refused error) (err error) {
+	if last, is := refused.(refusal); is && !c.deservesRetry(last.error) { //nolint:errorlint // It is never wrapped.
+		return last.error
+	}
+	l := c.client.dialler.ready()
+	if l == nil {
+		if l, err = c.client.dialler.await(c.ctx, c.settings.waitForReady); err != nil {
+			return err
+		}
+		c.hasDialled = true
+	}
+	isFirst := c.link == nil
+	c.link, c.server = l, nil
+	if l.conn != nil && (c.report != nil || c.settings.needsPeer()) {
+		c.server = l.peer.get()
+	}
+	if isFirst && c.report != nil {
+		header := &stats.OutHeader{Client: true, FullMethod: c.method, Header: c.metadata.Copy(), RemoteAddr: targetAddr(c.client.dialler.addr)}
+		if c.server != nil {
+			header.RemoteAddr, header.LocalAddr = c.server.Addr, c.server.LocalAddr
+		}
+		c.report.tell(header)
+	}
+	return nil
+}
+
+func (c *clientCall) deservesRetry(cause error) bool {
+	c.mayHaveRun = false
+	isExpectedBack := c.client.dialler.noteRefusal(c.link, cause)
+	switch {
+	case c.settings.waitForReady:
+		return true
+	case c.link.conn == nil: // The server may speak only our protocol by now.
+		return isExpectedBack || !c.hasDialled
+	case c.firstRetry.IsZero():
+		c.firstRetry = time.Now()
+		return true
+	}
+	return time.Since(c.firstRetry) <= c.client.options.restartWait
+}
+
+// tellRequest tells stats handlers of a unary call's request, once for all attempts.
+func (c *clientCall) tellRequest(request any, size int) {
+	if !c.hasToldRequest {
+		c.hasToldRequest = true
+		c.report.sent(request, size)
+	}
+}
+
+func (c *clientCall) noteHeader(md msgr.Metadata) error {
+	if err := checkPacked(md, headerPrefix); err != nil {
+		return err
+	}
 	c.header = md
 	if c.report != nil {
 		c.report.tell(&stats.InHeader{Client: true, Header: unpackMetadata(md, headerPrefix)})
 	}
-}
-
-func (c *clientCall) decode(data []byte, v any) error {
-	if err := c.settings.encoder.decode(data, v); err != nil {
-		return err
-	}
-	c.report.received(v, len(data))
 	return nil
 }
 
-// end gives the RPC's outcome to the options and the stats handlers that want it.
-func (c *clientCall) end(err error) {
+// noteTrailer returns the RPC's outcome, which is the server's unless the trailer is malformed.
+func (c *clientCall) noteTrailer(md msgr.Metadata, outcome error) error {
+	if err := checkPacked(md, trailerPrefix); err != nil {
+		return err
+	}
+	c.trailer = md
+	return outcome
+}
+
+// end gives the RPC's outcome to the options and the stats handlers that want it, and
+// returns it for the caller.
+func (c *clientCall) end(err error) error {
+	if err != nil && !c.mayHaveRun {
+		err = notRun(err)
+	}
 	if c.settings.wantsOutcome {
-		for _, option := range c.options {
-			switch o := option.(type) {
-			case grpc.HeaderCallOption:
-				*o.HeaderAddr = unpackMetadata(c.header, headerPrefix)
-			case grpc.TrailerCallOption:
-				*o.TrailerAddr = unpackMetadata(c.trailer, trailerPrefix)
-			case grpc.PeerCallOption:
-				if c.link != nil {
-					*o.PeerAddr = *c.link.peer
-				}
-			case grpc.OnFinishCallOption:
-				o.OnFinish(err)
-			}
-		}
+		c.fillInOptions(err)
 	}
 	if c.report != nil {
 		trailer := unpackMetadata(c.trailer, trailerPrefix)
@@ -194,5 +195,26 @@ func (c *clientCall) end(err error) {
 			c.report.tell(&stats.InTrailer{Client: true, Trailer: trailer.Copy()})
 		}
 		c.report.end(trailer, err)
+	}
+	return err
+}
+
+func (c *clientCall) fillInOptions(err error) {
+	for _, option := range c.options {
+		switch o := option.(type) {
+		case grpc.HeaderCallOption:
+			*o.HeaderAddr = unpackMetadata(c.header, headerPrefix)
+		case grpc.TrailerCallOption:
+			*o.TrailerAddr = unpackMetadata(c.trailer, trailerPrefix)
+		case grpc.PeerCallOption:
+			if c.server != nil {
+				*o.PeerAddr = *c.server
+			}
+		}
+	}
+	for _, option := range c.options {
+		if o, is := option.(grpc.OnFinishCallOption); is {
+			o.OnFinish(err)
+		}
 	}
 }

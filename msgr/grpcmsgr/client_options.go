@@ -19,6 +19,7 @@ type clientOptions struct {
 	priorities  map[string]msgr.Priority
 	credentials []credentials.PerRPCCredentials
 	restartWait time.Duration
+	fallback    grpc.ClientConnInterface
 	unary       []grpc.UnaryClientInterceptor
 	stream      []grpc.StreamClientInterceptor
 	stats       statsHandlers
@@ -27,6 +28,18 @@ type clientOptions struct {
 // WithDefaultCallOptions adds options that every call starts from.
 func WithDefaultCallOptions(options ...grpc.CallOption) ClientOption {
 	return func(o *clientOptions) { o.defaults = append(o.defaults, options...) }
+}
+
+// WithFallback has old, as a rule a *grpc.ClientConn for the same address, carry the client's
+// calls for as long as the server does not speak our protocol. Meanwhile the client dials again
+// now and then, at most 10 s apart, and it moves over when that succeeds.
+//
+// The client's interceptors, credentials and stats handlers apply to every call, so old needs
+// only transport credentials. If the messenger must authenticate its peers, a call goes by old
+// only over TLS, and to a server that the messenger's own Auth and Authorize accept. The caller
+// closes old, after the client.
+func WithFallback(old grpc.ClientConnInterface) ClientOption {
+	return func(o *clientOptions) { o.fallback = old }
 }
 
 // WithMethodPriority gives a priority to each call of a method, such as
@@ -58,9 +71,7 @@ func WithUnaryInterceptor(i grpc.UnaryClientInterceptor) ClientOption {
 
 // WithChainUnaryInterceptor adds interceptors of unary calls. The first is the outermost.
 //
-// The *grpc.ClientConn that each is given stands in for the [Client]. Its Target is the
-// client's, and its Invoke and NewStream are the client's too. It has no connection of its
-// own, so its state is always Shutdown.
+// The *grpc.ClientConn that each is given is [Client.ClientConn].
 func WithChainUnaryInterceptor(interceptors ...grpc.UnaryClientInterceptor) ClientOption {
 	return func(o *clientOptions) { o.unary = append(o.unary, interceptors...) }
 }

@@ -2,6 +2,11 @@ package grpcmsgr_test
 
 import (
 	"context"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -12,8 +17,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
@@ -31,6 +41,8 @@ func onEachPolicy(t *testing.T, test func(t *testing.T, client, server msgr.Poli
 // free stays so.
 const ownAddr = "127.0.15.1:0"
 
+func forOwnAddr(c *x509.Certificate) { c.IPAddresses = []net.IP{{127, 0, 15, 1}} }
+
 func unusedAddr(t *testing.T) string {
 	m := start(t, msgr.Config{})
 	defer m.Close()
@@ -44,8 +56,11 @@ func eventually(t *testing.T, what string, condition func() bool) {
 
 func TestTargets(t *testing.T) {
 	addr, m := serve(t, newServer(&service{})), start(t, msgr.Config{})
-	for _, target := range []string{addr, "dns:///" + addr, "passthrough:///" + addr, "v2:" + addr} {
+	for _, target := range []string{addr, "dns:///" + addr, "passthrough:///" + addr, "v2:" + addr, "[v2:" + addr + "/0]", " dns:///" + addr + "\n"} {
 		assert.NoError(t, call(patient(t), dialFrom(t, m, target)), target)
+	}
+	if own, err := m.Listen("[::1]:0"); err == nil { // A zone is not valid in grpc-go's own targets.
+		dialFrom(t, m, fmt.Sprint("[::1%lo]:", own.Port()))
 	}
 	for _, target := range []string{"", "no-port", "xds:///store", "unix:/run/store.sock", "dns://192.0.2.1/store:6800"} {
 		_, err := grpcmsgr.NewClient(m, target)
@@ -279,4 +294,80 @@ func TestACancelledStreamNeverSeemsCompleteToItsHandler(t *testing.T) {
 		require.NoError(t, stream.CloseSend())
 		assertCode(t, codes.Canceled, testenv.Receive(t, steps))
 	}
+}
+
+func TestAnErrorSaysWhetherItsCallDidNotRun(t *testing.T) {
+	fail := func(ctx context.Context) error { return call(ctx, dial(t, unusedAddr(t))) }
+	addr := serve(t, newServer(&service{beforeUnary: fail, duplex: func(s duplexServer) error { return fail(s.Context()) }}))
+	cc, closed, nowhere := dial(t, addr), dial(t, addr), dial(t, unusedAddr(t))
+	require.NoError(t, closed.Close())
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for name, c := range map[string]struct {
+		ctx    context.Context
+		cc     grpc.ClientConnInterface
+		option grpc.CallOption
+		code   codes.Code
+	}{
+		"no server":      {patient(t), nowhere, grpc.EmptyCallOption{}, codes.Unavailable},
+		"no service":     {patient(t), dial(t, serve(t, grpcmsgr.NewServer())), grpc.EmptyCallOption{}, codes.Unimplemented},
+		"no dispatcher":  {patient(t), dial(t, serve(t, nil)), grpc.EmptyCallOption{}, codes.Unimplemented},
+		"closed":         {patient(t), closed, grpc.EmptyCallOption{}, codes.Canceled},
+		"cancelled":      {cancelled, cc, grpc.EmptyCallOption{}, codes.Canceled},
+		"no credentials": {patient(t), cc, grpc.PerRPCCredentials(token{needsSecurity: true}), codes.Unauthenticated},
+		"bad metadata":   {metadata.AppendToOutgoingContext(patient(t), "key", "\r\n"), cc, grpc.EmptyCallOption{}, codes.Internal},
+	} {
+		for _, err := range []error{call(c.ctx, c.cc, c.option), converse(c.ctx, c.cc, 1, c.option)} {
+			assertCode(t, c.code, err)
+			assert.ErrorIs(t, err, msgr.ErrNotRun, name)
+		}
+	}
+	for _, err := range []error{call(patient(t), cc), converse(patient(t), cc, 1)} {
+		assertCode(t, codes.Unavailable, err)
+		assert.NotErrorIs(t, err, msgr.ErrNotRun, "the handler ran, though its own call did not")
+	}
+}
+
+func TestAServerThatHangsUpIsNoGoodEnd(t *testing.T) {
+	_, addr := serveOld(t, anyPort, &service{}, grpc.Creds(credentials.NewTLS(authtest.NewAuthority(t).Config("server"))))
+	err := download(patient(t), dial(t, addr), 1)
+	assertCode(t, codes.Unavailable, err)
+	assert.NotErrorIs(t, err, io.EOF)
+}
+
+func TestAClientSeesWhoItsServerIsNow(t *testing.T) {
+	authority, addr := authtest.NewAuthority(t), ownAddr
+	client := start(t, msgr.Config{Policy: msgr.LosslessClient, Auth: mutualTLS(t, authority.Config("client"))})
+	var cc *grpcmsgr.Client
+	for serial := range int64(2) {
+		config := authority.Config("server", func(c *x509.Certificate) { c.SerialNumber = big.NewInt(serial + 1) }, forOwnAddr)
+		server := start(t, msgr.Config{Policy: msgr.StatefulServer, Auth: mutualTLS(t, config), Dispatcher: newServer(&service{})})
+		if addr = listen(t, server, addr); cc == nil {
+			cc = dialFrom(t, client, addr)
+		}
+		var p peer.Peer
+		eventually(t, "the server answers", func() bool { return call(patient(t), cc) == nil })
+		require.NoError(t, call(patient(t), cc, grpc.Peer(&p)))
+		assert.Equal(t, serial+1, p.AuthInfo.(credentials.TLSInfo).State.PeerCertificates[0].SerialNumber.Int64())
+		require.NoError(t, server.Close())
+	}
+}
+
+func TestATokenNeverGoesInTheClearAfterAReconnect(t *testing.T) {
+	authority := authtest.NewAuthority(t)
+	s := newCounter()
+	config := msgr.Config{Policy: msgr.StatefulServer, Auth: mutualTLS(t, authority.Config("server", forOwnAddr)), Dispatcher: newServer(&s.service)}
+	first := start(t, config)
+	addr := listen(t, first, ownAddr)
+	client := start(t, msgr.Config{Policy: msgr.LosslessClient, Mode: msgr.ModePreferSecure, Auth: mutualTLS(t, authority.Config("client"))})
+	cc := dialFrom(t, client, addr, grpcmsgr.WithPerRPCCredentials(token{needsSecurity: true}))
+	require.NoError(t, call(patient(t), cc))
+	require.NoError(t, first.Close())
+
+	config.Mode = msgr.ModeCRC
+	listen(t, start(t, config), addr)
+	eventually(t, "the credentials are refused", func() bool {
+		return status.Code(call(patient(t), cc)) == codes.Unauthenticated || s.byMessenger.Load() > 1
+	})
+	assert.EqualValues(t, 1, s.byMessenger.Load())
 }

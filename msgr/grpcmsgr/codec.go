@@ -2,6 +2,7 @@ package grpcmsgr
 
 import (
 	"bytes"
+	"cmp"
 	"reflect"
 
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
 // An encoder is all that says how one end of an RPC turns values into bytes and back.
@@ -20,10 +22,12 @@ type encoder struct {
 	maxSend, maxReceive int
 }
 
+const defaultMaxReceive = 4 << 20
+
 // defaultEncoder has gRPC's default limits.
 func defaultEncoder() encoder {
 	protobuf, _ := registeredCodec(grpcproto.Name)
-	return encoder{codec: protobuf, maxSend: chunkpool.MaxSize, maxReceive: 4 << 20}
+	return encoder{codec: protobuf, maxSend: chunkpool.MaxSize, maxReceive: defaultMaxReceive}
 }
 
 // A codec is either kind of gRPC's, as the newer kind.
@@ -103,16 +107,34 @@ func (e *encoder) tooLargeToSend(size int) error {
 	return status.Errorf(codes.ResourceExhausted, "grpcmsgr: trying to send message larger than max (%d vs. %d)", size, e.sendLimit())
 }
 
-// decode fills v, which keeps no reference to data.
-func (e *encoder) decode(data []byte, v any) (err error) {
-	if len(data) > e.maxReceive {
-		return status.Errorf(codes.ResourceExhausted, "grpcmsgr: received message larger than max (%d vs. %d)", len(data), e.maxReceive)
-	}
+// measure returns the size that v encodes to, or zero if it does not.
+func (e *encoder) measure(v any) int {
 	if m, ok := v.(proto.Message); ok && e.codec.isStock {
-		err = proto.Unmarshal(data, m)
+		return proto.Size(m)
+	}
+	data, _ := e.codec.Marshal(v)
+	defer data.Free()
+	return data.Len()
+}
+
+func tooLargeToReceive(size, limit int) error {
+	return status.Errorf(codes.ResourceExhausted, "grpc: received message larger than max (%d vs. %d)", size, limit)
+}
+
+// decode fills v, which keeps no reference to m.
+func (e *encoder) decode(m *msgr.Message, v any) (err error) {
+	if m.Version == versionSizeOnly {
+		size, _, err := cutSize(m.Data)
+		return cmp.Or(err, tooLargeToReceive(size, e.maxReceive))
+	}
+	if len(m.Data) > e.maxReceive {
+		return tooLargeToReceive(len(m.Data), e.maxReceive)
+	}
+	if value, ok := v.(proto.Message); ok && e.codec.isStock {
+		err = proto.Unmarshal(m.Data, value)
 	} else {
 		// Any other codec may keep the bytes that it is given, so it must not see the pool's.
-		err = e.codec.Unmarshal(mem.BufferSlice{mem.SliceBuffer(bytes.Clone(data))}, v)
+		err = e.codec.Unmarshal(mem.BufferSlice{mem.SliceBuffer(bytes.Clone(m.Data))}, v)
 	}
 	if err != nil {
 		return status.Errorf(codes.Internal, "grpcmsgr: unmarshalling a message: %v", err)

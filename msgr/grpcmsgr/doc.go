@@ -3,13 +3,13 @@
 //
 //	server := grpcmsgr.NewServer()
 //	pb.RegisterStoreServer(server, store)
-//	m, err := msgr.New(rdma.Stack{}, msgr.Config{Dispatcher: server})
+//	m, err := msgr.New(rdma.Stack{}, msgr.Config{Dispatcher: server, Auth: auth})
 //
 //	cc, err := grpcmsgr.NewClient(m, "osd-3:6800")
 //	client := pb.NewStoreClient(cc)
 //
 // Deadlines, metadata, status errors, interceptors and stats handlers are gRPC's own.
-// Listening, security, compression and shutting down are the messenger's. Both ends must
-// use this package, and there are no resolvers or balancers. The manual's docs/grpc.md
-// lists all that differs.
+// Listening, security, compression and shutting down are the messenger's. Clients that speak
+// HTTP/2 are served on the same port by [Server.NewGRPCServer], and servers that do are reached
+// by [WithFallback]. The manual's docs/grpc.md says how to move a fleet, and lists all that differs.
 package grpcmsgr

@@ -36,9 +36,17 @@ func newDraft(pool *chunkpool.Pool) *draft {
 }
 
 // address makes the draft the first message of an RPC.
-func (d *draft) address(t msgr.MessageType, method, codecName string) {
-	d.names = append(append(d.names[:0], method...), codecName...)
+func (d *draft) address(t msgr.MessageType, method string, terms terms) {
+	d.names = terms.append(append(d.names[:0], method...))
 	d.message.Type, d.message.Front, d.message.Middle = t, d.names[:len(method)], d.names[len(method):]
+}
+
+// keepWithin leaves only the size of data that its receiver would refuse.
+func (d *draft) keepWithin(limit int) {
+	if d.size > limit {
+		d.freeBuf()
+		d.message.Version, d.message.Data = versionSizeOnly, appendSize(d.small[:0], d.size)
+	}
 }
 
 // reserve returns the memory for the draft's data.
@@ -68,11 +76,15 @@ func isHalfEmpty(pool chunkpool.Stats, after int) bool {
 	return pool.InUseBytes+after <= pool.MaxBytes/2
 }
 
-func (d *draft) free() {
+func (d *draft) freeBuf() {
 	if d.message.Bufs != nil {
 		d.buf[0].Release()
-		d.buf[0] = chunkpool.Buf{}
+		d.buf[0], d.message.Bufs = chunkpool.Buf{}, nil
 	}
+}
+
+func (d *draft) free() {
+	d.freeBuf()
 	d.message, d.pool, d.size = msgr.Message{}, nil, 0
 	drafts.Put(d)
 }

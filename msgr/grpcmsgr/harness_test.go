@@ -3,11 +3,12 @@ package grpcmsgr_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
-	"net"
 	"testing"
 
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
@@ -20,6 +21,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -89,16 +91,26 @@ func payload(size int) *pb.Payload { return &pb.Payload{Body: pattern[:size]} }
 
 // start starts a messenger on TCP, whose pool must be empty when the test ends.
 func start(tb testing.TB, config msgr.Config) *msgr.Messenger {
+	return startOn(tb, tcp.Stack{}, config)
+}
+
+func startOn(tb testing.TB, stack msgr.Stack, config msgr.Config) *msgr.Messenger {
 	pool, err := chunkpool.New(chunkpool.Config{})
 	require.NoError(tb, err)
-	config.Pool = pool
-	m, err := msgr.New(tcp.Stack{}, config)
+	config.Pool, config.Logger = pool, zerolog.Nop()
+	m, err := msgr.New(stack, config)
 	require.NoError(tb, err)
 	tb.Cleanup(func() {
 		assert.NoError(tb, m.Close())
 		assert.NoError(tb, pool.Close())
 	})
 	return m
+}
+
+func mutualTLS(tb testing.TB, config *tls.Config) []msgr.Auth {
+	auth, err := mtls.New(config)
+	require.NoError(tb, err)
+	return []msgr.Auth{auth}
 }
 
 func listen(tb testing.TB, m *msgr.Messenger, addr string) string {
@@ -136,16 +148,8 @@ func onBoth(t *testing.T, s *service, test func(*testing.T, grpc.ClientConnInter
 }
 
 func dialGRPC(t *testing.T, s *service, serverOptions []grpc.ServerOption, options ...grpc.DialOption) *grpc.ClientConn {
-	listener, err := net.Listen("tcp", anyPort)
-	require.NoError(t, err)
-	server := grpc.NewServer(serverOptions...)
-	pb.RegisterTestServiceServer(server, s)
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(server.Stop)
-	cc, err := grpc.NewClient(listener.Addr().String(), append(options, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, cc.Close()) })
-	return cc
+	_, addr := serveOld(t, anyPort, s, serverOptions...)
+	return dialOld(t, addr, insecure.NewCredentials(), options...)
 }
 
 func patient(tb testing.TB) context.Context {

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
 )
 
 // Each test of this file runs on grpc-go and on us.
@@ -343,4 +344,44 @@ func TestAStreamEndsAtItsHandlersFirstFault(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A fixedToken gives a value, or an error.
+type fixedToken struct {
+	value string
+	err   error
+}
+
+func (fixedToken) RequireTransportSecurity() bool { return false }
+func (t fixedToken) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": t.value}, t.err
+}
+
+func TestAClientsCredentialsComeFirstAndItsContextLast(t *testing.T) {
+	s := &service{beforeUnary: func(ctx context.Context) error {
+		assert.Equal(t, []string{"client", "call", "context"}, metadata.ValueFromIncomingContext(ctx, "authorization"))
+		return nil
+	}}
+	addr, ctx := serve(t, newServer(s)), metadata.AppendToOutgoingContext(patient(t), "authorization", "context")
+	for own, code := range map[fixedToken]codes.Code{
+		{value: "client"}: codes.OK,
+		{err: io.EOF}:     codes.Unauthenticated,
+		{err: status.Error(codes.AlreadyExists, "no")}: codes.Internal,
+		{err: status.Error(codes.Unavailable, "no")}:   codes.Unavailable,
+	} {
+		for _, cc := range []grpc.ClientConnInterface{dialGRPC(t, s, nil, grpc.WithPerRPCCredentials(own)), dial(t, addr, grpcmsgr.WithPerRPCCredentials(own))} {
+			assertCode(t, code, call(ctx, cc, grpc.PerRPCCredentials(fixedToken{value: "call"})))
+		}
+	}
+}
+
+// A renamedCodec is protobuf's, by a name that the server does not know.
+type renamedCodec struct{ encoding.CodecV2 }
+
+func (renamedCodec) Name() string { return "renamed" }
+
+func TestACodecThatTheServerLacksIsTakenForProtobuf(t *testing.T) {
+	onBoth(t, &service{}, func(t *testing.T, cc grpc.ClientConnInterface) {
+		assert.NoError(t, converse(patient(t), cc, 10, grpc.ForceCodecV2(renamedCodec{encoding.GetCodecV2("proto")})))
+	})
 }

@@ -5,6 +5,9 @@ import (
 	"context"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -48,7 +51,7 @@ func (s *Server) GetServiceInfo() map[string]grpc.ServiceInfo { return s.service
 // Mount puts the server in a mux, beside the application's own handlers. Those must leave
 // it the message types from 0xff00 to 0xff0f.
 func (s *Server) Mount(mux *msgr.Mux) {
-	for _, t := range []msgr.MessageType{typeCall, typeOpen, typeOpenWithValue} {
+	for _, t := range []msgr.MessageType{typeCall, typeOpen, typeOpenWithValue, typeAskLimit} {
 		mux.Handle(t, s)
 	}
 }
@@ -56,7 +59,7 @@ func (s *Server) Mount(mux *msgr.Mux) {
 // HandlerFor implements [msgr.Router].
 func (s *Server) HandlerFor(t msgr.MessageType) msgr.Dispatcher {
 	switch t {
-	case typeCall:
+	case typeCall, typeAskLimit:
 		return s.calls
 	case typeOpen, typeOpenWithValue:
 		return s.streams
@@ -76,22 +79,44 @@ func (s *Server) Dispatch(ctx context.Context, m *msgr.Message) error {
 
 // serve runs one RPC to its end.
 func (s *Server) serve(ctx context.Context, m *msgr.Message) error {
+	if m.Type == typeAskLimit && m.IsCall() {
+		return m.Reply(ctx, &msgr.Message{Data: appendSize(nil, s.options.encoder.maxReceive)})
+	}
+	call, err := s.admit(ctx, m)
+	switch {
+	case err != nil:
+		return packStatus(status.Convert(err), msgr.Metadata{notRunKey: {""}})
+	case m.Type == typeCall && call.method.unary != nil:
+		return call.serveUnary()
+	default:
+		return call.serveStream()
+	}
+}
+
+// admit returns the call that a request begins, or else a status error.
+func (s *Server) admit(ctx context.Context, m *msgr.Message) (*serverCall, error) {
+	// A conn carries calls both ways, but only a peer that dialled us was checked as a client.
 	if m.Conn().Peer().Dialled {
-		return msgr.Errorf(msgr.CodePermissionDenied, "grpcmsgr: a server cannot call the services of a client that has dialled it")
+		return nil, status.Error(codes.PermissionDenied, "grpcmsgr: a server cannot call the services of a client that has dialled it")
+	}
+	if !m.IsCall() {
+		return nil, status.Error(codes.Internal, "grpcmsgr: the request is a one-way message")
+	}
+	if err := checkMetadata(metadata.MD(m.Metadata)); err != nil {
+		return nil, err
 	}
 	method, err := s.findMethod(m.Front)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	encoder, err := s.findEncoder(m.Middle)
+	terms, err := parseTerms(m.Middle)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	call := &serverCall{Context: ctx, server: s, method: method, encoder: encoder, conn: m.Conn(), incoming: m.Metadata, request: m}
-	if m.Type == typeCall && method.unary != nil {
-		return call.serveUnary()
-	}
-	return call.serveStream()
+	return &serverCall{
+		Context: ctx, server: s, method: method, encoder: s.findEncoder(terms.codecName), maxResponse: terms.maxReceive,
+		conn: m.Conn(), incoming: m.Metadata, request: m,
+	}, nil
 }
 
 func (s *Server) findMethod(name []byte) (*method, error) {
@@ -99,22 +124,30 @@ func (s *Server) findMethod(name []byte) (*method, error) {
 		return known, nil
 	}
 	// Without its slash, a name would slip past an interceptor that forbids it.
-	if s.options.unknown == nil || !bytes.HasPrefix(name, []byte("/")) {
-		return nil, msgr.Errorf(msgr.CodeUnimplemented, "grpcmsgr: unknown method %q", name)
+	path, isRooted := bytes.CutPrefix(name, []byte("/"))
+	slash := bytes.LastIndexByte(path, '/')
+	if !isRooted || slash < 0 {
+		return nil, status.Errorf(codes.Unimplemented, "malformed method name: %q", name)
 	}
-	info := grpc.StreamServerInfo{FullMethod: string(name), IsClientStream: true, IsServerStream: true}
-	return &method{StreamServerInfo: info, stream: s.options.unknown}, nil
+	if s.options.unknown != nil {
+		info := grpc.StreamServerInfo{FullMethod: string(name), IsClientStream: true, IsServerStream: true}
+		return &method{StreamServerInfo: info, stream: s.options.unknown}, nil
+	}
+	// Clients look for these words, which are grpc-go's.
+	if s.services.has(string(path[:slash])) {
+		return nil, status.Errorf(codes.Unimplemented, "unknown method %s for service %s", path[slash+1:], path[:slash])
+	}
+	return nil, status.Errorf(codes.Unimplemented, "unknown service %s", path[:slash])
 }
 
-func (s *Server) findEncoder(codecName []byte) (*encoder, error) {
-	if len(codecName) == 0 || s.options.isCodecForced {
-		return &s.options.encoder, nil
-	}
-	named, found := registeredCodec(string(codecName))
-	if !found {
-		return nil, msgr.Errorf(msgr.CodeInternal, "grpcmsgr: the server has no codec %q", codecName)
+// findEncoder takes a codec that is not registered for another name of protobuf's, as grpc-go does.
+func (s *Server) findEncoder(codecName string) *encoder {
+	if codecName == "" || s.options.isCodecForced {
+		return &s.options.encoder
 	}
 	e := s.options.encoder
-	e.codec = named
-	return &e, nil
+	if named, found := registeredCodec(codecName); found {
+		e.codec = named
+	}
+	return &e
 }

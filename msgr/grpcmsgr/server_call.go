@@ -27,8 +27,10 @@ type serverCall struct {
 	encoder  *encoder
 	conn     *msgr.Conn
 	incoming msgr.Metadata
-	stream   *msgr.Stream // nil for a plain call
-	report   *reporter
+	// maxResponse is the size of the largest value that the client takes.
+	maxResponse int
+	stream      *msgr.Stream // nil for a plain call
+	report      *reporter
 	// cancel ends the context. It is nil for a plain call of a unary method.
 	cancel context.CancelFunc
 
@@ -55,12 +57,18 @@ func (c *serverCall) Value(key any) any {
 		return c
 	case peerKey:
 		return c.server.callers.peerOf(c.conn)
+	case connKey{}:
+		return c.conn
 	}
-	value := c.Context.Value(key)
-	if value == nil && len(c.server.options.stats) > 0 {
+	switch value := c.Context.Value(key); {
+	case value != nil:
+		return value
+	case isConnectionKey(key):
+		return socketEnds{peer: c.server.callers.peerOf(c.conn)}
+	case len(c.server.options.stats) > 0:
 		return c.server.callers.of(c.conn).tags.Value(key)
 	}
-	return value
+	return nil
 }
 
 func (c *serverCall) Method() string { return c.method.FullMethod }
@@ -151,7 +159,11 @@ func (c *serverCall) takeLastMetadata() msgr.Metadata {
 	if c.report != nil {
 		c.report.tell(&stats.OutTrailer{Trailer: c.trailer.Copy()})
 	}
-	return packMetadata(c.header, c.trailer)
+	packed := packMetadata(c.header, c.trailer)
+	if len(c.header) > 0 {
+		packed[hasHeaderKey] = []string{""}
+	}
+	return packed
 }
 
 // begin returns the context for the handler.
@@ -169,11 +181,11 @@ func (c *serverCall) begin() context.Context {
 	return c.report.ctx
 }
 
-func (c *serverCall) decode(data []byte, v any) error {
-	if err := c.encoder.decode(data, v); err != nil {
+func (c *serverCall) decode(m *msgr.Message, v any) error {
+	if err := c.encoder.decode(m, v); err != nil {
 		return c.fail(err)
 	}
-	c.report.received(v, len(data))
+	c.report.received(v, len(m.Data))
 	return nil
 }
 
@@ -183,22 +195,21 @@ func (c *serverCall) newDraft() *draft { return newDraft(c.conn.Messenger().Pool
 // reused, since making one allocates.
 type requestDecoder struct {
 	call   *serverCall
-	data   []byte
 	decode func(any) error
 }
 
 var requestDecoders = sync.Pool{New: func() any {
 	d := new(requestDecoder)
-	d.decode = func(v any) error { return d.call.decode(d.data, v) }
+	d.decode = func(v any) error { return d.call.decode(d.call.request, v) }
 	return d
 }}
 
 // serveUnary serves a plain call of a unary method.
 func (c *serverCall) serveUnary() error {
 	decoder := requestDecoders.Get().(*requestDecoder)
-	decoder.call, decoder.data = c, c.request.Data
+	decoder.call = c
 	response, err := c.method.unary(c.method.service, c.begin(), decoder.decode, c.server.options.unary)
-	decoder.call, decoder.data = nil, nil
+	decoder.call = nil
 	requestDecoders.Put(decoder)
 
 	reply := c.newDraft()
@@ -209,17 +220,21 @@ func (c *serverCall) serveUnary() error {
 	return c.end(&reply.message, err)
 }
 
+func (c *serverCall) encode(d *draft, v any) error {
+	err := c.encoder.encode(d, v)
+	d.keepWithin(c.maxResponse)
+	return err
+}
+
 // encodeReply makes v the one value that a plain call's reply carries.
 func (c *serverCall) encodeReply(reply *draft, v any) error {
-	if err := c.encoder.encode(reply, v); err != nil {
+	if err := c.encode(reply, v); err != nil {
 		return err
 	}
-	if c.report != nil {
-		c.mu.Lock()
-		c.finishHeaderLocked()
-		c.mu.Unlock()
-		c.report.sent(v, reply.size)
-	}
+	c.mu.Lock()
+	c.finishHeaderLocked()
+	c.mu.Unlock()
+	c.report.sent(v, reply.size)
 	return nil
 }
 

@@ -74,10 +74,22 @@ func (s *serverStream) run() error {
 	}
 }
 
-func (s *serverStream) Context() context.Context        { return s.ctx }
-func (s *serverStream) SetHeader(md metadata.MD) error  { return s.call.SetHeader(md) }
-func (s *serverStream) SendHeader(md metadata.MD) error { return s.call.SendHeader(md) }
-func (s *serverStream) SetTrailer(md metadata.MD)       { _ = s.call.SetTrailer(md) }
+func (s *serverStream) Context() context.Context  { return s.ctx }
+func (s *serverStream) SetTrailer(md metadata.MD) { _ = s.call.SetTrailer(md) }
+
+func (s *serverStream) SetHeader(md metadata.MD) error {
+	if err := checkMetadata(md); err != nil {
+		return err
+	}
+	return s.call.SetHeader(md)
+}
+
+func (s *serverStream) SendHeader(md metadata.MD) error {
+	if err := checkMetadata(md); err != nil {
+		return err
+	}
+	return s.call.SendHeader(md)
+}
 
 // SendMsg ends the RPC if it fails, and so does RecvMsg.
 func (s *serverStream) SendMsg(v any) error {
@@ -87,7 +99,7 @@ func (s *serverStream) SendMsg(v any) error {
 	}
 	d := c.newDraft()
 	defer d.free()
-	if err := c.encoder.encode(d, v); err != nil {
+	if err := c.encode(d, v); err != nil {
 		return c.fail(err)
 	}
 	if err := s.send(d); err != nil {
@@ -108,7 +120,8 @@ func (s *serverStream) send(d *draft) error {
 	return c.stream.Send(&d.message)
 }
 
-// keepReply holds the answer to a plain call until the handler has returned its status.
+// keepReply holds the answer to a plain call until the handler has returned its status. One that
+// the client would refuse ends the call at once, which is no fault of the send.
 func (s *serverStream) keepReply(v any) error {
 	c := s.call
 	d := c.newDraft()
@@ -116,14 +129,18 @@ func (s *serverStream) keepReply(v any) error {
 	if err == nil && c.Err() != nil {
 		err = localStatus(c, c.Err())
 	}
-	if err == nil && s.reply.CompareAndSwap(nil, d) {
+	switch {
+	case err != nil:
+		_ = c.fail(err)
+	case d.size > c.maxResponse:
+		_ = c.fail(tooLargeToReceive(d.size, c.maxResponse))
+	case s.reply.CompareAndSwap(nil, d):
 		return nil
+	default:
+		_ = c.fail(status.Error(codes.Internal, "grpcmsgr: the handler sent two responses to a unary call"))
 	}
 	d.free()
-	if err == nil {
-		err = status.Error(codes.Internal, "grpcmsgr: the handler sent two responses to a unary call")
-	}
-	return c.fail(err)
+	return err
 }
 
 func (s *serverStream) RecvMsg(v any) error {
@@ -157,7 +174,7 @@ func (s *serverStream) receive(v any) error {
 		return s.call.fail(localStatus(s.call, err))
 	}
 	defer m.Release()
-	return s.call.decode(m.Data, v)
+	return s.call.decode(m, v)
 }
 
 // next returns the client's next message, which the caller releases.

@@ -23,7 +23,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 )
 
 func TestHandlersRunAtOnceBesideRawOnes(t *testing.T) {
@@ -120,17 +119,14 @@ func (secretToken) GetRequestMetadata(ctx context.Context, _ ...string) (map[str
 
 func TestEachEndSeesTheOthersVerifiedIdentity(t *testing.T) {
 	authority := authtest.NewAuthority(t)
-	as := func(name string) []msgr.Auth {
-		auth, err := mtls.New(authority.Config(name))
-		require.NoError(t, err)
-		return []msgr.Auth{auth}
-	}
+	as := func(name string) []msgr.Auth { return mutualTLS(t, authority.Config(name)) }
 	identities := make(chan string, 1)
 	server := newServer(&service{beforeUnary: func(ctx context.Context) error {
 		assert.Equal(t, []string{unaryMethod}, metadata.ValueFromIncomingContext(ctx, "method"))
 		p, _ := peer.FromContext(ctx)
-		identity := p.AuthInfo.(grpcmsgr.AuthInfo).Identity
-		identities <- identity
+		caller, _ := grpcmsgr.PeerFromContext(ctx)
+		assert.Equal(t, caller.Identity, p.AuthInfo.(credentials.TLSInfo).State.VerifiedChains[0][0].Subject.CommonName)
+		identities <- grpcmsgr.Identity(p)
 		return nil
 	}})
 	addr := listen(t, start(t, msgr.Config{Dispatcher: server, Auth: as("osd.3")}), anyPort)
@@ -139,7 +135,8 @@ func TestEachEndSeesTheOthersVerifiedIdentity(t *testing.T) {
 		var p peer.Peer
 		require.NoError(t, call(patient(t), cc, grpc.Peer(&p)))
 		assert.Equal(t, name, <-identities)
-		assert.Equal(t, "osd.3", p.AuthInfo.(grpcmsgr.AuthInfo).Identity)
+		assert.Equal(t, "osd.3", grpcmsgr.Identity(&p))
+		assert.NotEmpty(t, p.AuthInfo.(credentials.TLSInfo).State.VerifiedChains)
 	}
 	err := call(patient(t), dial(t, addr))
 	assertCode(t, codes.Unavailable, err)
@@ -225,6 +222,7 @@ func TestAServerForgetsItsCallers(t *testing.T) {
 		assert.True(t, found)
 		return nil
 	}}))
+	require.NoError(t, call(patient(t), dial(t, addr)), "the server's pool opens its descriptor")
 	testenv.NoLeaks(t)
 	assert.NoError(t, call(patient(t), dial(t, addr)))
 }
@@ -285,5 +283,65 @@ func TestAServerCannotCallTheServicesOfItsClient(t *testing.T) {
 			_, err := conn.Call(patient(t), &msgr.Message{Type: typeCall, Front: []byte(unaryMethod)})
 			assert.Equal(t, msgr.CodePermissionDenied, msgr.CodeOf(err), "%v", err)
 		}
+	})
+}
+
+func TestAValueOverItsReceiversLimitStaysWithItsSender(t *testing.T) {
+	const size = 4<<20 + 1
+	for name, c := range map[string]struct {
+		server, client int
+		code           codes.Code
+		crossings      uint64
+	}{
+		"the server's": {4 << 20, 8 << 20, codes.ResourceExhausted, 0},
+		"the client's": {8 << 20, 4 << 20, codes.ResourceExhausted, 1},
+		"neither":      {8 << 20, 8 << 20, codes.OK, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, client := start(t, msgr.Config{Dispatcher: newServer(&service{}, grpcmsgr.MaxRecvMsgSize(c.server))}), start(t, msgr.Config{})
+			cc := dialFrom(t, client, listen(t, server, anyPort), grpcmsgr.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.client)))
+			_, err := pb.NewTestServiceClient(cc).UnaryCall(patient(t), &request{Payload: payload(size)})
+			assertCode(t, c.code, err)
+			assertCode(t, c.code, converse(patient(t), cc, size))
+			assertCode(t, c.code, download(patient(t), cc, size))
+			require.NoError(t, call(patient(t), cc))
+			assert.Equal(t, 3*c.crossings, (server.Stats().BytesReceived+client.Stats().BytesReceived)/size)
+		})
+	}
+}
+
+func TestMetadataThatGRPCForbidsIsRefusedFromAnyPeer(t *testing.T) {
+	conn, err := start(t, msgr.Config{}).Connect(serve(t, newServer(&service{})))
+	require.NoError(t, err)
+	for _, md := range []msgr.Metadata{{"tenant": {"a"}, "Tenant": {"b"}}, {"key": {"a\r\nb"}}, {"": {"a"}}, {":Authority": {"a"}}} {
+		_, err := conn.Call(patient(t), &msgr.Message{Type: typeCall, Front: []byte(unaryMethod), Metadata: md})
+		assert.Equal(t, msgr.CodeInternal, msgr.CodeOf(err), "%q: %v", md, err)
+	}
+}
+
+func TestOldGeneratedCodeRunsAtBothEnds(t *testing.T) {
+	var j journal
+	s := &service{}
+	server := grpcmsgr.NewServer(grpcmsgr.UnaryInterceptor(func(ctx context.Context, r any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		j.note(info.FullMethod, " ", info.Server == s)
+		return handler(ctx, r)
+	}))
+	server.RegisterWith(func(old *grpc.Server) { pb.RegisterTestServiceServer(old, s) })
+	want, got := newServer(s).GetServiceInfo()["grpc.testing.TestService"], server.GetServiceInfo()["grpc.testing.TestService"]
+	assert.ElementsMatch(t, want.Methods, got.Methods)
+	assert.Equal(t, want.Metadata, got.Metadata)
+
+	old := dial(t, serve(t, server)).ClientConn()
+	var echoed response
+	require.NoError(t, grpc.Invoke(patient(t), unaryMethod, &request{Payload: payload(9)}, &echoed, old))
+	assert.Len(t, echoed.Payload.GetBody(), 9)
+	assert.NoError(t, everyKind(t, old))
+	assert.Equal(t, []string{unaryMethod + " true", unaryMethod + " true"}, j.read())
+
+	deaf := func(any, context.Context, func(any) error, grpc.UnaryServerInterceptor) (any, error) { return nil, nil }
+	assert.PanicsWithValue(t, "grpcmsgr: the handler of /s/m does not call its interceptor: use RegisterService", func() {
+		server.RegisterWith(func(old *grpc.Server) {
+			old.RegisterService(&grpc.ServiceDesc{ServiceName: "s", Methods: []grpc.MethodDesc{{MethodName: "m", Handler: deaf}}}, nil)
+		})
 	})
 }

@@ -14,9 +14,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-// maxText is the length to which the messenger cuts an error's text.
-const maxText = 1 << 10
-
 // statusOfHandler gives a handler's error the status that grpc-go would, but never OK.
 func statusOfHandler(err error) *status.Status {
 	s, hasStatus := status.FromError(err)
@@ -29,64 +26,75 @@ func statusOfHandler(err error) *status.Status {
 	return s
 }
 
-// packStatus makes the error that answers a call. What its code and text cannot hold goes
-// in its details, as a google.rpc.Status.
+// packStatus makes the error that answers a call. Its details are the whole status, as a
+// google.rpc.Status, and its code and text are for the messenger's counters and logs.
 func packStatus(s *status.Status, md msgr.Metadata) *msgr.Error {
 	whole := s.Proto()
 	packed := &msgr.Error{Code: msgr.CodeUnknown, Text: whole.GetMessage(), Metadata: md}
-	isStandard := s.Code() <= codes.Unauthenticated
-	if isStandard {
+	if s.Code() <= codes.Unauthenticated {
 		packed.Code = msgr.Code(s.Code())
 	}
-	// The messenger gives an empty text the code's name.
-	if isStandard && len(whole.GetDetails()) == 0 && packed.Text != "" && len(packed.Text) <= maxText {
-		return packed
-	}
+	whole.Message = replaceInvalidUTF8(whole.Message)
 	if proto.Size(whole) > msgr.MaxDetails {
 		const note = " [cut: a status is at most 16 KiB]"
 		whole.Details = nil
-		whole.Message = whole.Message[:min(len(whole.Message), msgr.MaxDetails/4)] + note
+		whole.Message = strings.ToValidUTF8(whole.Message[:min(len(whole.Message), msgr.MaxDetails/4)], "") + note
 	}
-	whole.Message = strings.ToValidUTF8(whole.Message, "?")
 	packed.Details, _ = proto.Marshal(whole) // If that fails, the code and the text still go.
 	return packed
 }
 
+// replaceInvalidUTF8 puts U+FFFD for each bad byte, as grpc-go does.
+func replaceInvalidUTF8(text string) string { return string([]rune(text)) }
+
 // unpackStatus turns the error of one of the messenger's calls into a status error. It
 // also returns the metadata that came with it.
 func unpackStatus(ctx context.Context, err error) (msgr.Metadata, error) {
-	remote, isRemote := errors.AsType[*msgr.RemoteError](err)
-	if !isRemote {
+	var whole spb.Status
+	packed, isRemote := errors.AsType[*msgr.Error](err)
+	if !isRemote || proto.Unmarshal(packed.Details, &whole) != nil || codes.Code(whole.GetCode()) == codes.OK {
 		return nil, localStatus(ctx, err)
 	}
-	packed, hasMore := errors.AsType[*msgr.Error](err)
-	if !hasMore {
-		return nil, status.Error(codes.Unknown, remote.Text)
+	if _, wasRefused := packed.Metadata[notRunKey]; wasRefused {
+		return nil, notRun(status.ErrorProto(&whole))
 	}
-	var whole spb.Status
-	if proto.Unmarshal(packed.Details, &whole) == nil && codes.Code(whole.GetCode()) != codes.OK {
-		return packed.Metadata, status.ErrorProto(&whole)
-	}
-	return packed.Metadata, status.Error(codes.Code(packed.Code), remote.Text)
+	return packed.Metadata, status.ErrorProto(&whole)
 }
 
-// localStatus gives a status to an error that no handler returned.
+// localStatus gives a status to an error that no gRPC handler returned.
 func localStatus(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return status.FromContextError(ctx.Err()).Err()
+		return &localError{status.FromContextError(ctx.Err()), err}
 	}
-	return &localError{codes.Code(msgr.CodeOf(err)), err}
+	return withCode(max(codes.Code(msgr.CodeOf(err)), codes.Canceled), err)
 }
 
-// A localError is a status error whose cause errors.Is can still find.
+func withCode(code codes.Code, cause error) error {
+	return &localError{status.New(code, cause.Error()), cause}
+}
+
+// notRun marks the status error of an RPC that certainly did not run.
+func notRun(err error) error {
+	if errors.Is(err, msgr.ErrNotRun) {
+		return err
+	}
+	return &localError{status.Convert(err), errors.Join(err, msgr.ErrNotRun)}
+}
+
+// A localError is a status error whose cause errors.Is and errors.As can still find.
 type localError struct {
-	code  codes.Code
-	cause error
+	status *status.Status
+	cause  error
 }
 
-func (e *localError) GRPCStatus() *status.Status { return status.New(e.code, e.cause.Error()) }
-func (e *localError) Error() string              { return e.GRPCStatus().String() }
-func (e *localError) Unwrap() error              { return e.cause }
+func (e *localError) GRPCStatus() *status.Status { return e.status }
+func (e *localError) Error() string              { return e.status.String() }
+func (e *localError) As(target any) bool         { return errors.As(e.cause, target) }
+
+// Is hides a socket's io.EOF, which a reader would take for its stream's good end.
+func (e *localError) Is(target error) bool {
+	return !isEOF(target) && (errors.Is(e.cause, target) || errors.Is(e.status.Err(), target))
+}
 
 // isEOF is true of a stream's good end alone, and not of an error that wraps io.EOF.
 func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // That is the point.
