@@ -4,6 +4,8 @@ MODULES := . bench/peers examples/blobstore examples/grpc msgr/grpcmsgr/suites s
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 ARCH    ?= $(shell go env GOARCH)
 
+GRPCMSGR := github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr
+
 LINT_VERSION := v2.15.0
 LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
@@ -16,8 +18,9 @@ export GORACE ?= atexit_sleep_ms=0
 SEEDS    ?= 1000000
 ROUNDS   ?= 500
 FUZZTIME ?= 30s
+SCRIPTS  ?= 20000
 
-.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model arm64 sim fuzz ceph ceph-18 ceph-newest softroce softroce-full dist clean
+.PHONY: all test bench peers performance overload lint lint-tool tidy cross portable bench-once one-core model arm64 sim fuzz grpc-scripts etcd ceph ceph-18 ceph-newest softroce softroce-full dist clean
 
 all: tidy lint cross test portable bench-once
 
@@ -34,7 +37,7 @@ test:
 	go $(TEST) -run 'Alloc|TestSeeds|TestHuge' $(call having,Test(\w*Alloc|Seeds|Huge))
 	go -C examples/blobstore $(TEST) -race ./...
 	go -C examples/grpc $(TEST) -race ./...
-	go -C msgr/grpcmsgr/suites $(TEST) -race ./...
+	go -C msgr/grpcmsgr/suites $(TEST) -race ./... $(GRPCMSGR) $(GRPCMSGR)/internal/...
 	go -C bench/peers $(TEST) ./...
 
 # What a daemon runs, on one screen. With --suite or --cells in ARGS it is plain msgrbench compare.
@@ -119,6 +122,16 @@ fuzz:
 	grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9]*' . | while IFS=: read -r file target; do \
 		go -C "$$(dirname "$$file")" test -run '^$$' -fuzz "^$${target#func }$$" -fuzztime $(FUZZTIME) . || exit; \
 	done
+
+# The main module has the oldest grpc-go that we support, and the module of suites the newest.
+grpc-scripts:
+	for module in . msgr/grpcmsgr/suites; do \
+		go -C $$module test -count=1 -timeout 0 -v $(GRPCMSGR)/internal/scripts -scripts.count=$(SCRIPTS) || exit; \
+	done
+
+# It has all of etcd to fetch and compile, so CI and MODULES leave it out.
+etcd:
+	go -C msgr/grpcmsgr/etcd test -count=1 -v .
 
 ceph:
 	scripts/ceph-suite
