@@ -120,7 +120,7 @@ func TestOurCommandsOnAClusterWithOurKeyring(t *testing.T) {
 	needCeph(t)
 	msgrctl, c := build(t, "cmd/msgrctl"), newCluster(t, "127.0.0.1", "cephx")
 	keyring, awkward := c.path("keyring"), c.path("awkward")
-	run(t, msgrctl, "keygen", "client.a", "osd.1", "--cap", `mon=allow r; allow command "#"`, "-o", awkward)
+	run(t, msgrctl, "keygen", "--type", keyType(t).String(), "client.a", "osd.1", "--cap", `mon=allow r; allow command "#"`, "-o", awkward)
 	written, err := cephx.ReadKeyring(awkward)
 	require.NoError(t, err)
 	listed, err := cephx.ParseKeyring(run(t, "ceph-authtool", "--list", awkward))

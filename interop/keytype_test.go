@@ -20,10 +20,12 @@ func startWithBothKeys(t *testing.T, options ...string) *cluster {
 	}
 	c := newCluster(t, "127.0.0.1", "cephx", options...)
 	caps := map[string]string{"mon": "allow *", "osd": "allow *"}
+	old, err := cephx.NewKey(cephx.KeyAES)
+	require.NoError(t, err)
 	saveKeyring(t, c.path("keyring"), cephx.Keyring{
 		"mon.":         {Key: newKey(t), Caps: caps},
 		"client.admin": {Key: newKey(t), Caps: caps},
-		"client.old":   {Key: cephx.GenerateKey(), Caps: caps},
+		"client.old":   {Key: old, Caps: caps},
 	})
 	c.startMonitor()
 	return c

@@ -85,7 +85,7 @@ func TestEachEndLearnsTheOthersVerifiedName(t *testing.T) {
 			return m.Reply(ctx, &msgr.Message{Front: []byte(m.Conn().Peer().Identity)})
 		})
 		server := start(t, msgr.Config{Auth: as("osd.1"), Dispatcher: whoAmI})
-		c := start(t, msgr.Config{Auth: as("client.a"), Name: msgr.Mon(0)}).connect(server.addr)
+		c := start(t, msgr.Config{Auth: as("client.a"), Name: msgr.Client(9)}).connect(server.addr)
 		name, err := call(patient(t), c, 1, "")
 		require.NoError(t, err)
 		require.Equal(t, "client.a", name, "whatever it calls itself")
@@ -137,7 +137,7 @@ func TestBadCredentialsAreRefusedEachWithItsOwnError(t *testing.T) {
 		told           syscall.Errno
 	}{
 		"our key or name is not valid": {byCephx(t, "client.a", keyringOf("client.a")), keyed, cephx.ErrWrongKey, syscall.EACCES},
-		"does not know our name":       {byCephx(t, "client.z", keyringOf("client.z")), keyed, cephx.ErrUnknownName, syscall.ENOENT},
+		"name is not valid there":      {byCephx(t, "client.z", keyringOf("client.z")), keyed, cephx.ErrUnknownName, syscall.EACCES},
 		"certificate is out of date":   {byTLS(t, ca.Config("client.a", authtest.Expired)), certified, mtls.ErrExpired, errno.KeyExpired},
 		"does not trust":               {byTLS(t, stranger), certified, mtls.ErrUntrusted, errno.KeyRejected},
 	} {
@@ -191,6 +191,28 @@ func TestAuthorizeSeesTheNameThatThePeerIsServedAs(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// nameless is an Auth that is not told what its messenger calls itself.
+type nameless struct{ msgr.Auth }
+
+func (n nameless) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
+	peer.Self = msgr.Name{}
+	return n.Auth.Client(ctx, peer)
+}
+
+func TestACephxKeyCannotCallItselfAnotherDaemon(t *testing.T) {
+	as := sharedKeyring(t)
+	for _, holder := range []string{"client.a", "osd.2"} {
+		atClient, atServer := refusal(t, msgr.Config{Name: msgr.OSD(3), Auth: []msgr.Auth{nameless{as(holder)[0]}}}, msgr.Config{Auth: as("osd.1")})
+		require.ErrorIs(t, atClient, syscall.EPERM)
+		require.ErrorContains(t, atServer, "the key of "+holder+" is not that of osd.3")
+
+		atClient, _ = refusal(t, msgr.Config{Name: msgr.OSD(3), Auth: as(holder)}, msgr.Config{Auth: as("osd.1")})
+		require.ErrorContains(t, atClient, "Config.Name")
+		atClient, _ = refusal(t, msgr.Config{Auth: as("osd.1")}, msgr.Config{Name: msgr.OSD(3), Auth: as(holder)})
+		require.ErrorContains(t, atClient, "is not that of osd.3")
 	}
 }
 

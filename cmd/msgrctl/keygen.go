@@ -18,10 +18,10 @@ var keyTypes = map[string]struct {
 	kind    cephx.KeyType
 	takenBy string
 }{
-	"aes": {cephx.KeyAES, "Ceph takes aes keys, except in a cluster made by 19.2.6, 20.2.4 or later.\n" +
-		"For such a cluster, and between asyncmsgr messengers, give --type aes256k."},
+	"aes": {cephx.KeyAES, "An aes key is only for a Ceph older than 19.2.6 or 20.2.4, which replaced it (CVE-2025-30156).\n" +
+		"A cluster that was made by those releases or later ones refuses it."},
 	"aes256k": {cephx.KeyAES256K, "Ceph takes aes256k keys from 19.2.6 and 20.2.4 on.\n" +
-		"An older Ceph, or an asyncmsgr whose keygen has no --type, cannot read a keyring that holds one."},
+		"An older Ceph cannot read a keyring that holds one: for that, give --type aes."},
 }
 
 func newKeygenCommand() *cobra.Command {
@@ -30,8 +30,8 @@ func newKeygenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "keygen NAME...",
 		Short: "Make a cephx keyring that Ceph's tools also read",
-		Long:  "Make a cephx keyring that Ceph's tools also read.\n\n" + keyTypes["aes"].takenBy + "\n\n" + keyTypes["aes256k"].takenBy,
-		Example: "  msgrctl keygen --type aes256k osd.0 osd.1 client.admin -o keyring\n" +
+		Long:  "Make a cephx keyring that Ceph's tools also read.\n\n" + keyTypes["aes256k"].takenBy,
+		Example: "  msgrctl keygen osd.0 osd.1 client.admin -o keyring\n" +
 			"  msgrctl keygen client.backup --cap 'mon=allow r' >> keyring",
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -56,7 +56,7 @@ func newKeygenCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to a new `file` that only you can read, not to standard output")
-	cmd.Flags().StringVarP(&typeName, "type", "t", "aes", "the `type` of the keys: "+keysOf(keyTypes))
+	cmd.Flags().StringVarP(&typeName, "type", "t", "aes256k", "the `type` of the keys: "+keysOf(keyTypes))
 	cmd.Flags().StringArrayVar(&caps, "cap", nil, "give each name a Ceph capability, as `service=caps`; may be repeated")
 	return cmd
 }

@@ -85,7 +85,7 @@ func TestPingSumsUpWhenInterrupted(t *testing.T) {
 
 func TestKeygenAndPingWithItsKeyring(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "keyring")
-	said := msgrctl(t, cli.OK, "keygen", "client.a", "osd.3", "--type", "aes256k", "--cap", "mon=allow r, allow w", "-o", path)
+	said := msgrctl(t, cli.OK, "keygen", "client.a", "osd.3", "--cap", "mon=allow r, allow w", "-o", path)
 	require.Contains(t, said, "Ceph takes aes256k keys from 19.2.6 and 20.2.4 on")
 	require.Contains(t, msgrctl(t, cli.Failed, "keygen", "client.b", "-o", path), "its keys would be lost")
 	info, err := os.Stat(path)
@@ -99,14 +99,14 @@ func TestKeygenAndPingWithItsKeyring(t *testing.T) {
 
 	auth, err := cephx.New("osd.3", keys)
 	require.NoError(t, err)
-	addr := startPingee(t, tcp.Stack{}, msgr.Config{Auth: []msgr.Auth{auth}})
+	addr := startPingee(t, tcp.Stack{}, msgr.Config{Auth: []msgr.Auth{auth}, Authorize: func(msgr.Peer) error { return nil }})
 	require.Regexp(t, `cephx\nverified as +osd.3\nmode +secure`, msgrctl(t, cli.OK, "ping", addr, "-c1", "-k", path, "-n", "client.a"))
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", addr, "-k", path), "give --name one of client.a, osd.3")
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", addr), "Give --keyring or --cert")
 
-	byDefault := msgrctl(t, cli.OK, "keygen", "client.a")
-	require.Regexp(t, `key = AQ.*\n# Ceph takes aes keys`, byDefault)
-	require.NoError(t, os.WriteFile(path, []byte(byDefault), 0o600))
+	old := msgrctl(t, cli.OK, "keygen", "client.a", "--type", "aes")
+	require.Regexp(t, `key = AQ.*\n# An aes key is only for`, old)
+	require.NoError(t, os.WriteFile(path, []byte(old), 0o600))
 	require.Contains(t, msgrctl(t, cli.Failed, "ping", addr, "-k", path), "our key or name is not valid")
 }
 

@@ -15,7 +15,7 @@ const Method msgr.AuthMethod = 2
 
 var (
 	// ErrUnknownName means that the keyring has no entry for a name. A server's
-	// client is told ENOENT.
+	// client is told EACCES, as for a wrong key.
 	ErrUnknownName = errors.New("cephx: unknown name")
 	// ErrWrongKey means that the peer does not hold the key that we do. A
 	// server's client is told EACCES.
@@ -46,7 +46,7 @@ type Auth struct {
 }
 
 // New returns an Auth for a name such as "client.admin". A messenger that only
-// accepts needs its clients' keys, and none of its own.
+// accepts needs its clients' keys, and its own only to prove its name.
 func New(name string, keys Keys) (*Auth, error) {
 	parsed, err := parseName(name)
 	if err != nil {
@@ -63,6 +63,9 @@ func (*Auth) Method() msgr.AuthMethod { return Method }
 
 // Client implements [msgr.Auth].
 func (a *Auth) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
+	if err := a.name.checkClaim(peer.Self); err != nil && !peer.Ceph {
+		return nil, err // The server would refuse us, and could not say why.
+	}
 	switch {
 	case !peer.Ceph || peer.Type == msgr.EntityMon:
 		return a.newKeyClient(peer.Ceph)
@@ -81,7 +84,13 @@ func (a *Auth) Server(_ context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, e
 
 // lookup returns a name's entry, which has a key that we can use.
 func (a *Auth) lookup(name entityName) (Entry, error) {
-	switch entry, ok := a.keys.Lookup(name.String()); {
+	entry, ok := a.keys.Lookup(name.String())
+	if file, followed := a.keys.(*KeyringFile); followed && !ok {
+		if err := file.fault(); err != nil {
+			return Entry{}, err
+		}
+	}
+	switch {
 	case !ok || entry.Key.IsZero():
 		return Entry{}, fmt.Errorf("%w: the keyring has no %s", ErrUnknownName, name)
 	case len(entry.usableKeys()) == 0:

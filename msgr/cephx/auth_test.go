@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -16,7 +17,7 @@ import (
 )
 
 var (
-	ourOwn      = msgr.AuthPeer{Type: msgr.EntityOSD}
+	ourOwn      = msgr.AuthPeer{Type: msgr.EntityOSD, Authorizes: true}
 	cephMonitor = msgr.AuthPeer{Type: msgr.EntityMon, Ceph: true}
 	cephOSD     = msgr.AuthPeer{Type: msgr.EntityOSD, Ceph: true}
 )
@@ -31,7 +32,7 @@ func newAuth(tb testing.TB, name string, keys Keys) *Auth {
 func newPair(tb testing.TB) (client, server *Auth) { return newPairWith(tb, KeyAES256K) }
 
 func newPairWith(tb testing.TB, kind KeyType) (client, server *Auth) {
-	keys := Keyring{"client.a": {Key: generate(kind)}}
+	keys := Keyring{"client.a": {Key: generate(kind)}, "osd.3": {Key: generate(kind)}}
 	return newAuth(tb, "client.a", keys), newAuth(tb, "osd.3", keys)
 }
 
@@ -70,7 +71,7 @@ func testRefusals(t *testing.T, client, server *Auth) {
 		told   syscall.Errno
 	}{
 		{with("client.a"), ErrWrongKey, syscall.EACCES},
-		{with("client.b"), ErrUnknownName, syscall.ENOENT},
+		{with("client.b"), ErrUnknownName, syscall.EACCES},
 		{authtest.Recording{Payloads: recorded}, ErrReplayed, syscall.EALREADY},
 		{authtest.Recording{Payloads: [][]byte{recorded[0], recorded[1][:15]}}, ErrMalformed, syscall.EINVAL},
 		{authtest.Recording{Payloads: [][]byte{hostileName}}, ErrMalformed, syscall.EINVAL},
@@ -80,7 +81,7 @@ func testRefusals(t *testing.T, client, server *Auth) {
 		require.ErrorIs(t, err, test.want)
 		require.ErrorIs(t, err, test.told)
 	}
-	require.ErrorIs(t, authtest.Exchange(t.Context(), server, server, ourOwn).ClientErr, ErrUnknownName, "it has no key of its own")
+	require.ErrorIs(t, authtest.Exchange(t.Context(), newAuth(t, "osd.4", server.keys), server, ourOwn).ClientErr, ErrUnknownName, "it has no key of its own")
 }
 
 func TestClientRefusesAServerThatLacksItsKey(t *testing.T) {
@@ -93,26 +94,67 @@ func TestClientRefusesAServerThatLacksItsKey(t *testing.T) {
 	}
 }
 
-func TestServersNameCannotBeAltered(t *testing.T) {
-	client, server := newPair(t)
-	c, err := client.Client(t.Context(), ourOwn)
-	require.NoError(t, err)
-	s, err := server.Server(t.Context(), ourOwn)
-	require.NoError(t, err)
-	var reply []byte
-	for range 2 {
-		request, err := c.Step(t.Context(), reply)
-		require.NoError(t, err)
-		reply, _, err = s.Step(t.Context(), request)
-		require.NoError(t, err)
+func TestAServerHasAnIdentityOnlyIfItProvesIt(t *testing.T) {
+	own, old, next := Entry{Key: GenerateKey()}, GenerateKey(), GenerateKey()
+	for name, test := range map[string]struct {
+		atClient, atServer Entry
+		want               string
+	}{
+		"both have its key":         {Entry{Key: old}, Entry{Key: old}, "osd.3"},
+		"the client has it pending": {Entry{Key: old, PendingKey: next}, Entry{Key: next}, "osd.3"},
+		"the server has it pending": {Entry{Key: next}, Entry{Key: old, PendingKey: next}, "osd.3"},
+		"the client lacks it":       {atServer: Entry{Key: old}},
+		"the server lacks it":       {atClient: Entry{Key: old}},
+		"the server has another":    {atClient: Entry{Key: old}, atServer: Entry{Key: next}},
+	} {
+		client := newAuth(t, "client.a", Keyring{"client.a": own, "osd.3": test.atClient})
+		o := authtest.Exchange(t.Context(), client, newAuth(t, "osd.3", Keyring{"client.a": own, "osd.3": test.atServer}), ourOwn)
+		require.NoError(t, errors.Join(o.ClientErr, o.ServerErr), name)
+		require.Equal(t, test.want, o.Client.Identity, name)
+		require.Equal(t, o.Server.Secret, o.Client.Secret, name)
 	}
-	named := func(id string) []byte { return writer{}.name(entityName{serviceOSD, id}) }
-	_, err = c.Finish(t.Context(), bytes.Replace(reply, named("3"), named("4"), 1), 0, true)
-	require.ErrorIs(t, err, ErrReplayed)
+}
+
+func TestTheClientsKeyAloneDoesNotGiveAProvedServersSecret(t *testing.T) {
+	c, session := challenges{1, 2}, GenerateKey()
+	client, server := entityName{serviceClient, "a"}, entityName{serviceOSD, "3"}
+	_, proved := c.bind(session, GenerateKey(), client, server)
+	_, relayed := c.bind(session, Key{}, client, server)
+	require.NotEqual(t, proved.Secret, relayed.Secret)
+}
+
+func TestAKeyPassesOnlyForItsOwnDaemon(t *testing.T) {
+	names := []msgr.Name{msgr.OSD(7), msgr.OSD(8), msgr.Mon(0), msgr.Mon(1), {Type: msgr.EntityMgr, ID: 7}}
+	for holder, allowed := range map[string][]msgr.Name{
+		"client.7": nil, "osd.7": names[:1], "osd.07": nil, "osd.seven": nil, "mon.": names[2:4], "mon.a": names[2:4], "mon.1": names[3:4],
+	} {
+		auth := newAuth(t, holder, Keyring{holder: {Key: GenerateKey()}})
+		o := authtest.Exchange(t.Context(), auth, auth, ourOwn)
+		for _, proof := range []msgr.Proof{o.Server.Proof, o.Client.Proof} {
+			require.NoError(t, proof.CheckName(msgr.Client(7)))
+			for _, name := range names {
+				require.Equal(t, slices.Contains(allowed, name), proof.CheckName(name) == nil, "%s as %v", holder, name)
+			}
+		}
+	}
+}
+
+func TestAKeyWithCapsNeedsSomethingToEnforceThem(t *testing.T) {
+	caps := map[string]string{"osd": "allow r"}
+	auth := newAuth(t, "client.a", Keyring{"client.a": {Key: GenerateKey(), Caps: caps}})
+	for _, peer := range []msgr.AuthPeer{ourOwn, cephMonitor} {
+		peer.Authorizes = false
+		err := authtest.Exchange(t.Context(), auth, auth, peer).ServerErr
+		require.ErrorIs(t, err, syscall.EPERM)
+		require.ErrorContains(t, err, "Config.Authorize")
+
+		peer.Authorizes = true
+		require.Equal(t, caps, Caps(msgr.Peer{Proof: authtest.Exchange(t.Context(), auth, auth, peer).Server.Proof}))
+	}
 }
 
 func TestServerAcceptsThePendingKeyToo(t *testing.T) {
-	entry := Entry{Key: GenerateKey(), PendingKey: generate(KeyAES256K)}
+	entry := Entry{Key: generate(KeyAES), PendingKey: generate(KeyAES256K)}
 	server := newAuth(t, "osd.3", Keyring{"client.a": entry})
 	for _, key := range []Key{entry.Key, entry.PendingKey} {
 		o := authtest.Exchange(t.Context(), newAuth(t, "client.a", Keyring{"client.a": {Key: key}}), server, ourOwn)

@@ -8,13 +8,14 @@
 //     them and renews them before they expire.
 //   - Between two asyncmsgr messengers there is no monitor. The server holds its
 //     clients' keys and plays the monitor's part, as it also does for Ceph's own
-//     clients. It then proves that its answer is fresh, and gives its name.
+//     clients. It then proves that its answer is fresh.
 //
 // # What is verified
 //
 // A server verifies its client's name. A client verifies that its server holds
-// the client's key, and takes the server's word for its name. So whoever can read
-// a keyring can act as anyone in it, and can decrypt their recorded traffic.
+// the client's key. It verifies the server's name only if both have the key of that
+// name too, and otherwise the server's identity is empty. So whoever can read a
+// keyring can act as anyone in it, and can decrypt their recorded traffic.
 // Package mtls has neither weakness, and is the better choice where no Ceph
 // cluster is involved.
 //
@@ -24,6 +25,6 @@
 // former wherever both ends have it.
 //
 // Keys are looked up for each handshake. With a [KeyringFile], replacing the file
-// rotates them; sockets that are already open carry on. A [Key] prints as
+// rotates them, and open sockets follow at their next renewal. A [Key] prints as
 // "[redacted]", and no error quotes one.
 package cephx

@@ -4,8 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
-
-	"github.com/rs/zerolog"
+	"log/slog"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
@@ -20,15 +19,15 @@ func check(err error) {
 
 // Two messengers authenticate from one keyring, with no monitor.
 func Example() {
-	keys, err := cephx.FollowKeyring("testdata/ceph.keyring", zerolog.Nop())
+	keys, err := cephx.FollowKeyring("testdata/ceph.keyring", msgr.LogTo(slog.Default()))
 	check(err)
 	auth, err := cephx.New("mon.", keys)
 	check(err)
 	server, err := msgr.New(tcp.Stack{}, msgr.Config{
 		Auth: []msgr.Auth{auth},
 		Authorize: func(peer msgr.Peer) error {
-			if peer.Identity != "client.admin" {
-				return fmt.Errorf("only client.admin may connect, not %q", peer.Identity)
+			if cephx.Caps(peer)["osd"] != "allow *" {
+				return fmt.Errorf("%s may not use every OSD", peer.Identity)
 			}
 			return nil
 		},

@@ -46,9 +46,9 @@ type Key struct {
 	seconds, nanoseconds uint32 // when it was made
 }
 
-// GenerateKey returns a new random key of type [KeyAES], which any peer can read.
-// Where all have [KeyAES256K], use [NewKey].
-func GenerateKey() Key { return generate(KeyAES) }
+// GenerateKey returns a new random key of type [KeyAES256K]. For a Ceph that is
+// too old for that, give [KeyAES] to [NewKey].
+func GenerateKey() Key { return generate(KeyAES256K) }
 
 // NewKey returns a new random key of the given type.
 func NewKey(kind KeyType) (Key, error) {

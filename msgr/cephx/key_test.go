@@ -76,7 +76,7 @@ func TestKeyringWithBothTypes(t *testing.T) {
 	require.Equal(t, KeyAES, keys["client.old"].Key.Type())
 	require.Equal(t, KeyAES256K, keys["client.new"].Key.Type())
 	require.Equal(t, string(text), string(encode(t, keys)))
-	require.Equal(t, KeyAES, GenerateKey().Type(), "programs count on any Ceph reading it")
+	require.Equal(t, KeyAES256K, GenerateKey().Type())
 }
 
 func TestKeyOfAnUnknownTypeSpoilsNoOtherEntry(t *testing.T) {

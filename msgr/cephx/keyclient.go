@@ -21,6 +21,10 @@ type keyClient struct {
 	old        *ticketSet // whose global id we ask to keep, if any
 	started    time.Time
 	challenges challenges
+
+	// One of our own servers states its name. The entry is ours for that name, if any.
+	server      entityName
+	serverEntry Entry
 }
 
 func (a *Auth) newKeyClient(monitor bool) (msgr.ClientAuth, error) {
@@ -51,10 +55,18 @@ func (c *keyClient) Step(_ context.Context, reply []byte) ([]byte, error) {
 	}
 	r.version()
 	c.challenges = challenges{server: r.u64(), client: randomNonce()}
+	if !c.monitor {
+		c.server = r.name()
+	}
 	if r.err != nil {
 		return nil, badPayload("the server's challenge", r.err)
 	}
 	request := writer{}.u16(requestSessionKey).u8(3).u64(c.challenges.client).u64(c.challenges.proof(c.key))
+	if !c.monitor {
+		c.serverEntry, _ = c.auth.lookup(c.server) // Without one, the name stays unproved.
+		marks := c.challenges.marks(c.serverEntry.usableKeys())
+		return request.u64(marks[0]).u64(marks[1]), nil
+	}
 	return append(request, oldTicket...).u32(uint32(serviceOSD | serviceMDS | serviceMgr)), nil
 }
 
@@ -93,16 +105,21 @@ func (c *keyClient) Finish(_ context.Context, payload []byte, globalID uint64, s
 
 // confirm checks what one of our own servers adds to a monitor's answer.
 func (c *keyClient) confirm(r *reader, session Key) (msgr.AuthResult, error) {
-	server, got := r.name(), r.blob()
+	got := r.blob()
 	if r.err != nil {
 		return msgr.AuthResult{}, badPayload("the server's confirmation", r.err)
 	}
-	want, result := c.challenges.bind(session, c.auth.name, server)
-	if subtle.ConstantTimeCompare(got, want) != 1 {
-		return msgr.AuthResult{}, fmt.Errorf("%w: the server's answer is not to our challenge", ErrReplayed)
+	for _, serverKey := range append(c.serverEntry.usableKeys(), Key{}) {
+		want, result := c.challenges.bind(session, serverKey, c.auth.name, c.server)
+		if subtle.ConstantTimeCompare(got, want) != 1 {
+			continue
+		}
+		if !serverKey.IsZero() {
+			result.Identity, result.Proof = c.server.String(), &proof{c.server, c.serverEntry.Caps}
+		}
+		return result, nil
 	}
-	result.Identity = server.String()
-	return result, nil
+	return msgr.AuthResult{}, fmt.Errorf("%w: the server's answer is not to our challenge", ErrReplayed)
 }
 
 // Close gives up a global id that the monitor would not let us keep.

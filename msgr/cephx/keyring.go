@@ -1,13 +1,14 @@
 package cephx
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Keys is a source of keys. It is asked for each handshake, from several
@@ -23,8 +24,9 @@ type Entry struct {
 	// PendingKey, if set, is a second key that a server accepts, so that it and
 	// its clients need not change keys at the same moment.
 	PendingKey Key
-	// Caps holds Ceph's capabilities by service, such as "mon": "allow r". This
-	// package keeps them, and does not enforce them.
+	// Caps holds Ceph's capabilities by service, such as "mon": "allow r". It is for
+	// Config.Authorize to enforce them, through [Caps]. Without that, a server
+	// refuses a key that has any.
 	Caps map[string]string
 }
 
@@ -79,6 +81,10 @@ func isServiceWord(s string) bool {
 // A key of an unknown type is kept, and is [ErrKeyType] for a handshake that needs
 // it. The keyring fails for that only if it has no other.
 func ParseKeyring(text []byte) (Keyring, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, err
+	}
 	p := keyringParser{keyring: Keyring{}}
 	lines := splitLines(text)
 	for i := 0; i < len(lines); i++ {
@@ -118,16 +124,9 @@ func (k Keyring) check() error {
 	return nil
 }
 
-// splitLines takes UTF-8, or UTF-16 with a byte-order mark, and any line ending.
-// The no-break spaces of text copied from a web page become plain ones.
+// splitLines takes any line ending. The no-break spaces of text copied from a web page
+// become plain ones.
 func splitLines(text []byte) []string {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(text) >= 2 && order.Uint16(text) == '\ufeff' {
-			units := make([]uint16, len(text)/2)
-			_, _ = binary.Decode(text, order, units) // It is long enough.
-			text = []byte(string(utf16.Decode(units)))
-		}
-	}
 	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(text)), "\n")
 }
 

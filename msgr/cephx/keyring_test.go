@@ -4,15 +4,21 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unicode/utf16"
 
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 )
 
 // cephKeyring was written by ceph-authtool.
@@ -77,7 +83,7 @@ func TestKeyringAsPeopleSaveIt(t *testing.T) {
 }
 
 func TestBadKeyringNamesTheCauseAndQuotesNoKey(t *testing.T) {
-	key, other := GenerateKey().Reveal(), GenerateKey().Reveal()
+	key, other := generate(KeyAES).Reveal(), GenerateKey().Reveal()
 	for text, cause := range map[string]string{
 		"":                                       "no entry",
 		key:                                      "line 1: expected a name",
@@ -156,6 +162,50 @@ func TestKeyringFileFollowsItsFileAndSurvivesABadOne(t *testing.T) {
 	require.True(t, current().Equal(second))
 	write(encode(t, Keyring{"client.b": {Key: second}}))
 	require.True(t, current().IsZero(), "it was revoked")
+}
+
+func TestABadFileKeepsItsKeysInForceOnlyForAMinute(t *testing.T) {
+	for cause, spoil := range map[string]func(path string) error{
+		"no such file": os.Remove,
+		"no entry":     func(path string) error { return os.WriteFile(path, nil, 0o600) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			path, keys := filepath.Join(t.TempDir(), "keyring"), Keyring{"client.a": {Key: GenerateKey()}}
+			require.NoError(t, os.WriteFile(path, encode(t, keys), 0o600))
+			file, err := FollowKeyring(path, zerolog.Nop())
+			require.NoError(t, err)
+			try := func() error {
+				return authtest.Exchange(t.Context(), newAuth(t, "client.a", keys), newAuth(t, "osd.3", file), ourOwn).ServerErr
+			}
+
+			require.NoError(t, spoil(path))
+			time.Sleep(time.Minute - time.Second)
+			require.NoError(t, try())
+			time.Sleep(time.Second)
+			require.ErrorContains(t, try(), cause)
+			told, _ := errors.AsType[syscall.Errno](try())
+			require.Equal(t, syscall.EIO, told, "the fault is the server's, so a lossless client tries again")
+
+			require.NoError(t, os.WriteFile(path, encode(t, keys), 0o600))
+			require.NoError(t, try())
+		})
+	}
+}
+
+// Each was written by the msgrctl keygen of the release that it is named for.
+func TestKeyringsOfEarlierReleasesOpenWhole(t *testing.T) {
+	for release, kind := range map[string]KeyType{"8b8c12b": KeyAES, "1161382": KeyAES256K} {
+		text, err := os.ReadFile("testdata/" + release + ".keyring")
+		require.NoError(t, err)
+		keys, err := ParseKeyring(text)
+		require.NoError(t, err)
+		require.Equal(t, string(text), string(encode(t, keys)))
+		require.Equal(t, kind, keys["client.admin"].Key.Type())
+		require.Equal(t, map[string]string{"mon": `allow r; allow command "#"`, "osd": "allow *"}, keys["client.admin"].Caps)
+
+		o := authtest.Exchange(t.Context(), newAuth(t, "osd.1", keys), newAuth(t, "osd.0", keys), ourOwn)
+		require.Equal(t, []string{"osd.0", "osd.1"}, []string{o.Client.Identity, o.Server.Identity})
+	}
 }
 
 func TestEndlessKeyringIsRefused(t *testing.T) {

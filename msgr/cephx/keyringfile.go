@@ -2,15 +2,23 @@ package cephx
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 )
 
-const maxKeyringSize = 16 << 20
+const (
+	maxKeyringSize = 16 << 20
+	// keyringGrace is long enough to replace a file in, and too short to keep a revoked key.
+	keyringGrace = time.Minute
+)
+
+var errStale = errors.New("cephx: no key is in force")
 
 // ReadKeyring reads a keyring file, of at most 16 MiB, once.
 func ReadKeyring(path string) (Keyring, error) {
@@ -25,17 +33,19 @@ type KeyringFile struct {
 	path   string
 	logger zerolog.Logger
 
-	mu       sync.Mutex
-	text     []byte
-	keyring  Keyring
-	reported string // the last error that was logged
+	mu      sync.Mutex
+	text    []byte
+	keyring Keyring
+	readAt  time.Time // when the file was last good
+	err     error     // why it is not now
 }
 
 // FollowKeyring reads a keyring file now, and again for each lookup. While the
-// file is missing or malformed its last good contents stay in force, and the
-// logger is told why. Replace the file by renaming another over it.
+// file is missing or malformed the logger is told why, and its last good contents
+// stay in force until a minute after they were read. After that it has no keys.
+// Replace the file by renaming another over it.
 func FollowKeyring(path string, logger zerolog.Logger) (*KeyringFile, error) {
-	f := &KeyringFile{path: path, logger: logger}
+	f := &KeyringFile{path: path, logger: logger, readAt: time.Now()}
 	if err := f.reload(); err != nil {
 		return nil, err
 	}
@@ -53,13 +63,28 @@ func (f *KeyringFile) Lookup(name string) (Entry, bool) {
 	if f.path == "" {
 		return f.keyring.Lookup(name)
 	}
-	if err := f.reload(); err == nil {
-		f.reported = ""
-	} else if err.Error() != f.reported {
-		f.reported = err.Error()
-		f.logger.Error().Err(err).Msg("the keyring's earlier contents stay in force")
+	err := f.reload()
+	if err == nil {
+		f.readAt = time.Now()
+	} else if f.err == nil || err.Error() != f.err.Error() {
+		f.logger.Error().Err(err).Time("until", f.readAt.Add(keyringGrace)).Msg("the keyring's earlier contents are in force only for now")
+	}
+	if f.err = err; f.isStale() {
+		return Entry{}, false
 	}
 	return f.keyring.Lookup(name)
+}
+
+func (f *KeyringFile) isStale() bool { return f.err != nil && time.Since(f.readAt) >= keyringGrace }
+
+// fault returns why the file has no keys, if that is so.
+func (f *KeyringFile) fault() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.isStale() {
+		return fmt.Errorf("%w: %w", errStale, f.err)
+	}
+	return nil
 }
 
 // reload goes by the contents, since two writes can share a modification time.

@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -19,8 +20,8 @@ type server struct {
 	auth       *Auth
 	peer       msgr.AuthPeer
 	client     entityName
-	caps       map[string]string
 	challenges challenges
+	marks      marks
 }
 
 func (s *server) Step(_ context.Context, request []byte) ([]byte, *msgr.AuthResult, error) {
@@ -29,19 +30,25 @@ func (s *server) Step(_ context.Context, request []byte) ([]byte, *msgr.AuthResu
 		reply, err := s.challenge(r)
 		return reply, nil, err
 	}
-	key, err := s.verify(r)
+	key, caps, err := s.verify(r)
 	if err != nil {
 		return nil, nil, err
 	}
+	if len(caps) > 0 && !s.peer.Authorizes {
+		return nil, nil, refuse(syscall.EPERM, fmt.Errorf(
+			"cephx: the key of %s has caps, which nothing here would enforce: check cephx.Caps in Config.Authorize, or remove them", s.client))
+	}
 	reply, result := s.grant(key)
+	result.Identity, result.Proof = s.client.String(), &proof{s.client, caps}
 	return reply, &result, nil
 }
 
 func (*server) Close(error) {}
 
 // refuse adds the number that the client is told. Its text, such as "no such file",
-// would mislead, so the precision of zero leaves that out.
-func refuse(told syscall.Errno, cause error) error { return fmt.Errorf("%w%.0w", cause, told) }
+// would mislead, so the precision of zero leaves that out. It comes first, since the
+// cause may wrap a number of its own.
+func refuse(told syscall.Errno, cause error) error { return fmt.Errorf("%.0w%w", told, cause) }
 
 // challenge ignores the global id that the client asks for: it gets a new one.
 func (s *server) challenge(r *reader) ([]byte, error) {
@@ -52,40 +59,56 @@ func (s *server) challenge(r *reader) ([]byte, error) {
 		return nil, refuse(syscall.EINVAL, badPayload("the client's name", r.err))
 	}
 	s.challenges.server = randomNonce()
-	return writer{}.u8(1).u64(s.challenges.server), nil
+	reply := writer{}.u8(1).u64(s.challenges.server)
+	if !s.peer.Ceph {
+		reply = reply.name(s.auth.name)
+	}
+	return reply, nil
 }
 
-// verify returns the key that the client has proved to hold.
-func (s *server) verify(r *reader) (Key, error) {
+// verify returns the key that the client has proved to hold, and its caps.
+func (s *server) verify(r *reader) (Key, map[string]string, error) {
 	if request := r.u16(); request != requestSessionKey {
 		r.fail(fmt.Errorf("unknown request %#x", request))
 	}
 	r.version()
 	s.challenges.client = r.u64()
 	proof := r.take(8)
+	if !s.peer.Ceph {
+		s.marks = marks{r.u64(), r.u64()}
+	}
 	if r.err != nil {
-		return Key{}, refuse(syscall.EINVAL, badPayload("the client's proof", r.err))
+		return Key{}, nil, refuse(syscall.EINVAL, badPayload("the client's proof", r.err))
 	}
 
 	entry, err := s.auth.lookup(s.client)
-	switch {
-	case errors.Is(err, ErrKeyType):
-		return Key{}, refuse(syscall.EACCES, err)
-	case err != nil:
-		return Key{}, refuse(syscall.ENOENT, err)
-	}
 	for _, key := range entry.usableKeys() {
 		if subtle.ConstantTimeCompare(proof, writer{}.u64(s.challenges.proof(key))) == 1 {
 			s.auth.seen.add(s.challenges.client)
-			s.caps = entry.Caps
-			return key, nil
+			return key, entry.Caps, nil
 		}
 	}
-	// Our challenge has defeated a replay already. This only names it.
-	if s.auth.seen.has(s.challenges.client) {
-		return Key{}, refuse(syscall.EALREADY, fmt.Errorf("%w of %s", ErrReplayed, s.client))
+	// The client is not told whether its name is known.
+	switch {
+	case errors.Is(err, errStale):
+		return Key{}, nil, refuse(syscall.EIO, err)
+	case s.auth.seen.has(s.challenges.client): // Our challenge has defeated a replay already. This only names it.
+		return Key{}, nil, refuse(syscall.EALREADY, fmt.Errorf("%w of %s", ErrReplayed, s.client))
+	case err == nil:
+		err = fmt.Errorf("%w for %s", ErrWrongKey, s.client)
 	}
-	return Key{}, refuse(syscall.EACCES, fmt.Errorf("%w for %s", ErrWrongKey, s.client))
+	return Key{}, nil, refuse(syscall.EACCES, err)
+}
+
+// ownKey returns the key of our name that the client has too, or zero.
+func (s *server) ownKey() Key {
+	entry, _ := s.auth.lookup(s.auth.name) // A server need not have one.
+	for _, key := range entry.usableKeys() {
+		if slices.Contains(s.marks[:], s.challenges.mark(key)) {
+			return key
+		}
+	}
+	return Key{}
 }
 
 func (s *server) grant(key Key) ([]byte, msgr.AuthResult) {
@@ -97,11 +120,9 @@ func (s *server) grant(key Key) ([]byte, msgr.AuthResult) {
 		blob(nil) // no tickets for other services
 	if !s.peer.Ceph {
 		var confirmation []byte
-		confirmation, result = s.challenges.bind(session, s.client, s.auth.name)
-		reply = reply.name(s.auth.name).blob(confirmation)
-	}
-	result.Identity, result.Proof = s.client.String(), &proof{s.caps}
-	if s.peer.Ceph {
+		confirmation, result = s.challenges.bind(session, s.ownKey(), s.client, s.auth.name)
+		reply = reply.blob(confirmation)
+	} else {
 		result.GlobalID = max(randomNonce()>>1, 1) // It becomes a signed entity id.
 	}
 	return reply, result

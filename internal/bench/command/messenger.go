@@ -57,6 +57,7 @@ func (e *endpoint) newMessenger(logger zerolog.Logger, mode msgr.Mode) (bench.Me
 	if e.keyring == "" {
 		return m, nil
 	}
+	m.Config.Authorize = func(msgr.Peer) error { return nil } // Any key will do, whatever its caps.
 	auth, err := e.newAuth(logger)
 	if m.Config.Auth = []msgr.Auth{auth}; !e.secure {
 		m.Config.Mode = mode
