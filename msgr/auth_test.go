@@ -131,6 +131,8 @@ func TestBadCredentialsAreRefusedEachWithItsOwnError(t *testing.T) {
 	certified := byTLS(t, ca.Config("osd.1"))
 	stranger := authtest.NewAuthority(t).Config("client.a")
 	stranger.RootCAs = ca.Pool
+	bare := ca.Delegate("sub").Config("client.a")
+	bare.Certificates[0].Certificate = bare.Certificates[0].Certificate[:1]
 	for says, test := range map[string]struct {
 		client, server []msgr.Auth
 		cause          error
@@ -139,6 +141,7 @@ func TestBadCredentialsAreRefusedEachWithItsOwnError(t *testing.T) {
 		"our key or name is not valid": {byCephx(t, "client.a", keyringOf("client.a")), keyed, cephx.ErrWrongKey, syscall.EACCES},
 		"name is not valid there":      {byCephx(t, "client.z", keyringOf("client.z")), keyed, cephx.ErrUnknownName, syscall.EACCES},
 		"certificate is out of date":   {byTLS(t, ca.Config("client.a", authtest.Expired)), certified, mtls.ErrExpired, errno.KeyExpired},
+		"lack an intermediate":         {byTLS(t, bare), certified, mtls.ErrUntrusted, errno.KeyRejected},
 		"does not trust":               {byTLS(t, stranger), certified, mtls.ErrUntrusted, errno.KeyRejected},
 	} {
 		atClient, atServer := refusal(t, msgr.Config{Auth: test.client}, msgr.Config{Auth: test.server})

@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -55,7 +52,7 @@ func (f *dialFlags) addTo(cmd *cobra.Command) {
 	flags.StringVar(&f.cert, "cert", "", "authenticate by mutual TLS, with this PEM `file`")
 	flags.StringVar(&f.key, "key", "", "the PEM `file` of the certificate's key")
 	flags.StringVar(&f.ca, "ca", "", "the PEM `file` of the authorities to trust")
-	flags.StringVar(&f.serverName, "server-name", "", "the `name` that the daemon's certificate is for (default the address's host)")
+	flags.StringVar(&f.serverName, "server-name", "", "the `name` or URI that the daemon's certificate is for (default the address's host)")
 	cmd.MarkFlagsRequiredTogether("cert", "key", "ca")
 }
 
@@ -136,19 +133,12 @@ func (f *dialFlags) cephx() (*cephx.Auth, error) {
 }
 
 func (f *dialFlags) mtls() (*mtls.Auth, error) {
-	cert, err := tls.LoadX509KeyPair(f.cert, f.key)
+	config, err := mtls.LoadConfig(f.cert, f.key, f.ca)
 	if err != nil {
-		return nil, fmt.Errorf("--cert and --key: %w", err)
+		return nil, err
 	}
-	authorities, err := os.ReadFile(f.ca)
-	if err != nil {
-		return nil, fmt.Errorf("--ca: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("--ca: %s has no PEM certificate", f.ca)
-	}
-	return mtls.New(&tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots, ServerName: f.serverName})
+	config.ServerName = f.serverName
+	return mtls.New(config)
 }
 
 // connect returns an open conn to target, which is one address or a list of

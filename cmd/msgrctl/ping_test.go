@@ -121,7 +121,7 @@ func TestPingWithACertificateKeepsThePeersNameAsText(t *testing.T) {
 	for flag, block := range map[string]*pem.Block{
 		"cert": {Type: "CERTIFICATE", Bytes: cert.Leaf.Raw}, "key": {Type: "PRIVATE KEY", Bytes: key}, "ca": {Type: "CERTIFICATE", Bytes: ca.Root.Leaf.Raw},
 	} {
-		require.NoError(t, os.WriteFile(filepath.Join(dir, flag), pem.EncodeToMemory(block), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, flag), append([]byte("\ufeff"), pem.EncodeToMemory(block)...), 0o600))
 		args = append(args, "--"+flag, filepath.Join(dir, flag))
 	}
 	require.Regexp(t, `mutual TLS\nverified as +osd\\x1b\[2J`, msgrctl(t, cli.OK, args...))

@@ -4,8 +4,6 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
@@ -181,17 +179,9 @@ func (o options) chooseStack() (msgr.Stack, error) {
 }
 
 func loadAuth(dir, role string) (msgr.Auth, error) {
-	cert, err := tls.LoadX509KeyPair(filepath.Join(dir, role+".pem"), filepath.Join(dir, role+".key"))
+	config, err := mtls.LoadConfig(filepath.Join(dir, role+".pem"), filepath.Join(dir, role+".key"), filepath.Join(dir, "ca.pem"))
 	if err != nil {
 		return nil, err
 	}
-	authority, err := os.ReadFile(filepath.Join(dir, "ca.pem"))
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(authority) {
-		return nil, errors.New("ca.pem has no certificate")
-	}
-	return mtls.New(&tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots})
+	return mtls.New(config)
 }

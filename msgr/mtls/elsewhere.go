@@ -3,7 +3,6 @@ package mtls
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
 
@@ -19,7 +18,8 @@ func Identity(state tls.ConnectionState) string {
 	if len(state.PeerCertificates) == 0 || len(state.VerifiedChains) == 0 && state.NegotiatedProtocol != protocol {
 		return ""
 	}
-	return identityOf(state.PeerCertificates[0])
+	identity, _ := identify(chainsOf(&state)) // It is empty if the chain may not give it.
+	return identity
 }
 
 // VerifyServer holds the server of another TLS connection to the checks that a dial of
@@ -33,32 +33,9 @@ func (a *Auth) VerifyServer(state tls.ConnectionState, dialled string) (msgr.Pee
 	if err := verifyServer(a.config, &state); err != nil {
 		return msgr.Peer{}, fmt.Errorf("%w: %w", ErrUntrusted, err)
 	}
-	identity := identityOf(state.PeerCertificates[0])
-	if identity == "" {
-		return msgr.Peer{}, fmt.Errorf("%w: it has no URI, common or DNS name", ErrUntrusted)
+	identity, err := identify(chainsOf(&state))
+	if err != nil {
+		return msgr.Peer{}, fmt.Errorf("%w: %w", ErrUntrusted, err)
 	}
 	return msgr.Peer{Name: msgr.Name{ID: -1}, Identity: identity, Proof: &proof{state}, Auth: Method, Secure: true, Dialled: true}, nil
-}
-
-// verifyServer does what crypto/tls would with the configuration, and fills in the verified chains.
-func verifyServer(config *tls.Config, state *tls.ConnectionState) (err error) {
-	var raw [][]byte
-	options := x509.VerifyOptions{Roots: config.RootCAs, DNSName: state.ServerName, Intermediates: x509.NewCertPool()}
-	for _, cert := range state.PeerCertificates {
-		raw = append(raw, cert.Raw)
-		options.Intermediates.AddCert(cert)
-	}
-	if config.Time != nil {
-		options.CurrentTime = config.Time()
-	}
-	if !config.InsecureSkipVerify {
-		state.VerifiedChains, err = state.PeerCertificates[0].Verify(options)
-	}
-	if err == nil && config.VerifyPeerCertificate != nil {
-		err = config.VerifyPeerCertificate(raw, state.VerifiedChains)
-	}
-	if err == nil && config.VerifyConnection != nil {
-		err = config.VerifyConnection(*state)
-	}
-	return err
 }

@@ -33,6 +33,7 @@ func TestAnotherConnectionIsHeldToOurOwnChecks(t *testing.T) {
 	assert.Equal(t, "osd.1", identity)
 	for want, change := range map[string]func(*tls.Config){
 		"unknown authority": func(c *tls.Config) { c.RootCAs = authtest.NewAuthority(t).Pool },
+		"not spiffe://a/b":  func(c *tls.Config) { c.ServerName = "spiffe://a/b" },
 		"elsewhere.test":    func(c *tls.Config) { c.ServerName = "elsewhere.test" },
 		"revoked": func(c *tls.Config) {
 			c.VerifyConnection = func(tls.ConnectionState) error { return errors.New("revoked") }

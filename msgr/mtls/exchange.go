@@ -27,25 +27,29 @@ const (
 type exchange struct {
 	tls    *tls.Conn
 	pipe   pipe
-	now    func() time.Time // the configuration's clock
+	now    func() time.Time      // the configuration's clock
+	chains [][]*x509.Certificate // if they were verified by URI
 	resume func() (struct{}, bool)
 	stop   func()
 	done   bool
 	err    error
 }
 
-func newExchange(ctx context.Context, peer msgr.AuthPeer, config *tls.Config, side func(net.Conn, *tls.Config) *tls.Conn) *exchange {
+func newExchange(peer msgr.AuthPeer, config *tls.Config) *exchange {
 	e := &exchange{pipe: pipe{remote: net.TCPAddrFromAddrPort(peer.Addr)}}
 	if e.now = config.Time; e.now == nil {
 		e.now = time.Now
 	}
-	e.tls = side(&e.pipe, config)
+	return e
+}
+
+func (e *exchange) start(ctx context.Context, conn *tls.Conn) {
+	e.tls = conn
 	e.resume, e.stop = iter.Pull(func(yield func(struct{}) bool) {
 		e.pipe.yield = yield
 		e.err = e.tls.HandshakeContext(ctx)
 		e.done = true
 	})
-	return e
 }
 
 // step gives TLS the peer's flight, and returns ours.
@@ -66,16 +70,20 @@ func (e *exchange) result() (msgr.AuthResult, error) {
 	if state.NegotiatedProtocol != protocol {
 		return msgr.AuthResult{}, fmt.Errorf("%w: the peer's TLS is not for %s", ErrHandshake, protocol)
 	}
-	identity := identityOf(state.PeerCertificates[0])
-	if identity == "" {
-		return msgr.AuthResult{}, fmt.Errorf("%w: it has no URI, common or DNS name", ErrUntrusted)
+	if e.chains != nil {
+		state.VerifiedChains = e.chains
+	}
+	chains := chainsOf(&state)
+	identity, err := identify(chains)
+	if err != nil {
+		return msgr.AuthResult{}, fmt.Errorf("%w: %w", ErrUntrusted, err)
 	}
 	keys, err := state.ExportKeyingMaterial(exporterLabel, nil, sessionKeySize+secretSize)
 	if err != nil {
 		return msgr.AuthResult{}, classify(err)
 	}
 	return msgr.AuthResult{
-		Identity: identity, Proof: &proof{state}, Expires: expiry(&state, e.now()),
+		Identity: identity, Proof: &proof{state}, Expires: expiry(chains, e.now()),
 		SessionKey: keys[:sessionKeySize], Secret: keys[sessionKeySize:],
 	}, nil
 }
@@ -87,13 +95,25 @@ func classify(err error) error {
 	if err == nil || errors.Is(err, errOwnCertificate) {
 		return err
 	}
-	kind := ErrHandshake
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		kind = ErrExpired
-	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		kind = ErrUntrusted
+		return fmt.Errorf("%w: %w", ErrExpired, err)
 	}
-	return fmt.Errorf("%w: %w", kind, err)
+	if failed, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("%w: %w%s", ErrUntrusted, err, advice(failed))
+	}
+	return fmt.Errorf("%w: %w", ErrHandshake, err)
+}
+
+// advice adds the likely cause to an error of crypto/x509's that leaves it out.
+func advice(failed *tls.CertificateVerificationError) string {
+	sent := failed.UnverifiedCertificates
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](failed); ok {
+		return fmt.Sprintf("; its chain stops at the issuer %q: it lacks that intermediate, or we do not trust that authority", sent[len(sent)-1].Issuer)
+	}
+	if _, ok := errors.AsType[x509.HostnameError](failed); ok && len(sent[0].URIs) > 0 {
+		return fmt.Sprintf("; it is for %q, which can be given as the server's name", sent[0].URIs[0])
+	}
+	return ""
 }
 
 type client struct{ *exchange }

@@ -9,9 +9,11 @@
 // leaks later, and certificates expire. Ceph does not speak it.
 //
 // A peer's identity is its certificate's first URI name, or else its common name,
-// or else its first DNS name. A renewed certificate with the same identity can
-// resume a session. To rotate certificates without a restart, use the
-// configuration's GetCertificate and GetClientCertificate.
+// or else its first DNS name. It must be within the name constraints of its chain.
+//
+// A socket ends when any certificate of either chain expires, unless a newer one
+// with the same identity has been shown by then. To rotate certificates without a
+// restart, use the configuration's GetCertificate and GetClientCertificate.
 package mtls
 
 import (
@@ -22,6 +24,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -54,7 +57,8 @@ type Auth struct{ config *tls.Config }
 // New returns an Auth that uses a copy of config, which needs a certificate and
 // the authorities to trust. If only one of RootCAs and ClientCAs is set, it serves
 // for both; the system's authorities are never assumed. A server's certificate
-// must be for ServerName, or else for the host that was dialled.
+// must be for ServerName, or else for the host that was dialled. ServerName may be
+// a URI, such as a SPIFFE ID, and one that ends in a slash stands for all below it.
 //
 // The copy always uses TLS 1.3, demands the client's certificate, and resumes no
 // TLS sessions. To verify certificates yourself, set VerifyConnection or
@@ -132,19 +136,39 @@ func (*Auth) Method() msgr.AuthMethod { return Method }
 
 // Client implements [msgr.Auth].
 func (a *Auth) Client(ctx context.Context, peer msgr.AuthPeer) (msgr.ClientAuth, error) {
-	config := a.config
+	config := a.config.Clone()
+	if config.GetClientCertificate == nil {
+		if len(config.Certificates) == 0 {
+			return nil, errors.New("mtls: the configuration has no certificate to dial with: set Certificates or GetClientCertificate")
+		}
+		config.GetClientCertificate = a.pickCertificate
+	}
 	if config.ServerName == "" {
 		host, _, err := net.SplitHostPort(peer.Dialled)
 		if err != nil {
 			return nil, fmt.Errorf("mtls: no ServerName, and no host to use for one: %w", err)
 		}
-		config = config.Clone()
 		config.ServerName = host
 	}
-	return client{newExchange(ctx, peer, config, tls.Client)}, nil
+	e := newExchange(peer, config)
+	if isURI(config.ServerName) && !config.InsecureSkipVerify {
+		e.verifyByURI(config)
+	}
+	e.start(ctx, tls.Client(&e.pipe, config))
+	return client{e}, nil
+}
+
+// pickCertificate shows one even if the server asks for another issuer's. crypto/tls would show
+// none, and then neither end could say what is wrong with it.
+func (a *Auth) pickCertificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	certs := a.config.Certificates
+	suits := func(cert tls.Certificate) bool { return request.SupportsCertificate(&cert) == nil }
+	return &certs[max(0, slices.IndexFunc(certs, suits))], nil
 }
 
 // Server implements [msgr.Auth].
 func (a *Auth) Server(ctx context.Context, peer msgr.AuthPeer) (msgr.ServerAuth, error) {
-	return server{newExchange(ctx, peer, a.config, tls.Server)}, nil
+	e := newExchange(peer, a.config)
+	e.start(ctx, tls.Server(&e.pipe, a.config))
+	return server{e}, nil
 }

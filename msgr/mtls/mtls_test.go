@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -65,6 +66,98 @@ func TestIdentityIsURIThenCommonNameThenDNSName(t *testing.T) {
 		"a.example":          ca.Config("", dns),
 	} {
 		require.Equal(t, want, exchange(t, config, ca.Config("osd.3")).Server.Identity)
+	}
+}
+
+func withURI(text string) func(*x509.Certificate) {
+	return func(c *x509.Certificate) {
+		uri, _ := url.Parse(text)
+		c.URIs, c.IPAddresses = []*url.URL{uri}, nil
+	}
+}
+
+func TestAConfinedAuthorityNamesNobodyOutsideItsDomain(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	dns := func(name string) func(*x509.Certificate) {
+		return func(c *x509.Certificate) { c.DNSNames = []string{name} }
+	}
+	for how, confine := range map[string]func(*x509.Certificate){
+		"DNS names":  func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"tenant.example"} },
+		"URIs":       func(c *x509.Certificate) { c.PermittedURIDomains = []string{".tenant.example"} },
+		"exclusions": func(c *x509.Certificate) { c.ExcludedDNSDomains = []string{"prod.example", "nottenant.example"} },
+	} {
+		tenant := ca.Delegate("tenant", confine).Delegate("its own delegate")
+		for _, inside := range []*tls.Config{tenant.Config("A.Tenant.example"), tenant.Config("admin", withURI("spiffe://a.tenant.example/admin"))} {
+			require.NoError(t, exchange(t, inside, ca.Config("osd.3")).ServerErr, how)
+		}
+		for i, outside := range []*tls.Config{
+			tenant.Config("spiffe://prod.example/admin", dns("a.tenant.example")),
+			tenant.Config("spiffe://prod.example/.tenant.example"),
+			tenant.Config("admin.prod.example", dns("a.tenant.example")),
+			tenant.Config("nottenant.example"),
+			tenant.Config("", dns("admin.prod.example")),
+			tenant.Config("", withURI("spiffe://prod.example/admin")),
+		} {
+			require.ErrorIs(t, exchange(t, outside, ca.Config("osd.3")).ServerErr, mtls.ErrUntrusted, "%s, %d", how, i)
+			require.ErrorIs(t, exchange(t, ca.Config("client.a"), outside).ClientErr, mtls.ErrUntrusted, "%s, %d", how, i)
+		}
+	}
+}
+
+func TestAServerCanBeNamedByItsURI(t *testing.T) {
+	const id = "spiffe://prod.example/osd/3"
+	ca := authtest.NewAuthority(t)
+	server := ca.Delegate("sub", authtest.Lasting(time.Minute)).Config("", withURI(id))
+	dial := func(name string, server *tls.Config) authtest.Outcome {
+		client := ca.Config("client.a")
+		client.ServerName = name
+		return exchange(t, client, server)
+	}
+	for _, name := range []string{id, "spiffe://prod.example/osd/"} {
+		o := dial(name, server)
+		require.NoError(t, o.ClientErr)
+		require.Equal(t, id, o.Client.Identity)
+		require.WithinDuration(t, time.Now(), o.Client.Expires, time.Minute+time.Second)
+		state, _ := mtls.ConnectionState(msgr.Peer{Proof: o.Client.Proof})
+		require.Len(t, state.VerifiedChains[0], 3)
+	}
+	for _, name := range []string{"", "spiffe://prod.example/osd", "spiffe://prod.example/osd/33", "spiffe://other.example/"} {
+		err := dial(name, server).ClientErr
+		require.ErrorIs(t, err, mtls.ErrUntrusted)
+		require.ErrorContains(t, err, id)
+	}
+	onlyAClient := func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} }
+	require.ErrorIs(t, dial(id, ca.Config("", withURI(id), onlyAClient)).ClientErr, mtls.ErrUntrusted)
+	require.ErrorIs(t, dial(id, authtest.NewAuthority(t).Config("", withURI(id))).ClientErr, mtls.ErrUntrusted)
+	require.ErrorIs(t, dial(id, ca.Config("", withURI(id), authtest.Expired)).ClientErr, mtls.ErrExpired)
+}
+
+func TestHooksStillRunWhenAServerIsNamedByItsURI(t *testing.T) {
+	const id = "spiffe://prod.example/osd/3"
+	ca, revoked := authtest.NewAuthority(t), map[int]error{1: errors.New("revoked")}
+	for _, hook := range []func(*tls.Config){
+		func(c *tls.Config) {
+			c.VerifyConnection = func(s tls.ConnectionState) error { return revoked[len(s.VerifiedChains)] }
+		},
+		func(c *tls.Config) {
+			c.VerifyPeerCertificate = func(_ [][]byte, chains [][]*x509.Certificate) error { return revoked[len(chains)] }
+		},
+	} {
+		client := ca.Config("client.a")
+		client.ServerName = id
+		hook(client)
+		require.ErrorIs(t, exchange(t, client, ca.Config("", withURI(id))).ClientErr, revoked[1])
+	}
+}
+
+func TestAMissingIntermediateIsNamed(t *testing.T) {
+	ca := authtest.NewAuthority(t)
+	bare := ca.Delegate("issuing CA").Config("a")
+	bare.Certificates[0].Certificate = bare.Certificates[0].Certificate[:1]
+	atServer, atClient := exchange(t, bare, ca.Config("b")).ServerErr, exchange(t, ca.Config("b"), bare).ClientErr
+	require.ErrorIs(t, atServer, errno.KeyRejected)
+	for _, err := range []error{atServer, atClient} {
+		require.ErrorContains(t, err, `"CN=issuing CA": it lacks that intermediate`)
 	}
 }
 

@@ -3,7 +3,7 @@ package mtls
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"slices"
+	"math"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -25,32 +25,27 @@ type proof struct{ state tls.ConnectionState }
 // CheckName allows any, since only the application knows what its certificates' names mean.
 func (*proof) CheckName(msgr.Name) error { return nil }
 
-func identityOf(cert *x509.Certificate) string {
-	switch {
-	case len(cert.URIs) > 0:
-		return cert.URIs[0].String()
-	case cert.Subject.CommonName == "" && len(cert.DNSNames) > 0:
-		return cert.DNSNames[0]
-	default:
-		return cert.Subject.CommonName
+// chainsOf returns the chains by which the peer was trusted, each from its own certificate up.
+func chainsOf(state *tls.ConnectionState) [][]*x509.Certificate {
+	if len(state.VerifiedChains) > 0 {
+		return state.VerifiedChains
 	}
+	return [][]*x509.Certificate{state.PeerCertificates} // The application has verified them.
 }
 
-// expiry returns when the peer's certificates would no longer pass: when each of its chains
-// has a link that has expired. Now is by the clock that they were checked against.
-func expiry(state *tls.ConnectionState, now time.Time) time.Time {
-	chains := state.VerifiedChains
-	if len(chains) == 0 {
-		// The application has verified them, and so has excused any that has expired.
-		expired := func(c *x509.Certificate) bool { return now.After(c.NotAfter) }
-		chains = append(chains, slices.DeleteFunc(slices.Clone(state.PeerCertificates), expired))
-	}
-	var ends []time.Time
+// expiry returns when each of the chains will have a link that has expired. Now is by
+// the clock that they were checked against. A link that has expired already has been excused
+// by the application's own verifier.
+func expiry(chains [][]*x509.Certificate, now time.Time) time.Time {
+	var longest time.Duration
 	for _, chain := range chains {
-		if len(chain) == 0 {
-			return time.Time{}
+		left := time.Duration(math.MaxInt64)
+		for _, cert := range chain {
+			if !now.After(cert.NotAfter) {
+				left = min(left, cert.NotAfter.Sub(now))
+			}
 		}
-		ends = append(ends, slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter)
+		longest = max(longest, left)
 	}
-	return time.Now().Add(slices.MaxFunc(ends, time.Time.Compare).Sub(now))
+	return time.Now().Add(longest)
 }
