@@ -239,11 +239,11 @@ func (a *author) clientStep() {
 	case a.invokes:
 	case n < 8 && len(a.requests) < 4 && (!a.isHalfClosed || a.oneIn(20)):
 		a.clientSends()
-	case n < 11 && (a.client.uploads || a.oneIn(10)):
+	case n >= 8 && n < 10 && (a.client.uploads && !a.isHalfClosed || a.oneIn(10)):
 		a.add(step{action: clientCloses})
 		a.isHalfClosed = true
 		a.decodeUnary()
-	case n < 13 && isOpen && !a.hasAborted && (a.hasSentHeader || a.hasEnded):
+	case n >= 10 && n < 13 && isOpen && !a.hasAborted && (a.hasSentHeader || a.hasEnded):
 		a.add(step{action: clientReadsHead})
 	case n >= 13 && isOpen && a.canReceive():
 		a.clientReceives()

@@ -149,7 +149,7 @@ func (p *play) take(s step) (seen string) {
 		return fmt.Sprint("has one: ", header != nil, " ", describeMetadata(header), " ", describeError(err))
 	case clientCancels:
 		p.cancel()
-		return describeError(<-p.finished)
+		return p.awaitFinish()
 	case handlerStarts:
 		p.handler = <-p.handlers
 		return p.handler.describe()
@@ -199,12 +199,12 @@ func (p *play) receive(s step) (seen string) {
 	}
 	if s.thenCancels {
 		p.cancel()
-		_ = <-p.finished
+		p.awaitFinish()
 	}
 	if !s.seesStatus {
 		return seen
 	}
-	_ = <-p.finished
+	p.awaitFinish()
 	seen = fmt.Sprint(seen, ", header ", describeMetadata(p.header), ", trailer ", describeMetadata(p.trailer))
 	if p.stream != nil {
 		<-p.stream.Context().Done()
@@ -212,6 +212,9 @@ func (p *play) receive(s step) (seen string) {
 	}
 	return seen
 }
+
+// awaitFinish waits for grpc.OnFinish, and describes what that was given.
+func (p *play) awaitFinish() string { return describeError(<-p.finished) }
 
 func (h *handler) describe() string {
 	md, _ := metadata.FromIncomingContext(h.ctx)
