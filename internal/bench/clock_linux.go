@@ -18,7 +18,7 @@ func cpuTime() time.Duration {
 // blockThread waits in a system call, as reading a disk does.
 func blockThread(d time.Duration) {
 	left := unix.NsecToTimespec(int64(d))
-	for errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) { //nolint:revive // The call does the work.
+	for errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) {
 	}
 }
 

@@ -11,11 +11,12 @@ var Features = []bench.Option{
 // standard library's way to do the same, or else k without the feature.
 func (k Key) RivalFor(feature bench.Option) Key {
 	k.Options = k.Options.Without(feature)
-	switch {
-	case feature == bench.OptionStream, feature == bench.OptionNetconn:
+	switch feature {
+	case bench.OptionStream, bench.OptionNetconn:
 		return NetConn.At(k.Cell).With(k.Options.Conditions().List()...)
-	case feature == bench.OptionSecure:
+	case bench.OptionSecure:
 		return TLS.At(k.Cell).With(k.Options.Conditions().List()...)
+	default:
+		return k
 	}
-	return k
 }
