@@ -2,6 +2,7 @@ package testproxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,9 +13,9 @@ import (
 )
 
 const (
-	// A direction holds up to maxParcels reads of maxParcel bytes, 4 MiB.
-	maxParcel  = 64 << 10
-	maxParcels = 64
+	// A direction holds a number of reads, each of up to maxParcel bytes.
+	maxParcel    = 64 << 10
+	defaultQueue = 4 << 20
 
 	// burst is how far a lane may catch up after oversleeping.
 	burst = 10 * time.Millisecond
@@ -89,7 +90,8 @@ func (l *link) run(client *net.TCPConn) {
 
 	var flows sync.WaitGroup
 	forward := func(from, to *net.TCPConn, lane *lane) {
-		parcels := make(chan parcel, maxParcels)
+		config, _ := p.state()
+		parcels := make(chan parcel, cmp.Or(config.Queue, defaultQueue)/maxParcel)
 		flows.Go(func() { l.receive(from, parcels) })
 		flows.Go(func() { l.send(to, parcels, lane) })
 	}

@@ -21,6 +21,9 @@ type Config struct {
 	Delay time.Duration
 	// Rate caps each direction, over all connections, in bytes a second.
 	Rate int
+	// Queue is about the most bytes that each direction of a connection holds, beside the
+	// kernel's buffers, and so bounds the rate when there is a Delay. Zero means 4 MiB.
+	Queue int
 	// CutEvery is the mean number of bytes, in both directions together, after
 	// which a connection is reset. Seed picks the places.
 	CutEvery int
@@ -66,8 +69,8 @@ func Start(tb testing.TB, target string, config Config) *Proxy {
 // Addr returns the address to dial.
 func (p *Proxy) Addr() netip.AddrPort { return netip.MustParseAddrPort(p.listener.Addr().String()) }
 
-// Set replaces the configuration. Open connections take all but CutEvery's new
-// value, and are no longer cut if that is zero.
+// Set replaces the configuration. Open connections keep their Queue and their
+// place to be cut, but are no longer cut if CutEvery is zero.
 func (p *Proxy) Set(config Config) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

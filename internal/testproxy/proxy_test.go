@@ -58,6 +58,15 @@ func TestSlowsWithoutLoss(t *testing.T) {
 	}
 }
 
+func TestAQueueHoldsMoreThanTheKernelWould(t *testing.T) {
+	p := startEcho(t, testproxy.Config{Queue: 1 << 30})
+	conn := dial(t, p)
+	p.Stall()
+	require.NoError(t, conn.SetWriteDeadline(time.Now().Add(testenv.Patience)))
+	_, err := conn.Write(make([]byte, 64<<20))
+	assert.NoError(t, err)
+}
+
 func TestCutsBySeed(t *testing.T) {
 	p := startEcho(t, testproxy.Config{CutEvery: 1000, Seed: testenv.Rand(t).Uint64()})
 	got, _ := echo(dial(t, p), make([]byte, 2000))
