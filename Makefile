@@ -57,9 +57,9 @@ performance:
 	bin/peers report build/performance --out docs/performance --embed docs/performance.md
 	rm docs/performance/report.html
 
+# It takes about five minutes. ARGS='-bench Frozen' picks some rows.
 overload:
-	go -C bench/peers test -run '^$$' -bench UrgentCall -benchtime 1x .
-	go -C bench/peers test -run '^$$' -bench . -benchtime 1x ./overload
+	go -C bench/peers test ./overload -run '^$$' -bench . -benchtime 1x $(ARGS)
 
 # Its govet is go vet.
 lint: $(LINT)

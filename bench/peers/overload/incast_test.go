@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
@@ -19,14 +18,14 @@ import (
 )
 
 // BenchmarkIncast has 2,000 conns each send 1 MiB at once to a server with default
-// settings, whose handler either keeps up or at first stalls for 3 s. It reports:
+// settings, whose handler either keeps up or at first stalls for 2 s. It reports:
 //
+//   - delivered, the share that arrived within 10 s, and the seconds that took;
 //   - peak-MiB, the most of the server's pool that was in use, sampled each millisecond;
 //   - idle-MiB, what the stack held for the open conns before they sent;
-//   - formula-MiB, that plus 9/8 of Receive, one message, and 16 KiB for each conn;
 //   - spills, the payloads that went to the Go heap, and so are not in the peak.
 func BenchmarkIncast(b *testing.B) {
-	conns, stall := 2000, 3*time.Second
+	conns, stall := 2000, 2*time.Second
 	if testing.Short() {
 		conns, stall = 20, 10*time.Millisecond
 	}
@@ -34,17 +33,17 @@ func BenchmarkIncast(b *testing.B) {
 		name  string
 		stack msgr.Stack
 	}{{"tcp", tcp.Stack{}}, {"shm", rdma.Stack{Provider: rdma.SHM}}, {"multipath", multipath.Stack{}}} {
-		b.Run(on.name+"/quick", func(b *testing.B) { incast(b, on.stack, conns, 0) })
-		b.Run(on.name+"/stalled", func(b *testing.B) { incast(b, on.stack, conns, stall) })
+		row(b, on.name+"/quick", func(b *testing.B) { incast(b, on.stack, conns, 0) })
+		row(b, on.name+"/stalled", func(b *testing.B) { incast(b, on.stack, conns, stall) })
 	}
 }
 
 func incast(b *testing.B, stack msgr.Stack, conns int, stall time.Duration) {
-	var missing atomic.Int64
+	var delivered tally
 	var stalledUntil atomic.Pointer[time.Time]
 	server := start(b, stack, msgr.Config{Dispatcher: msgr.DispatcherFunc(func(context.Context, *msgr.Message) error {
 		time.Sleep(time.Until(*stalledUntil.Load()))
-		missing.Add(-1)
+		delivered.Add(1)
 		return nil
 	})})
 	addr, clients := listen(b, server), startCrowd(b, stack)
@@ -55,26 +54,22 @@ func incast(b *testing.B, stack msgr.Stack, conns int, stall time.Duration) {
 
 	inUse := func() int { return server.Pool().Stats().InUseBytes }
 	idle, peak := inUse(), 0
-	for b.Loop() {
-		missing.Store(int64(conns))
-		stalledUntil.Store(new(time.Now().Add(stall)))
-		for _, conn := range senders {
-			require.NoError(b, conn.Send(b.Context(), &msgr.Message{Bufs: []chunkpool.Buf{block}}))
-			peak = max(peak, inUse())
-		}
-		for left := missing.Load(); left > 0; left = missing.Load() {
-			for since := time.Now(); missing.Load() == left; time.Sleep(time.Millisecond) {
-				require.Less(b, time.Since(since), testenv.Patience, "%d messages do not arrive", left)
-				peak = max(peak, inUse())
-			}
-		}
+	ctx, began := lasting(b, 10*time.Second), time.Now()
+	stalledUntil.Store(new(began.Add(stall)))
+	for _, conn := range senders {
+		_ = conn.Send(ctx, &msgr.Message{Bufs: []chunkpool.Buf{block}}) // A failure shows in what is delivered.
+		peak = max(peak, inUse())
+	}
+	for delivered.Load() < int64(conns) && sleep(ctx, time.Millisecond) == nil {
+		peak = max(peak, inUse())
 	}
 
+	b.ReportMetric(time.Since(began).Seconds(), "seconds")
+	b.ReportMetric(float64(delivered.Load())/float64(conns), "delivered")
 	stats := server.Stats()
-	assert.Zero(b, stats.Faults)
+	b.ReportMetric(float64(stats.Faults), "faults")
 	b.ReportMetric(float64(peak)/mib, "peak-MiB")
 	b.ReportMetric(float64(idle)/mib, "idle-MiB")
-	b.ReportMetric(float64(idle+defaultReceive*9/8+mib+conns*16*kib)/mib, "formula-MiB")
 	b.ReportMetric(float64(stats.Spills), "spills")
 }
 
@@ -87,7 +82,7 @@ func connectMany(b *testing.B, m *msgr.Messenger, addr string, count int) []*msg
 			batch[i] = connect(b, m, addr)
 		}
 		for _, conn := range batch {
-			require.NoError(b, conn.Ready(b.Context()), "conn %d", conn.ID())
+			require.NoError(b, conn.Ready(lasting(b, testenv.Patience)), "conn %d", conn.ID())
 		}
 	}
 	return conns
@@ -98,6 +93,6 @@ func connectMany(b *testing.B, m *msgr.Messenger, addr string, count int) []*msg
 func startCrowd(b *testing.B, stack msgr.Stack) *msgr.Messenger {
 	pool, err := chunkpool.New(chunkpool.Config{MaxBytes: 8192 * mib})
 	require.NoError(b, err)
-	b.Cleanup(func() { assert.NoError(b, pool.Close()) })
+	b.Cleanup(func() { pool.Close() })
 	return start(b, stack, msgr.Config{Pool: pool, Send: msgr.Throttle{Bytes: 4096 * mib}})
 }

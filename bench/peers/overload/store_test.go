@@ -8,15 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
-)
-
-const (
-	typeWrite msgr.MessageType = iota + 1
-	typeReplicate
 )
 
 const (
@@ -32,15 +25,16 @@ const (
 // multiples of what their disks can take, with default settings. It reports:
 //
 //   - writes/s, those that were completed, and of-best, their share of the best so far;
+//   - failed, the share of all writes that got an error;
 //   - in-flight-MiB, the writes that were waiting for their answer at the end;
 //   - received-MiB, what the two primaries then held together.
 func BenchmarkStore(b *testing.B) {
-	warmUp, period := 4*time.Second, 6*time.Second
+	warmUp, period := 2*time.Second, 3*time.Second
 	if testing.Short() {
 		warmUp, period = 0, 100*time.Millisecond
 	}
 	best := 1 / period.Seconds()
-	for _, load := range []float64{0.5, 1, 2, 4} {
+	for _, load := range []float64{1, 2, 4} {
 		b.Run(fmt.Sprintf("load=%v", load), func(b *testing.B) {
 			s := startStore(b)
 			stop := s.offer(b, load*diskRate)
@@ -54,8 +48,9 @@ func BenchmarkStore(b *testing.B) {
 			best = max(best, rate)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(rate, "writes/s")
+			b.ReportMetric(float64(s.failed.Load())/float64(s.offered.Load()), "failed")
 			b.ReportMetric(rate/best, "of-best")
-			b.ReportMetric(float64(s.offered.Load()-s.completed.Load())*writeSize/mib, "in-flight-MiB")
+			b.ReportMetric(float64(s.offered.Load()-s.completed.Load()-s.failed.Load())*writeSize/mib, "in-flight-MiB")
 			b.ReportMetric(float64(s.received())/mib, "received-MiB")
 		})
 	}
@@ -63,9 +58,9 @@ func BenchmarkStore(b *testing.B) {
 
 // A store is two primaries, and a conn from each client to each of them.
 type store struct {
-	primaries          [2]*msgr.Messenger
-	conns              []*msgr.Conn
-	offered, completed atomic.Int64
+	primaries                  [2]*msgr.Messenger
+	conns                      []*msgr.Conn
+	offered, completed, failed atomic.Int64
 }
 
 func startStore(b *testing.B) *store {
@@ -96,7 +91,7 @@ func (s *store) offer(b *testing.B, rate float64) (stop func()) {
 	write := func(conn *msgr.Conn) {
 		reply, err := conn.Call(ctx, &msgr.Message{Type: typeWrite, Data: block})
 		if err != nil {
-			assert.Error(b, ctx.Err(), "a write failed: %v", err)
+			s.failed.Add(1)
 			return
 		}
 		reply.Release()
