@@ -52,15 +52,16 @@ func (c *chunk) lend(b []byte) Buf {
 	return c.first(len(b))
 }
 
-// A Lender is [Lend] with no callback, for one goroutine at a time. It allocates nothing if
-// what it lent last has been released. The zero Lender is ready.
+// A Lender is [Lend] for one goroutine at a time. It allocates nothing if what it lent last has
+// been released. The zero Lender is ready.
 type Lender struct{ last *chunk }
 
 // Lend wraps the caller's own memory in a Buf.
-func (l *Lender) Lend(b []byte) Buf {
+func (l *Lender) Lend(b []byte, done func()) Buf {
 	if l.last == nil || uint32(l.last.state.Load()) != 0 {
 		l.last = &chunk{}
 	}
+	l.last.done = done
 	return l.last.lend(b)
 }
 

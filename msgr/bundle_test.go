@@ -146,7 +146,7 @@ func TestAThrottleStopsWithinABundleAndTheRestIsGivenUp(t *testing.T) {
 			return nil
 		})),
 	})
-	server.SpeakAsReleased()
+	server.SpeakAsCeph()
 	messages := numbered(n, 10)
 	client, c := burst(t, msgr.Config{Policy: msgr.LosslessClient}, server.addr, messages)
 	require.Eventually(t, func() bool { return c.Stats().AwaitingAck == n-taken }, testenv.Patience, time.Millisecond)

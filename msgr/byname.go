@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dial"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
@@ -17,17 +18,19 @@ import (
 
 // A connName is what Connect was given for a conn. It never changes once set.
 type connName struct {
-	address
+	dial.Address
 	key  proto.Key      // where a conn of its own would be filed
 	addr netip.AddrPort // where it led, or zero
 }
 
 // dialShared returns the conn to an address that all callers share.
-func (m *Messenger) dialShared(a address) (*Conn, error) {
+func (m *Messenger) dialShared(a dial.Address) (*Conn, error) {
 	if !slices.ContainsFunc(m.config.Auth, func(a Auth) bool { return a.Method() != methodNone }) {
-		return m.dial(a, a.key(), m.clientNonce)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return m.sharedLocked(a, a.Key(), nil)
 	}
-	key := a.routeKey()
+	key := a.RouteKey()
 	m.mu.Lock()
 	c := m.findNameLocked(key)
 	m.mu.Unlock()
@@ -37,9 +40,9 @@ func (m *Messenger) dialShared(a address) (*Conn, error) {
 
 	ctx, cancel := context.WithTimeout(context.Background(), scoutTime)
 	defer cancel()
-	name := &connName{address: a, key: key, addr: a.key().Peer}
-	if !a.literal.IsValid() && m.mayShareByName() {
-		name.addr = m.soleAddress(ctx, a.hostPort)
+	name := &connName{Address: a, key: key, addr: a.Key().Peer}
+	if !a.Literal.IsValid() && m.mayShareByName() {
+		name.addr = m.soleAddress(ctx, a.HostPort)
 	}
 	atAddress := proto.Key{Peer: name.addr}
 
@@ -54,12 +57,9 @@ func (m *Messenger) dialShared(a address) (*Conn, error) {
 	case c != nil:
 		return c, nil
 	case !name.addr.IsValid() || m.byKey[atAddress] != nil:
-		return m.connLocked(key, m.startDial(a, key, m.clientNonce))
+		return m.sharedLocked(a, key, nil)
 	}
-	return m.connLocked(atAddress, func(c *Conn) {
-		m.nameLocked(c, name)
-		m.startDial(a, atAddress, m.clientNonce)(c)
-	})
+	return m.sharedLocked(a, atAddress, func(c *Conn) { m.nameLocked(c, name) })
 }
 
 // nameIfThere gives the name to a conn that the peer dialled, if a scout finds that peer there.
@@ -70,7 +70,7 @@ func (c *Conn) nameIfThere(ctx context.Context, name *connName) {
 			close(done)
 			return
 		}
-		c.sendScout(name.hostPort, name.peerType, func(scout *proto.Link) {
+		c.sendScout(name.HostPort, name.PeerType, func(scout *proto.Link) {
 			defer close(done)
 			m.mu.Lock()
 			defer m.mu.Unlock()
@@ -89,7 +89,7 @@ func (c *Conn) nameIfThere(ctx context.Context, name *connName) {
 func (m *Messenger) nameLocked(c *Conn, name *connName) {
 	m.byName[name.key] = c
 	c.name.Store(name)
-	if !name.literal.IsValid() {
+	if !name.Literal.IsValid() {
 		c.driver.session.GoByName(name.addr, name.key.Route)
 	}
 }
@@ -123,13 +123,13 @@ func (m *Messenger) soleAddress(ctx context.Context, hostPort string) netip.Addr
 	if len(ips) != 1 {
 		return netip.AddrPort{}
 	}
-	return onWire(netip.AddrPortFrom(ips[0], uint16(port)))
+	return dial.OnWire(netip.AddrPortFrom(ips[0], uint16(port)))
 }
 
 // dialTarget returns the "host:port" that the conn dials.
 func (c *Conn) dialTarget() string {
 	if name := c.name.Load(); name != nil {
-		return name.hostPort
+		return name.HostPort
 	}
 	return c.target
 }

@@ -29,19 +29,18 @@ var (
 
 func init() {
 	name := func(fn reflect.Value) string { return runtime.FuncForPC(fn.Pointer()).Name() }
-	servingNames = [...]string{name(reflect.ValueOf((*Conn).serve)), name(reflect.ValueOf((*Conn).serveJob))}
 	roles = map[string]role{
-		servingNames[0]:                           inCallback,
-		servingNames[1]:                           inCallback,
-		name(reflect.ValueOf((*exchange).run)):    inCallback,
-		name(reflect.ValueOf((*worker).runApart)): onLoop,
+		name(reflect.ValueOf((*request).Run)):         inCallback,
+		name(reflect.ValueOf((*pendingEvent).handle)): inCallback,
+		name(reflect.ValueOf((*exchange).run)):        inCallback,
+		name(reflect.ValueOf((*worker).runApart)):     onLoop,
 	}
 }
 
 // caller finds out from its own stack whether the messenger is calling itself, through
-// the application. It is only the guard against a wait that could never end: a mark in
-// the context would be cheaper, but a dispatcher that passed any other context would
-// then hang. It takes a microsecond, so ask only when about to wait.
+// the application. What a message may do follows from its context. This is only the guard
+// against a wait that could never end, since a callback may pass any context at all. It takes a
+// microsecond, so ask only when about to wait.
 func caller() role {
 	var pcs [64]uintptr
 	for skip := 2; ; skip += len(pcs) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
 // A Code says what kind of failure a call had. The codes and their numbers are gRPC's.
@@ -70,7 +72,7 @@ var standardCodes = []codedError{
 // ownCodes has the more particular errors first, since a reset wraps its cause.
 var ownCodes = []codedError{
 	{ErrUnhandled, CodeUnimplemented},
-	{errPeerTooOld, CodeUnimplemented},
+	{proto.ErrCephLacksIt, CodeUnimplemented},
 	{ErrTooLarge, CodeResourceExhausted},
 	{ErrAuth, CodeUnauthenticated},
 	{ErrIncompatible, CodeFailedPrecondition},
@@ -105,8 +107,7 @@ func CodeOf(err error) Code {
 const MaxDetails = 16 * kib
 
 // An Error is a failure with all that can cross the wire. A handler returns or wraps one,
-// and its caller finds it with errors.As. A Ceph peer gets nothing, and one of our first
-// release only the text.
+// and its caller finds it with errors.As. A Ceph peer gets nothing.
 type Error struct {
 	Code Code
 	// Text is cut to 1 KiB on its way.

@@ -162,7 +162,7 @@ func TestWhatAnOlderPeerCannotDoIsRefusedWithTheReason(t *testing.T) {
 		return m.Reply(ctx, m)
 	})
 	server := start(t, msgr.Config{Dispatcher: msgr.Concurrent(4, d)})
-	server.SpeakAsReleased()
+	server.SpeakAsCeph()
 	c := start(t, msgr.Config{}).connect(server.addr)
 
 	_, streamErr := openStream(t, c, &msgr.Message{}).Finish()

@@ -76,7 +76,7 @@ func TestACompressedMessageThatWaitsForMemoryArrivesAsSent(t *testing.T) {
 			mux.Handle(1, kept)
 			mux.Handle(2, got)
 			server := start(t, msgr.Config{Auth: auth, Mode: mode, Compressors: snappyOnly, Dispatcher: &mux, Receive: msgr.Throttle{Bytes: 50_000}})
-			server.SpeakAsReleased() // Only then can a message that has arrived wait for room.
+			server.SpeakAsCeph() // Only then can a message that has arrived wait for room.
 			other := start(t, msgr.Config{Auth: auth, Mode: mode}).connect(server.addr)
 			require.NoError(t, other.Send(patient(t), &msgr.Message{Type: 1, Data: make([]byte, 100_000)}))
 			held := kept.next(t)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dial"
 )
 
 // Features are bits whose meaning is the application's, such as the encodings
@@ -165,10 +166,9 @@ func (c Config) withDefaults(poolBytes int) (Config, error) {
 	}
 	c.Policies, c.Auth = maps.Clone(c.Policies), slices.Clone(c.Auth)
 	c.Features |= c.RequiredFeatures
-	c.Advertise = unmap(c.Advertise)
+	c.Advertise = dial.Unmap(c.Advertise)
 
-	// With all their levels, the two throttles then take under 7/8 of the pool.
-	share := min(256*mib, poolBytes/8)
+	share := min(poolBytes, defaultPoolBytes()) / throttlesPerPool
 	perConn, overall := Throttle{share / 4, 16 * kib}, Throttle{share, 256 * kib}
 
 	err := errors.Join(

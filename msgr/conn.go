@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
@@ -56,36 +57,49 @@ type Conn struct {
 	target    string     // what to dial
 	ownNonce  wire.Nonce // who to say that we are, if not a listener
 
-	// key is where the conn is filed. The messenger's lock guards it.
-	key proto.Key
+	// The messenger's lock guards these. Key is where the conn is filed. Shared says that Connect
+	// made it, and refused that it ended because the peer refused our credentials.
+	key             proto.Key
+	shared, refused bool
 
 	// driver is the loop's. Other goroutines leave it work under the lock, and then
 	// post one of its tasks.
 	driver driver
 
+	// context is what its handlers' contexts end with, and source is the conn to their executors.
+	context context.Context
+	cancel  context.CancelCauseFunc
+	source  dispatch.Source
+
 	// These look after their own synchronisation.
-	dispatch dispatcher
-	theirs   calls.Theirs
-	value    atomic.Pointer[any]
-	name     atomic.Pointer[connName]
+	value atomic.Pointer[any]
+	name  atomic.Pointer[connName]
+	// predecessor is the conn to the peer that is leaving this one's address, until this one has opened.
+	predecessor atomic.Pointer[Conn]
+	// fenced says that no more messages may be dispatched, and watched that the loop wants to
+	// hear of each handler that returns.
+	fenced, watched atomic.Bool
+	tally           dispatchTally
+	errorLog        logLimiter
 
 	// mu guards the rest. Methods whose names end in Locked are called with it held.
-	mu          sync.Mutex
-	life        lifecycle
-	outbox      outbox.Outbox
-	ours        calls.Ours[*call]
-	callTimes   calls.Timeline[*call]
-	pings       calls.Pings
-	streams     streams
-	withdrawals []withdrawal
-	releases    *releases // nil until the application has held a message
-	// copying counts the senders that have been admitted, and have let go of the lock
-	// to copy their payload.
-	copying int
-	// jammedUntil is how long dispatchers' sends fail without waiting. See [jamTime].
+	mu      sync.Mutex
+	life    lifecycle
+	outbox  outbox.Outbox
+	mail    mail
+	pings   calls.Pings
+	streams streams
+	// copying counts the senders that have let go of the lock to copy their payload, and loans
+	// those that wait with their own memory.
+	copying, loans int
+	// jammedUntil is how long handlers' sends fail without waiting. See [jamTime].
 	jammedUntil time.Time
 	status      status
 }
+
+// A dispatchTally counts messages that came to no good: nothing handles them, their handler failed,
+// they came to the fence, nobody waited for them, or they could not wait.
+type dispatchTally struct{ unhandled, failed, dropped, shed, refused atomic.Uint64 }
 
 // status is what the loop publishes about a conn, for other goroutines.
 type status struct {
@@ -97,30 +111,64 @@ type status struct {
 	peerLimit int
 	// sizeLimit is a size that neither end objects to. It is zero until the conn has opened.
 	sizeLimit int
-	// bundleLimit is the largest message to bundle, or noBundles.
-	bundleLimit int
+	roundTrip time.Duration
 	// peerGoingAway says that the peer would refuse a call that is not nested.
 	peerGoingAway bool
-	// peerHasLevels says that the peer knows all that a call can carry.
-	peerHasLevels bool
 	// peerIsLinux says that the peer is the kernel's Ceph client.
 	peerIsLinux bool
 
-	counters Counters
-	unacked  int       // messages written, and not acknowledged
-	held     room.Load // received, and not known to be released
-	lastErr  error
+	// These are for a conn that is leaving. Shallowest is the least depth of the calls in progress,
+	// and shallowestServed that of the peer's. EarlyWork is what had begun before it was leaving.
+	leaving, earlyWork           bool
+	shallowest, shallowestServed wire.Depth
+
+	// held is what has been received, and is not known to be released. ReviewAfter is how much may
+	// be released before the loop is woken for it.
+	held, reviewAfter room.Load
+	// calls counts ours and serving the peer's, and oldestCall is when the first of those arrived.
+	calls, serving int
+	oldestCall     proto.Time
+	counters       Counters
+	unacked        int // messages written, and not acknowledged
+	lastErr        error
 }
 
 func newConn(w *worker, id ConnID, key proto.Key) *Conn {
 	m := w.messenger
-	c := &Conn{messenger: m, worker: w, id: id, key: key}
+	c := &Conn{messenger: m, worker: w, id: id, key: key, source: dispatch.Source{Loop: w.loop, Crew: &w.crew}}
+	c.context, c.cancel = context.WithCancelCause(context.WithValue(context.Background(), depthKey{}, wire.Depth(1)))
 	c.driver.init(c)
-	c.dispatch.init(c)
-	c.outbox = outbox.New(room.Load(m.config.ConnSend), m.config.BulkSize, m.sendRoom)
-	c.status.bundleLimit = noBundles
+	c.outbox = outbox.New(room.Load(m.config.ConnSend), m.sendRoom)
 	return c
 }
+
+// onLoop leaves the loop an errand.
+func (c *Conn) onLoop(errand func(now proto.Time)) {
+	c.mu.Lock()
+	c.mail.errands = append(c.mail.errands, errand)
+	c.mu.Unlock()
+	c.driver.service.Post()
+}
+
+// noteProgress tells the loop that a handler has returned, if something may be waiting for that.
+func (c *Conn) noteProgress() {
+	if c.watched.Load() {
+		c.driver.service.Post()
+	}
+}
+
+// noteReleased gives back the room of a request.
+func (c *Conn) noteReleased(r *request) {
+	c.mu.Lock()
+	c.mail.addReleased(r)
+	due := c.releaseDueLocked()
+	c.mu.Unlock()
+	if due && !c.driver.settling.Load() {
+		c.driver.service.Post()
+	}
+}
+
+func (c *Conn) releaseDueLocked() bool { return !c.mail.releasedLoad.Within(c.status.reviewAfter) }
 
 // ID returns the conn's number.
 func (c *Conn) ID() ConnID { return c.id }

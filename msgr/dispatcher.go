@@ -2,18 +2,24 @@ package msgr
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 )
 
 // A Dispatcher receives messages. A plain one gets each conn's messages one at a time, in
 // order, and may block. See also [Concurrent] and [Fast].
 type Dispatcher interface {
 	// Dispatch handles one message, which is valid until it returns unless it
-	// is retained. The context ends when the conn is marked down or the
-	// messenger closed. If the message is a call that has had no reply, an
-	// error goes to the caller; any other is logged.
+	// is retained. If the message is a call that has had no reply, an error goes to the caller;
+	// any other is logged.
+	//
+	// A call's context has the caller's deadline and [Metadata]. It ends when the caller gives up
+	// or has gone, and when the message is released. A one-way message's ends only when the conn is
+	// marked down or the messenger closed. Pass it to whatever the handler sends or calls.
 	Dispatch(ctx context.Context, m *Message) error
 }
 
@@ -26,11 +32,38 @@ func (f DispatcherFunc) Dispatch(ctx context.Context, m *Message) error { return
 // Fast marks d to run on the conn's event loop, as each message arrives and with
 // no copy of it. It then holds up every conn of that loop, so it must not block:
 // its sends never wait, and it cannot Call. Its messages overtake those that are
-// waiting for a plain dispatcher. Unless it retains a message, the same *Message then
-// carries the next one.
+// waiting for a plain dispatcher. Unless it retains a message, the same *Message and
+// the same context then serve the next one.
 func Fast(d Dispatcher) Dispatcher { return fastDispatcher{d} }
 
 type fastDispatcher struct{ Dispatcher }
+
+// Concurrent marks d to handle up to limit messages at once, from all conns together. Each
+// handler may block, and needs no [Message.Retain]. The other messages wait within the
+// throttles, and take turns among conns and by priority. They begin in order, and pass those
+// that wait for a plain dispatcher. A call that could not finish by its deadline is refused as it
+// arrives, with [ErrOverloaded].
+//
+// Each depth of nested calls has a limit of its own, so handlers never shut out the calls that
+// they wait for. A handler that has waited 5 ms to send to its own peer no longer counts, so a
+// slow peer shuts out no other.
+//
+// It panics if limit is not positive.
+func Concurrent(limit int, d Dispatcher) Dispatcher {
+	if limit <= 0 {
+		panic(fmt.Sprintf("msgr: Concurrent needs a limit of at least 1, not %d", limit))
+	}
+	return &concurrent{next: d, executor: dispatch.NewConcurrent(limit)}
+}
+
+type concurrent struct {
+	next     Dispatcher
+	executor *dispatch.Executor
+}
+
+func (p *concurrent) Dispatch(ctx context.Context, m *Message) error {
+	return dispatchByHand(ctx, m, p)
+}
 
 // A Mux is a Dispatcher that picks a handler by the message's type. Each handler
 // may be [Fast], [Concurrent] or plain. The zero Mux is ready, and handlers can be added at any

@@ -1,20 +1,16 @@
 package msgr
 
 import (
-	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // A driver joins a conn's session to its socket and to the application. All its methods
-// run on the conn's loop.
+// run on the conn's loop, unless they say otherwise.
 type driver struct {
 	conn   *Conn
 	worker *worker
@@ -28,200 +24,130 @@ type driver struct {
 	session *proto.Session
 	socket  *socket // nil while the session has no link
 	epoch   epoch
-	// goingAway says that the loop has seen the conn leave stageOpen.
-	goingAway bool
-	// peerHasLevels is the status's, for the loop to read with no lock.
-	peerHasLevels bool
+	// peerIsCeph is the session's, kept at hand.
+	peerIsCeph bool
 
-	// served has the peer's calls that the application holds, unless it has held none. Jobs are
-	// the messages of this batch that are for concurrent dispatchers.
-	served *calls.Held[servedCall]
-	jobs   fairq.FIFO[*job]
-
-	// intake is the room for what arrives. Once the conn has ended, its lock guards it.
+	// Each call in progress is in one of these two. The intake is the room for what is in the inbox.
+	calls  ourCalls
+	inbox  inbox
 	intake room.Intake
-	// releasedInBatch is what fast dispatchers have finished with since the last settle. It can
-	// wait that long only if the peer sends by promise, as one with levels does.
-	releasedInBatch room.Load
-	// holding has the levels at which the application may hold messages.
-	holding room.LevelSet
-	// throttled says that the socket is paused until there is room. That is only for a
-	// peer that sends without a promise, and a call of ours may be a reason to read on.
+
+	// leaving says that the loop has seen the conn leave stageOpen, and fenced that it has acted on the fence.
+	leaving, fenced bool
+	// throttled says that the socket is paused until there is room. That is only for Ceph,
+	// and a call of ours may be a reason to read on.
 	throttled, pausedWhileCalling bool
 	pauses                        uint64
-	// sendersWait says that some did at the last look.
-	sendersWait bool
-	waits       *waits
 
-	timer   *eventloop.Timer
-	timerAt proto.Time
-	// excused is how much of the loop's pauses the session has been told of.
-	excused time.Duration
-	// quietCheck is when the timer last looked for a quiet conn, and what it had sent by then.
-	quietCheck struct {
-		at   proto.Time
-		sent uint64
-	}
-
-	counters     Counters
-	lastReported EventKind
-	faultLog     logLimiter
+	clock    driverClock
+	counters Counters
+	faultLog logLimiter
 }
 
 func (d *driver) init(c *Conn) {
 	w, m := c.worker, c.messenger
-	d.conn, d.worker, d.excused = c, w, w.pauses.soFar()
-	d.session = proto.NewSession(m.protocol, w.workspace, m.now(), &d.intake, c.ours.Any)
+	d.conn, d.worker = c, w
+	d.calls.driver, d.inbox = d, inbox{driver: d, sweepAt: proto.Never}
+	d.session = proto.NewSession(m.protocol, w.workspace, m.now(), &d.intake, &d.calls)
 	d.intake.Init(room.Load(m.config.ConnReceive), func() { d.wake.Post() })
 	d.service, d.wake = w.loop.NewTask(d.settle), w.loop.NewTask(d.woken)
-	d.timer, d.timerAt = w.loop.NewTimer(d.expire), proto.Never
+	d.clock = driverClock{timer: w.loop.NewTimer(d.expire), at: proto.Never, tickAt: proto.Never, excused: -1}
 }
 
 func (d *driver) ended() bool { return d.session.State() == proto.Closed }
 
+// flushSoon follows a message into the outbox. Any goroutine may call it.
+func (d *driver) flushSoon() {
+	if !d.settling.Load() {
+		d.service.RunOrPost()
+	}
+}
+
 // settle brings everything up to date after anything has touched the conn: it
-// gives the session what other goroutines have left, writes, and passes on what
-// the session has to tell.
+// gives the session what other goroutines have left, writes, passes on what
+// the session has to tell, and starts the handlers of what has arrived.
 func (d *driver) settle() {
 	d.settling.Store(false)
 	d.worker.leaveCallbacks()
 	now := d.worker.now()
-	d.takeEvents() // First, so that nothing left for one session joins the next.
+	d.takeEvents(now) // First, so that nothing left for one session joins the next.
+	d.collect(now)
+	d.session.Review(now)
 	if !d.ended() {
-		d.collect(now)
-		d.session.Review(now)
 		d.write(now)
-		if d.session.State() == proto.Standby {
-			d.leaveStandby(now)
+		if d.leaving || d.session.State() == proto.Standby {
+			d.followSession(now)
 		}
-		d.takeEvents()
+		d.takeEvents(now)
 	}
-	if !d.ended() {
-		d.setTimer(now)
-		d.publish()
-	}
-	if len(d.worker.toWake) > 0 {
-		d.worker.wakeStreams()
-	}
-	if !d.jobs.Empty() {
-		d.startJobs()
-	}
-	d.conn.dispatch.handOver(d.worker)
-}
-
-func (d *driver) setTimer(now proto.Time) {
-	deadline := d.session.DeadlineBefore(d.timerAt)
-	if d.sendersWait || d.intake.Wanting() != 0 || d.waits != nil {
-		d.watchWaits(now)
-		if d.waits != nil {
-			deadline = min(deadline, d.waits.checkAt)
-		}
-	}
-	if deadline < d.timerAt {
-		d.timerAt = deadline // A later one can wait until this goes off.
-		d.timer.Reset(deadline - now)
-	}
+	d.publish(now)
+	d.worker.wakeStreams()
+	d.inbox.handOver(now)
+	d.inbox.gate.advance(now, &d.inbox)
 }
 
 // woken goes on with what was waiting for another goroutine.
 func (d *driver) woken() {
-	d.dispatchDeferred()
-	d.resumeReading()
-	d.settle()
-}
-
-func (d *driver) expire() {
-	d.timerAt = proto.Never
-	now := d.worker.now()
-	if paused := d.worker.pauses.read(); paused > d.excused {
-		d.session.Excuse(now, paused-d.excused)
-		d.excused = paused
-	}
-	if check := &d.quietCheck; now-check.at >= time.Second {
-		if d.counters.MessagesSent == check.sent {
-			d.conn.mu.Lock()
-			d.conn.outbox.Shrink()
-			d.conn.ours.Shrink()
-			d.conn.mu.Unlock()
-			if d.served != nil {
-				d.served.Sweep()
-			}
+	returned := false
+	defer func() {
+		if !returned { // A fast handler has called runtime.Goexit.
+			d.wake.Post()
 		}
-		check.at, check.sent = now, d.counters.MessagesSent
+	}()
+	if last := d.inbox.gate.reopen(&d.inbox); last {
+		d.conn.retire()
 	}
-	d.session.Expire(now)
+	if s := d.socket; s != nil && d.throttled {
+		d.throttled = false
+		if d.checkRoom(); !d.throttled {
+			s.resume()
+		}
+	}
 	d.settle()
+	returned = true
 }
 
-// collect gives the session what other goroutines have left for it.
+// collect takes what other goroutines have left.
 func (d *driver) collect(now proto.Time) {
-	c, s := d.conn, d.session
-	c.mu.Lock()
+	c := d.conn
 	var batch outbox.Batch
+	c.mu.Lock()
 	c.outbox.Take(&batch)
-	released, ping := d.takeReleasesLocked(), c.pings.Due(now)
-	d.sendersWait = c.outbox.Pressed()
-	c.callTimes.Mark(now, &c.ours)
-	if c.life.stage != stageOpen {
-		d.followLifecycleLocked()
+	started, errands := c.mail.takeStarted(), c.mail.errands
+	if errands != nil {
+		c.mail.errands = nil
 	}
-	stage, cause, withdrawals := c.life.stage, c.life.err, c.withdrawals
-	if withdrawals != nil {
-		c.withdrawals = nil
+	if len(c.mail.released) > 0 {
+		d.inbox.released = c.mail.swapReleased(d.inbox.released)
+	}
+	ping, hurry, stage := c.pings.Due(now), c.loans > 0 || c.outbox.Pressed(), c.life.stage
+	if stage != stageOpen && !d.leaving {
+		d.leaving, d.calls.lastEarly = true, c.mail.lastTID()
 	}
 	c.mu.Unlock()
 
+	d.calls.add(now, &started)
 	if !batch.Envelopes.Empty() {
-		d.queue(now, &batch)
+		d.counters.MessagesSent += uint64(batch.Load.Messages)
+		d.counters.BytesSent += uint64(batch.Load.Bytes)
+		d.traceAll(TraceQueued, &batch.Envelopes)
+		d.session.Sender.Queue(now, &batch.Envelopes, batch.Mixed)
 	}
-	for _, w := range withdrawals {
-		d.withdraw(now, w)
+	for _, errand := range errands {
+		errand(now)
 	}
-	if d.throttled && (released || c.ours.Any() && !d.pausedWhileCalling) {
+	if d.throttled && (len(d.inbox.released) > 0 || d.calls.Any() && !d.pausedWhileCalling) {
 		d.wake.Defer()
 	}
-	if d.sendersWait {
-		s.Hurry()
+	d.inbox.takeReleased()
+	if hurry && d.session.Lossless() {
+		d.session.Hurry()
 	}
 	if ping {
-		s.Ping(now)
+		d.session.Ping(now)
 	}
-	switch stage {
-	case stageMarkedDown:
-		s.End(cause)
-	case stageDrained:
-		s.Drain()
-	default:
-	}
-}
-
-// followLifecycleLocked takes the steps towards a conn's end that are the loop's to take.
-func (d *driver) followLifecycleLocked() {
-	c := d.conn
-	if !d.goingAway {
-		backlog := c.dispatch.queue.Mark()
-		d.goingAway, c.life.backlog = true, &backlog
-		c.ours.Mark()
-		d.session.GoAway()
-		c.life.announce()
-	}
-	if c.life.stage == stageClosing && c.ours.Len() == 0 && !c.theirs.Any() && c.copying == 0 {
-		c.advanceLocked(stageDrained, nil)
-	}
-}
-
-// queue gives the session a batch: as a rule, all at once.
-func (d *driver) queue(now proto.Time, batch *outbox.Batch) {
-	d.counters.MessagesSent += uint64(batch.Load.Messages)
-	d.counters.BytesSent += uint64(batch.Load.Bytes)
-	d.traceAll(TraceQueued, &batch.Envelopes)
-	if !batch.Mixed {
-		d.session.Queue(now, &batch.Envelopes)
-	}
-	for n := batch.Envelopes.Pop(); n != nil; n = batch.Envelopes.Pop() {
-		var alone fairq.FIFO[*proto.Envelope]
-		alone.Push(n)
-		d.session.Queue(now, &alone)
+	if d.leaving {
+		d.followLifecycle(now)
 	}
 }
 
@@ -232,29 +158,8 @@ func (d *driver) write(now proto.Time) {
 			d.service.Defer()
 		}
 		if d.socket.link.Err() == nil {
-			return
+			break
 		}
-	}
-}
-
-var errStranded = fmt.Errorf("%w: the conn lost its socket, and the peer cannot dial again, since the listeners are closed", ErrClosed)
-
-// leaveStandby keeps a conn from standing by while something waits for the peer. Only a
-// dial can find out that it has restarted.
-func (d *driver) leaveStandby(now proto.Time) {
-	c := d.conn
-	if d.session.AwaitsDial() && c.messenger.goingAway.Load() {
-		c.mu.Lock()
-		c.advanceLocked(stageMarkedDown, errStranded)
-		c.mu.Unlock()
-		d.session.End(errStranded)
-		return
-	}
-	c.mu.Lock()
-	awaited := c.ours.Len() > 0 || c.pings.Any() || len(c.streams.theirs) > 0
-	c.mu.Unlock()
-	if awaited {
-		d.session.Wake(now)
 	}
 }
 
@@ -282,35 +187,60 @@ func (d *driver) accept(now proto.Time, s *socket) {
 	}
 	d.worker.handshakes.disown(s)
 	d.socket, d.throttled, s.conn = s, false, d.conn
-	d.takeEvents()
+	d.takeEvents(now)
 }
 
-// publish recycles the messages that are done with, and leaves the conn's state
-// where other goroutines can see it.
-func (d *driver) publish() {
-	c, s := d.conn, d.session
-	finished := s.Finished()
+// publish recycles the messages that are done with, leaves the conn's state where other
+// goroutines can see it, and sets the timer.
+func (d *driver) publish(now proto.Time) {
+	c, s, b := d.conn, d.session, &d.inbox
+	finished := s.Sender.Finished()
 	d.traceAll(TraceSent, &finished)
-	for n := finished.Peek(); n != nil; n = n.Next() {
-		if n.Item.Tail.Len() > 0 {
-			n.Item.DropTail() // Not under the lock, since lent memory has a callback.
-		}
+	for n := finished.First(); n != nil; n = n.Next() {
+		n.Item.Drop() // Not under the lock, since lent memory has a callback.
 	}
-	d.counters.Replayed, d.counters.Duplicates = s.Replayed, s.Duplicates
-	d.counters.Pauses = d.pauses + s.HeldBack
+	d.counters.Replayed, d.counters.Duplicates = s.Sender.Replayed, s.Receiver.Duplicates
+	d.counters.Pauses = d.pauses + s.Receiver.HeldBack
+	watching, reviewAfter := d.leaving || b.gate.events.Len() > 0, room.Load{}
+	if !d.throttled && !watching {
+		reviewAfter = d.intake.ReviewAfter()
+	}
+	if watching != c.watched.Load() {
+		c.watched.Store(watching)
+	}
 
 	c.mu.Lock()
 	if !finished.Empty() {
 		c.outbox.Finish(&finished)
 	}
-	if s.State() != proto.Open && s.Opened() {
-		c.outbox.LeaveSlots()
-	}
 	status := &c.status
-	status.counters, status.unacked, status.state = d.counters, s.Unacked(), ConnState(s.State())
-	missed := d.publishIntakeLocked()
+	status.counters, status.unacked, status.state = d.counters, s.Sender.Unacked(), ConnState(s.State())
+	status.held, status.reviewAfter, status.roundTrip = b.held, reviewAfter, s.Path().RoundTrip
+	status.calls, status.serving, status.oldestCall = d.calls.table.Len(), b.calls, b.oldestCall
+	missed, retired := c.releaseDueLocked(), c.life.stage == stageRetired
+	tend := d.clock.tickAt == proto.Never && (c.outbox.NeedsTending() || !c.streams.tended.Empty())
 	c.mu.Unlock()
+
 	if missed {
 		d.service.Defer()
 	}
+	if retired && b.requests.Len() == 0 {
+		c.messenger.forget(c)
+	}
+	d.setTimer(now, tend)
+}
+
+// checkRoom pauses the socket if Ceph has sent more than there is room for.
+func (d *driver) checkRoom() {
+	if d.peerIsCeph && d.session.Receiver.Full() {
+		d.throttle()
+	}
+}
+
+func (d *driver) throttle() {
+	if !d.socket.paused {
+		d.pauses++
+	}
+	d.throttled, d.pausedWhileCalling = true, d.calls.Any()
+	d.socket.pause()
 }

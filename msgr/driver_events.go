@@ -3,8 +3,6 @@ package msgr
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -13,40 +11,41 @@ import (
 )
 
 // takeEvents acts on what has happened to the session.
-func (d *driver) takeEvents() {
+func (d *driver) takeEvents(now proto.Time) {
+	for _, refusal := range d.session.Sender.Refused() {
+		d.calls.refuse(now, refusal)
+	}
 	for d.session.HasEvents() {
-		event, _ := d.session.NextEvent()
-		d.take(event)
+		d.take(now, d.session.NextEvent())
 	}
 }
 
-func (d *driver) take(event proto.Event) {
+func (d *driver) take(now proto.Time, event proto.Event) {
 	c := d.conn
 	switch event.Kind {
 	case proto.Connected, proto.Accepted:
 		d.opened(event)
 	case proto.Interrupted:
 		d.faulted(event.Err)
-		d.report(Event{Kind: EventInterrupted, Err: event.Err}, nil)
+		d.report(Event{Kind: EventInterrupted, Err: event.Err})
 	case proto.Refused:
 		d.faulted(event.Err)
-		d.report(Event{Kind: EventRefused, Err: event.Err}, nil)
+		d.report(Event{Kind: EventRefused, Err: event.Err})
 	case proto.DialFailed:
 		d.faulted(event.Err)
 		d.logEvent("dial failed", Event{Err: event.Err}, 0)
 	case proto.RemoteReset:
-		d.remoteReset(event)
+		d.remoteReset(now, event)
 	case proto.Ended:
-		d.end(event)
+		d.end(now, event)
 	case proto.Pong:
 		c.mu.Lock()
 		c.pings.Answered(event.Sent, c.messenger.now())
 		c.mu.Unlock()
-	case proto.Overloaded:
-		d.refused(event.Unacked, ErrOverloaded)
-	case proto.Unsupported:
-		d.refused(event.Unacked, errPeerTooOld)
 	case proto.PeerGoingAway:
+		if event.Vacated {
+			c.messenger.vacate(c, d.session.Peer().Offer.Instance)
+		}
 		c.mu.Lock()
 		c.status.peerGoingAway = true
 		c.mu.Unlock()
@@ -59,31 +58,30 @@ func (d *driver) opened(event proto.Event) {
 		Name: Name{EntityType(p.Type), p.ID}, Identity: p.Identity, Proof: d.socket.proof,
 		Addr: p.Addr.Endpoint, Nonce: uint32(p.Addr.Nonce), Features: Features(p.Features),
 		GlobalID: p.GlobalID, Auth: AuthMethod(p.Method), Secure: p.Mode == wire.ModeSecure,
-		Compression: CompressionMethod(p.Compression), Lossless: d.session.Lossless(), Ceph: !p.Has(wire.ExtSessions),
+		Compression: CompressionMethod(p.Compression), Lossless: d.session.Lossless(), Ceph: p.IsCeph(),
 		Dialled: event.Kind == proto.Connected,
+	}
+	kind := EventAccepted
+	if peer.Dialled {
+		kind = EventConnected
+		c.messenger.reached(c)
 	}
 	if event.Resumed {
 		d.counters.Reconnects++
 	}
 	info := d.socket.opened()
-	d.peerHasLevels = p.Has(wire.ExtLevels)
+	d.peerIsCeph = peer.Ceph
+	c.predecessor.Store(nil)
 
 	c.mu.Lock()
 	status := &c.status
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
-	status.peerLimit = int(min(p.Offer.MaxMessage, maxMessageSize))
-	status.peerIsLinux, status.peerHasLevels = p.Linux, d.peerHasLevels
+	status.peerLimit, status.peerIsLinux = int(min(p.Offer.MaxMessage, maxMessageSize)), p.Linux
 	status.sizeLimit = min(c.messenger.protocol.MaxMessage, cmp.Or(status.peerLimit, maxMessageSize))
-	status.bundleLimit = c.messenger.config.bundleLimit(p)
 	c.pings.Repeat()
 	c.life.announce()
 	c.mu.Unlock()
-
-	kind := EventAccepted
-	if event.Kind == proto.Connected {
-		kind = EventConnected
-	}
-	d.report(Event{Kind: kind, Resumed: event.Resumed}, nil)
+	d.report(Event{Kind: kind, Resumed: event.Resumed})
 }
 
 func (d *driver) faulted(cause error) {
@@ -96,127 +94,118 @@ func (d *driver) faulted(cause error) {
 	c.status.lastErr, c.status.peerGoingAway = cause, false
 }
 
-// refused fails the calls whose requests the session will not send.
-func (d *driver) refused(messages []*proto.Envelope, cause error) {
-	c := d.conn
-	for _, e := range messages {
-		e.Tail.Reset()
-		c.mu.Lock()
-		c.outbox.Refund(e.Account, e.Load())
-		c.mu.Unlock()
-		if !e.Header.Kind.IsCall() {
-			continue
-		}
-		if k := c.takeCall(TID(e.Header.TID)); k != nil {
-			d.endCall(k, nil, notRun(cause))
-		}
-	}
-}
-
-func (d *driver) remoteReset(event proto.Event) {
+func (d *driver) remoteReset(now proto.Time, event proto.Event) {
 	c, err := d.conn, resetError(event.Err)
 	d.counters.RemoteResets++
 	d.epoch++
 	c.mu.Lock()
-	c.status.epoch, c.status.lastErr, c.releasesLocked().refund = d.epoch, err, room.Load{}
-	unacked, failed := d.giveUpLocked(event.Unacked)
-	if c.life.stage != stageOpen && len(unacked) > 0 {
-		c.undeliveredLocked(err)
+	c.status.epoch, c.status.lastErr = d.epoch, err
+	unacked := d.giveUpLocked(now, event.Unacked)
+	if c.life.stage != stageOpen {
+		c.life.noteLost(c, unacked, 0, err)
 	}
 	c.life.announce()
 	c.outbox.WakeAll() // A reply that waits for room has nowhere to go now.
 	c.mu.Unlock()
-	d.failCalls(failed, unacked, err)
-	d.callersLost(err)
-	d.report(Event{Kind: EventRemoteReset, Err: err}, unacked)
+	d.endSession(now, Event{Kind: EventRemoteReset, Err: err}, unacked)
 }
 
-func (d *driver) end(event proto.Event) {
+func (d *driver) end(now proto.Time, event proto.Event) {
 	c := d.conn
-	d.timer.Stop()
-	c.messenger.unfile(c, event.Err)
+	c.messenger.unfile(c, event.Err, d.session.Opened())
 	d.followLink()
 
 	c.mu.Lock()
-	err, callErr := d.endErrorsLocked(event.Err)
+	err := d.endErrorLocked(event.Err)
 	c.status.lastErr = err
-	unacked, failed := d.giveUpLocked(event.Unacked)
-	if event.Err != nil && (len(unacked) > 0 || !d.session.Delivered()) {
-		c.undeliveredLocked(err)
+	unacked := d.giveUpLocked(now, event.Unacked)
+	if event.Err != nil {
+		c.life.noteLost(c, unacked, d.session.InDoubt(), err)
+		if !d.session.Delivered() {
+			c.life.noteDoubt(c, err)
+		}
 	}
 	c.pings.Fail(err)
-	d.takeReleasesLocked()
-	d.intake.TrimChanged()
+	c.outbox.Trim()
 	c.advanceLocked(stageEnded, err)
-	d.followLifecycleLocked()
 	c.mu.Unlock()
-
-	d.publish()
-	d.failCalls(failed, unacked, callErr)
-	d.callersLost(err)
-	d.report(Event{Kind: EventReset, Err: err}, unacked)
+	d.endSession(now, Event{Kind: EventReset, Err: err}, unacked)
+	d.service.Defer()
 }
 
-// endErrorsLocked turns the session's cause into the errors of the conn and of its calls.
-func (d *driver) endErrorsLocked(cause error) (err, callErr error) {
-	if cause == nil {
-		return errClosing, errClosing
-	}
-	if cause == d.conn.life.err { //nolint:errorlint // The very error that markDown left.
-		return cause, cause
-	}
-	err = resetError(cause)
+// endErrorLocked turns the session's cause into the conn's error.
+func (d *driver) endErrorLocked(cause error) error {
 	switch {
+	case cause == nil:
+		return cmp.Or(d.conn.life.err, errClosing)
+	case cause == d.conn.life.err: //nolint:errorlint // The very error that markDown left.
+		return cause
 	case !errors.Is(cause, ErrPeerClosed) && !d.session.Lossless():
 		d.counters.Faults++
-	case errors.Is(cause, ErrPeerClosed) && d.session.Peer().Has(wire.ExtLevels):
-		// Such a peer says goodbye only when it has answered every call that it ran.
-		return err, resetError(ErrGoingAway)
 	}
-	return err, err
+	return resetError(cause)
 }
 
-// undeliveredLocked leaves Close its error.
-func (c *Conn) undeliveredLocked(cause error) {
-	c.life.undelivered = fmt.Errorf("msgr: %v may not have delivered everything: %w", c, cause)
-}
-
-// giveUpLocked takes all our calls, and returns the application's messages that the session
-// has given up or never saw.
-func (d *driver) giveUpLocked(unacked []*proto.Envelope) ([]*proto.Envelope, []*call) {
+// giveUpLocked adds to the messages that the session has given up those that it never saw, and
+// refunds them all.
+func (d *driver) giveUpLocked(now proto.Time, unacked []*proto.Envelope) []*proto.Envelope {
 	c := d.conn
 	var batch outbox.Batch
 	c.outbox.Take(&batch)
 	for n := batch.Envelopes.Pop(); n != nil; n = batch.Envelopes.Pop() {
-		unacked = append(unacked, n.Item.Messages()...)
+		unacked = append(unacked, n.Item)
 	}
 	for _, e := range unacked {
-		c.outbox.Refund(e.Account, e.Load())
+		c.outbox.Refund(e.Account, room.One(e.Size()))
 	}
-	unacked = slices.DeleteFunc(unacked, func(e *proto.Envelope) bool { return e.Header.Kind.IsSignal() })
-	d.counters.Unacked += uint64(len(unacked))
-	failed := slices.Collect(c.ours.EndAll())
-	for _, k := range failed {
-		if k.stream != nil {
-			c.streams.opened--
-		}
-	}
-	c.withdrawals = nil
-	return unacked, failed
+	started := c.mail.takeStarted()
+	d.calls.add(now, &started)
+	return unacked
 }
 
-// failCalls ends the calls of a session that is over.
-func (d *driver) failCalls(failed []*call, unacked []*proto.Envelope, cause error) {
-	unwritten := map[TID]bool{}
+// endSession ends all that belonged to a session, and reports that.
+func (d *driver) endSession(now proto.Time, event Event, unacked []*proto.Envelope) {
+	var lost []*proto.Envelope
+	count := 0
 	for _, e := range unacked {
-		if e.Header.Kind.IsCall() && e.Header.Seq == 0 {
-			unwritten[TID(e.Header.TID)] = true
+		if !e.Header.Kind.IsSignal() {
+			count++
 		}
-		if d.conn.messenger.config.OnEvent == nil {
-			e.Tail.Reset() // Otherwise it would be copied for the event.
+		// Errors and streams have no meaning outside their call.
+		if d.conn.messenger.config.OnEvent != nil && e.Header.Kind.Base() <= wire.KindReply {
+			d.session.Keep(e)
+			lost = append(lost, e)
+		} else {
+			e.Drop()
 		}
 	}
-	for _, k := range failed {
-		d.endCall(k, nil, &callError{cause, unwritten[k.tid] || errors.Is(cause, ErrGoingAway)})
+	d.counters.Unacked += uint64(count)
+	d.calls.failAll(now, event.Err)
+	d.inbox.cancelAll(now, event.Err)
+	d.logEvent(event.Kind.String(), event, oneWays(unacked)+d.session.InDoubt())
+	d.addEvent(event, lost)
+}
+
+// oneWays counts the messages whose senders have heard nothing of their fate.
+func oneWays(envelopes []*proto.Envelope) (n int) {
+	for _, e := range envelopes {
+		if e.Header.Kind == wire.KindPlain {
+			n++
+		}
+	}
+	return n
+}
+
+// report logs an event and queues it for the application.
+func (d *driver) report(event Event) {
+	d.logEvent(event.Kind.String(), event, 0)
+	d.addEvent(event, nil)
+}
+
+func (d *driver) addEvent(event Event, unacked []*proto.Envelope) {
+	event.Conn = d.conn
+	g := &d.inbox.gate
+	if event.Kind == EventReset || d.conn.messenger.config.OnEvent != nil && g.takes(event.Kind, len(unacked) > 0) {
+		g.add(pendingEvent{event, unacked, d.worker.now()})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dial"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/routes"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -16,18 +17,18 @@ import (
 
 // acceptedEnds names the ends of an accepted socket.
 func (m *Messenger) acceptedEnds(info SocketInfo) proto.Ends {
-	return proto.Ends{Remote: onWire(info.Remote), Own: m.listenerAddr(info.Local)}
+	return proto.Ends{Remote: dial.OnWire(info.Remote), Own: m.listenerAddr(info.Local)}
 }
 
 // listenerAddr returns how peers know a listener of ours.
 func (m *Messenger) listenerAddr(bound netip.AddrPort) wire.Addr {
-	return wire.Addr{Type: wire.AddrMsgr2, Nonce: wire.Nonce(m.config.Nonce), Endpoint: onWire(cmp.Or(m.config.Advertise, bound))}
+	return wire.Addr{Type: wire.AddrMsgr2, Nonce: wire.Nonce(m.config.Nonce), Endpoint: dial.OnWire(cmp.Or(m.config.Advertise, bound))}
 }
 
 // answerAsDialled lets an accepted link go by the address that its peer set out
 // to dial, if that is another of ours than the one that it arrived at.
 func (m *Messenger) answerAsDialled(link *proto.Link, info SocketInfo) {
-	target, arrival := link.Target(), onWire(info.Local)
+	target, arrival := link.Target(), dial.OnWire(info.Local)
 	// Another host's loopback address is not ours, however alike they look.
 	elsewhere := target.Addr().IsLoopback() && !arrival.Addr().IsLoopback()
 	if target != arrival && !elsewhere && !m.config.Advertise.IsValid() && m.listensOn(target) {
@@ -38,20 +39,20 @@ func (m *Messenger) answerAsDialled(link *proto.Link, info SocketInfo) {
 func (m *Messenger) listensOn(addr netip.AddrPort) bool {
 	return slices.ContainsFunc(m.Addrs(), func(bound netip.AddrPort) bool {
 		wildcard := bound.Addr().IsUnspecified() && bound.Port() == addr.Port()
-		return onWire(bound) == addr || wildcard && routes.IsLocal(addr.Addr())
+		return dial.OnWire(bound) == addr || wildcard && routes.IsLocal(addr.Addr())
 	})
 }
 
 // dialledEnds names the ends of a socket that was dialled to target. A conn with a
 // nonce of its own passes for a client that does not listen.
 func (m *Messenger) dialledEnds(info SocketInfo, target string, nonce wire.Nonce) proto.Ends {
-	ends := proto.Ends{Remote: onWire(info.Remote)}
+	ends := proto.Ends{Remote: dial.OnWire(info.Remote)}
 	if literal, err := netip.ParseAddrPort(target); err == nil && !literal.Addr().IsUnspecified() {
-		ends.Remote = onWire(literal)
+		ends.Remote = dial.OnWire(literal)
 	}
 	local, addrs := cmp.Or(info.Origin, info.Local.Addr()), m.Addrs()
 	asClient := func(nonce wire.Nonce) wire.Addr {
-		return wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: onWire(netip.AddrPortFrom(local, 0))}
+		return wire.Addr{Type: wire.AddrAny, Nonce: nonce, Endpoint: dial.OnWire(netip.AddrPortFrom(local, 0))}
 	}
 	switch {
 	case len(addrs) == 0:

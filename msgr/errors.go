@@ -22,9 +22,9 @@ var (
 	// ErrQueueFull means that a dispatcher's send found the queue and its
 	// reserve full. The message was not queued.
 	ErrQueueFull = errors.New("msgr: send queue is full")
-	// ErrOverloaded is the ErrQueueFull of a call that is nested too deeply to wait
-	// for room. It did not run.
-	ErrOverloaded = fmt.Errorf("%w: overloaded, and the call is nested too deeply to wait", ErrQueueFull)
+	// ErrOverloaded means that the peer was too busy for a call: it could not have finished by
+	// its deadline, or was nested too deeply to wait. It did not run. It wraps ErrQueueFull.
+	ErrOverloaded error = overloaded{}
 	// ErrGoingAway means that a call did not run, because the peer is closing. It is
 	// safe to make it again, elsewhere or later. It wraps ErrPeerClosed.
 	ErrGoingAway = fmt.Errorf("msgr: the call did not run: the conn is being %w", ErrPeerClosed)
@@ -63,13 +63,17 @@ var (
 	ErrTooLarge = proto.ErrTooLarge
 )
 
-// A RemoteError is the error of a call whose handler failed, or did not reply. It wraps an
-// [*Error], if the handler's had a code.
+type overloaded struct{}
+
+func (overloaded) Error() string { return "msgr: the peer is overloaded" }
+func (overloaded) Unwrap() error { return ErrQueueFull }
+
+// A RemoteError is the error of a call whose handler failed, or did not reply. It wraps an [*Error].
 type RemoteError struct {
 	// Text is that of the error that the peer's dispatcher returned, cut to 1 KiB.
 	Text string
 
-	coded *Error
+	cause error
 }
 
 // Error quotes the text, which comes from the peer.
@@ -77,13 +81,8 @@ func (e *RemoteError) Error() string {
 	return fmt.Sprintf("msgr: the peer's handler failed: %q", e.Text)
 }
 
-// Unwrap returns the [*Error], or else CodeUnknown.
-func (e *RemoteError) Unwrap() error {
-	if e.coded == nil {
-		return CodeUnknown
-	}
-	return e.coded
-}
+// Unwrap returns the [*Error].
+func (e *RemoteError) Unwrap() error { return e.cause }
 
 const maxRemoteError = 1024
 
@@ -110,9 +109,8 @@ var (
 	errMessengerClosed = fmt.Errorf("%w: the messenger was closed", ErrClosed)
 	errClosing         = fmt.Errorf("%w: the conn was closed", ErrClosed)
 	errWaitOnLoop      = errors.New("msgr: a fast dispatcher cannot wait, nor can anything else that runs on a loop")
-	errWaitOnSelf      = errors.New("msgr: a dispatcher cannot wait for a conn that is waiting for it")
+	errWaitInCallback  = errors.New("msgr: a handler or callback waits for a conn for only a second, since the conn may be waiting for it")
 	errCallbackExited  = errors.New("the callback ended its goroutine")
-	errPeerTooOld      = fmt.Errorf("msgr: %w: Ceph and our first release have neither streams nor metadata", ErrIncompatible)
 	errNoReply         = errors.New("the request was released without a reply")
 )
 

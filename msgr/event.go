@@ -1,11 +1,5 @@
 package msgr
 
-import (
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
-)
-
 // An EventKind says what happened to a conn.
 type EventKind uint8
 
@@ -49,66 +43,4 @@ type Event struct {
 	// Undispatched counts, at a reset, the messages that were received and
 	// then dropped by MarkDown or Messenger.Close.
 	Undispatched int
-}
-
-// maxPendingEvents bounds the events that wait for a slow handler. Past it, only
-// those that tell of a loss are added.
-const maxPendingEvents = 256
-
-type queuedEvent struct {
-	Event
-	unacked []*proto.Envelope
-}
-
-// report logs an event and queues it for the application.
-func (d *driver) report(event Event, unacked []*proto.Envelope) {
-	c := d.conn
-	event.Conn = c
-	d.logEvent(event.Kind.String(), event, len(unacked))
-	repeat := event.Kind == EventRemoteReset && d.lastReported == EventRemoteReset && len(unacked) == 0
-	minor := event.Kind < EventRemoteReset || repeat
-	unwanted := c.messenger.config.OnEvent == nil || minor && c.dispatch.pendingEvents.Load() >= maxPendingEvents
-	if unwanted && event.Kind != EventReset {
-		for _, e := range unacked {
-			e.Tail.Reset()
-		}
-		return
-	}
-	c.dispatch.pendingEvents.Add(1)
-	d.lastReported = event.Kind
-	c.dispatch.queue.Push(&queued{Value: parcel{event: &queuedEvent{event, unacked}}, Class: dispatch.Event, Count: 1})
-}
-
-// handleEvent runs on the dispatch goroutine.
-func (c *Conn) handleEvent(queued *queuedEvent) {
-	handler, event := c.messenger.config.OnEvent, queued.Event
-	c.awaitJobs(event.Kind)
-	for _, e := range queued.unacked {
-		if handler != nil && canBeSentAgain(e.Header.Kind) {
-			event.Unacked = append(event.Unacked, copyOf(e))
-		}
-		e.Tail.Reset()
-	}
-	if event.Kind == EventReset {
-		event.Undispatched = int(c.dispatch.dropped.Load())
-	}
-	if handler != nil {
-		handler(event)
-	}
-}
-
-// canBeSentAgain is false for what has no meaning outside its call: errors, and streams.
-func canBeSentAgain(kind wire.Kind) bool { return kind.Base() <= wire.KindReply }
-
-func copyOf(e *proto.Envelope) *Message {
-	h, segments := &e.Header, e.Segments(make([]byte, 0, e.Size()))
-	m := &Message{
-		Type: MessageType(h.Type), Version: h.Version, CompatVersion: h.CompatVersion,
-		Priority: Priority(h.Priority), TID: TID(h.TID),
-		Front: segments[0], Middle: segments[1], Data: segments[2],
-	}
-	if h.Kind.HasMetadata() {
-		m.Metadata, m.Front, _ = wire.ParseMetadata(m.Front) // We encoded it.
-	}
-	return m
 }

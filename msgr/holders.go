@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
@@ -21,9 +22,6 @@ const (
 	HoldQueued HoldState = "queued"
 	// HoldRetained messages wait for [Message.Release].
 	HoldRetained HoldState = "retained"
-	// HoldReply is for replies that Call has returned, which wait for Release too. Those of
-	// up to 1 KiB take no room.
-	HoldReply HoldState = "unreleased replies"
 	// HoldUnsent messages wait for the peer to have room, or for a socket.
 	HoldUnsent HoldState = "unsent"
 	// HoldUnacknowledged messages have been written on a lossless conn.
@@ -55,7 +53,7 @@ func (h Holder) String() string {
 // Holders says what takes the messenger's room, the largest first. It includes conns that
 // have ended. It waits for each loop, and takes a moment for every message there.
 func (m *Messenger) Holders(ctx context.Context) ([]Holder, error) {
-	tallies, err := askLoops(ctx, m, (*worker).tally)
+	tallies, err := askLoops(ctx, m, tallyOf)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +68,7 @@ func (m *Messenger) Holders(ctx context.Context) ([]Holder, error) {
 }
 
 // askLoops has each loop answer a question about its own conns, those that have ended included.
-func askLoops[T any](ctx context.Context, m *Messenger, ask func(*worker, []*Conn) T) ([]T, error) {
+func askLoops[T any](ctx context.Context, m *Messenger, ask func([]*Conn) T) ([]T, error) {
 	if caller() == onLoop {
 		return nil, errWaitOnLoop
 	}
@@ -79,7 +77,13 @@ func askLoops[T any](ctx context.Context, m *Messenger, ask func(*worker, []*Con
 		conns[c.worker] = append(conns[c.worker], c)
 	}
 	for _, w := range m.workers {
-		if !w.loop.Post(func() { found <- ask(w, conns[w]) }) {
+		posted := w.loop.Post(func() {
+			for _, c := range conns[w] {
+				c.driver.settle() // So that the tables have everything.
+			}
+			found <- ask(conns[w])
+		})
+		if !posted {
 			return nil, errMessengerClosed
 		}
 	}
@@ -108,29 +112,27 @@ func (t tally) add(c *Conn, state HoldState, messageType MessageType, load room.
 	t[key] = h
 }
 
-func (w *worker) tally(conns []*Conn) tally {
-	t, now := tally{}, w.now()
-	for in := range w.slabs.held {
-		t.add(in.conn, in.holdState(), in.messageType, room.One(in.size()), now-in.since)
-	}
+func tallyOf(conns []*Conn) tally {
+	t := tally{}
 	for _, c := range conns {
-		s, written := c.driver.session, room.Load(c.Stats().SendQueue)
-		t.add(c, HoldArriving, 0, s.Arriving(), 0)
-		for e, since := range s.Waiting(now) {
-			t.add(c, HoldUnsent, MessageType(e.Header.Type), e.Load(), now-since)
-			written = written.Minus(e.Load())
+		now, s, written := c.worker.now(), c.driver.session, room.Load(c.Stats().SendQueue)
+		for r := range c.driver.inbox.requests.All {
+			state := HoldQueued
+			if r.has(flagReturned) {
+				state = HoldRetained
+			}
+			if !r.unloaded && r.in.refs.Load() > 0 {
+				t.add(c, state, r.messageType, room.One(int(r.in.size)), now-r.arrivedAt)
+			}
 		}
-		t.add(c, HoldUnacknowledged, 0, room.Load{Bytes: written.Bytes, Messages: s.Unacked()}, 0)
+		t.add(c, HoldArriving, 0, s.Receiver.Arriving(), 0)
+		for e, since := range s.Sender.Waiting(now) {
+			t.add(c, HoldUnsent, MessageType(e.Header.Type), room.One(e.Size()), now-since)
+			if e.Account != outbox.Uncharged {
+				written = written.Minus(room.One(e.Size()))
+			}
+		}
+		t.add(c, HoldUnacknowledged, 0, room.Load{Bytes: written.Bytes, Messages: s.Sender.Unacked()}, 0)
 	}
 	return t
-}
-
-func (in *inbound) holdState() HoldState {
-	switch {
-	case in.isReply:
-		return HoldReply
-	case in.refs.Load()&dispatcherRef != 0:
-		return HoldQueued
-	}
-	return HoldRetained
 }

@@ -3,23 +3,17 @@ package msgr
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // A CallState says how far a call has come.
 type CallState string
 
-// The first three are those of our calls, and the rest those of the peers'.
+// The first two are those of our calls, and the rest those of the peers'.
 const (
-	// CallBlocked waits for room in the send queue, and has no TID yet.
-	CallBlocked CallState = "blocked"
 	// CallUnsent waits for the peer to have room, or for a socket.
 	CallUnsent CallState = "unsent"
 	// CallSent waits for its answer.
@@ -30,7 +24,7 @@ const (
 	CallRunning CallState = "running"
 	// CallRetained has outlived its handler, and has had no answer.
 	CallRetained CallState = "retained"
-	// CallAnswered has had its answer, or that waits for room, and has not been released.
+	// CallAnswered has had its answer, or that waits for the link, and has not been released.
 	CallAnswered CallState = "answered"
 )
 
@@ -58,149 +52,72 @@ type CallInfo struct {
 // and the number of them all. It waits for each loop, and takes a moment for every message
 // there. A Ceph peer does not mark its calls, so those are found only by [Messenger.Holders].
 func (m *Messenger) OldestCalls(ctx context.Context, limit int) (oldest []CallInfo, total int, err error) {
-	lists, err := askLoops(ctx, m, func(w *worker, conns []*Conn) *callList {
+	lists, err := askLoops(ctx, m, func(conns []*Conn) *callList {
 		list := &callList{limit: max(limit, 0)}
-		list.addTheirs(w)
 		for _, c := range conns {
-			list.addOurs(c)
+			list.addAll(c)
 		}
 		return list
 	})
 	if err != nil {
 		return nil, 0, err
 	}
-	all := callList{limit: max(limit, 0), calls: m.blocked.all()}
-	all.total = len(all.calls)
+	all := callList{limit: max(limit, 0)}
 	for _, list := range lists {
 		all.calls, all.total = append(all.calls, list.calls...), all.total+list.total
 	}
 	all.trim()
-	now := m.now()
-	for _, k := range all.calls {
-		oldest = append(oldest, k.describe(now))
-	}
-	return oldest, all.total, nil
-}
-
-// A listedCall is a CallInfo that lacks its conn and its times.
-type listedCall struct {
-	info            CallInfo
-	conn            *Conn
-	since, deadline proto.Time
-}
-
-func (k listedCall) describe(now proto.Time) CallInfo {
-	info := k.info
-	info.Conn, info.Peer, info.PeerName, info.Age = k.conn.id, k.conn.target, k.conn.Peer().Name, max(now-k.since, 0)
-	if k.deadline != 0 {
-		info.Left = cmp.Or(k.deadline-now, -1)
-	}
-	return info
+	return all.calls, all.total, nil
 }
 
 // A callList counts the calls that it is given, and keeps the oldest.
 type callList struct {
 	limit, total int
-	calls        []listedCall
+	calls        []CallInfo
 }
 
-func (l *callList) add(k listedCall) {
-	l.total++
-	l.calls = append(l.calls, k)
-	if len(l.calls)/2 > l.limit {
-		l.trim()
+// addAll runs on the conn's loop.
+func (l *callList) addAll(c *Conn) {
+	now, name := c.worker.now(), c.Peer().Name
+	add := func(info CallInfo, since, deadline proto.Time) {
+		info.Conn, info.Peer, info.PeerName, info.Age = c.id, c.target, name, now-since
+		if deadline != 0 {
+			info.Left = cmp.Or(deadline-now, -1)
+		}
+		l.total++
+		if l.calls = append(l.calls, info); len(l.calls)/2 > l.limit {
+			l.trim()
+		}
 	}
+	for k := range c.driver.calls.table.All {
+		info := CallInfo{Ours: true, TID: k.tid, Type: k.messageType, Stream: k.stream != nil, State: CallSent}
+		if k.ticket.Seq() == 0 {
+			info.State = CallUnsent
+		}
+		add(info, k.since, k.deadline)
+	}
+	for r := range c.driver.inbox.requests.All {
+		if r.isCall && !r.has(flagReleased) {
+			add(CallInfo{TID: r.in.tid, Type: r.messageType, Stream: r.stream != nil, State: stateOf(r), Abandoned: r.has(flagAbandoned)}, r.arrivedAt, r.job.Deadline)
+		}
+	}
+}
+
+func stateOf(r *request) CallState {
+	switch {
+	case r.has(flagClaimed):
+		return CallAnswered
+	case r.has(flagReturned):
+		return CallRetained
+	case r.has(flagBegun):
+		return CallRunning
+	}
+	return CallQueued
 }
 
 func (l *callList) trim() {
-	slices.SortFunc(l.calls, func(a, b listedCall) int {
-		return cmp.Or(cmp.Compare(a.since, b.since), cmp.Compare(a.conn.id, b.conn.id), cmp.Compare(a.info.TID, b.info.TID))
+	slices.SortFunc(l.calls, func(a, b CallInfo) int {
+		return cmp.Or(cmp.Compare(b.Age, a.Age), cmp.Compare(a.Conn, b.Conn), cmp.Compare(a.TID, b.TID))
 	})
 	l.calls = l.calls[:min(len(l.calls), l.limit)]
-}
-
-// addTheirs runs on the worker's loop.
-func (l *callList) addTheirs(w *worker) {
-	for in := range w.slabs.held {
-		if in.kind != wire.KindRequest {
-			continue
-		}
-		info := CallInfo{TID: in.tid, Type: in.messageType, Stream: in.stream != nil, Abandoned: in.caller.Load() != callerWaits}
-		switch {
-		case in.answered.Load():
-			info.State = CallAnswered
-		case in.holdState() == HoldRetained:
-			info.State = CallRetained
-		case in.begun.Load():
-			info.State = CallRunning
-		default:
-			info.State = CallQueued
-		}
-		l.add(listedCall{info, in.conn, in.since, in.deadline})
-	}
-}
-
-// addOurs runs on the conn's loop.
-func (l *callList) addOurs(c *Conn) {
-	if !c.ours.Any() {
-		return
-	}
-	c.driver.settle() // So that the session has every request.
-	unsent := map[TID]bool{}
-	for e := range c.driver.session.Waiting(c.worker.now()) {
-		if e.Header.Kind.IsCall() {
-			unsent[TID(e.Header.TID)] = true
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for k := range c.ours.All() {
-		info := CallInfo{Ours: true, TID: k.tid, Type: k.messageType, Stream: k.stream != nil, State: CallSent}
-		began, collected := c.callTimes.Began(uint64(k.tid))
-		if !collected {
-			began = c.worker.now()
-		}
-		if !collected || unsent[k.tid] {
-			info.State = CallUnsent
-		}
-		l.add(listedCall{info, c, cmp.Or(k.since, began), k.deadline})
-	}
-}
-
-// blockedCalls are those of ours that wait for room, and so are not yet among their conns'.
-type blockedCalls struct {
-	mu    sync.Mutex
-	calls map[*call]listedCall
-}
-
-// admitListedLocked is admitLocked, with a call on the list of blocked ones meanwhile.
-func (c *Conn) admitListedLocked(ctx context.Context, t MessageType, size outbox.Size, o *sendOptions) (wire.Level, error) {
-	if k := o.call; k != nil {
-		info := CallInfo{Ours: true, Type: t, Stream: k.stream != nil, State: CallBlocked}
-		o.since = c.messenger.now()
-		c.messenger.blocked.add(k, listedCall{info, c, o.since, o.deadline})
-		defer c.messenger.blocked.remove(k)
-	}
-	return c.admitLocked(ctx, size, o)
-}
-
-func (b *blockedCalls) add(k *call, listed listedCall) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.calls == nil {
-		b.calls = map[*call]listedCall{}
-	}
-	b.calls[k] = listed
-}
-
-func (b *blockedCalls) remove(k *call) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.calls, k)
-}
-
-func (b *blockedCalls) all() []listedCall {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Collect(maps.Values(b.calls))
 }

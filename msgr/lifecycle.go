@@ -1,12 +1,10 @@
 package msgr
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"sync/atomic"
+	"slices"
 
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
 // A stage is how far a conn has come in its life. It only ever moves to the right:
@@ -14,7 +12,8 @@ import (
 //	     Shutdown       Close       the calls     the goodbye,          EventReset
 //	                                have ended    a fault, or expiry    is handled
 //	open ──→ going away ──→ closing ──→ drained ──────────────────→ ended ──→ retired
-//	  └──────────┴────────────┴────────────┴──→ marked down ──────────┘
+//	  └──────────┴────────────┴────────────┴──→ flushing ──→ marked down ──┘
+//	                              Messenger.Close       MarkDown
 //
 // Any stage before ended may skip ahead.
 type stage uint8
@@ -28,7 +27,9 @@ const (
 	stageClosing
 	// stageDrained takes nothing, and is delivering what is queued.
 	stageDrained
-	// stageMarkedDown takes and dispatches nothing. The loop has yet to end the session.
+	// stageFlushing dispatches nothing either, and will say no goodbye.
+	stageFlushing
+	// stageMarkedDown delivers nothing either. The loop has yet to end the session.
 	stageMarkedDown
 	// stageEnded has no session. What it had received may still be in dispatch.
 	stageEnded
@@ -36,34 +37,28 @@ const (
 	stageRetired
 )
 
-// lifecycle is all that is known of a conn's end.
+// lifecycle is all that is known of a conn's end. The conn's lock guards it.
 type lifecycle struct {
 	stage stage
 	// err is why the conn takes no more messages. It is set from stageClosing on.
 	err error
-	// undelivered is Close's error, if not everything is known to have been delivered.
+	// undelivered is Close's error, if not everything is known to have been delivered, and lost
+	// counts the one-way messages that may be among that.
 	undelivered error
-	// backlog is the end of what had been received when the loop saw the conn leave
-	// stageOpen. It is nil until then.
-	backlog *dispatch.Mark
+	lost        int
 	// changed, unless it is nil, is closed when there is news for awaitLocked.
 	changed chan struct{}
-
-	// leaving says, with no lock, that the stage is past stageOpen.
-	leaving atomic.Bool
 }
 
 // advance moves on to a stage, unless the conn is there or past it. The first cause
 // stands, except that any other replaces a plain Close.
 func (l *lifecycle) advance(to stage, cause error) {
-	if to <= l.stage {
-		return
+	if to > l.stage {
+		if cause != nil && l.stage < stageFlushing {
+			l.err = cause
+		}
+		l.stage = to
 	}
-	if cause != nil && l.stage < stageMarkedDown {
-		l.err = cause
-	}
-	l.stage = to
-	l.leaving.Store(true)
 	l.announce()
 }
 
@@ -75,118 +70,14 @@ func (l *lifecycle) announce() {
 	}
 }
 
-// advanceLocked moves the conn on, and has its waiting senders look again.
-func (c *Conn) advanceLocked(to stage, cause error) {
-	c.life.advance(to, cause)
-	c.life.announce() // Even if it is past that stage, since it may have been fenced.
-	c.outbox.WakeAll()
-}
-
-// advance is advanceLocked for other goroutines than the loop's.
-func (c *Conn) advance(to stage, cause error) {
-	c.mu.Lock()
-	c.advanceLocked(to, cause)
-	c.mu.Unlock()
-	c.driver.service.Post()
-}
-
-// noteProgress tells a conn that is going away that work it may be waiting for is done.
-func (c *Conn) noteProgress() {
-	if !c.life.leaving.Load() {
-		return
+// noteLost takes the messages that a session has given up, and the number that it has left in doubt.
+func (l *lifecycle) noteLost(c *Conn, unacked []*proto.Envelope, inDoubt int, cause error) {
+	l.lost += oneWays(unacked) + inDoubt
+	if slices.ContainsFunc(unacked, func(e *proto.Envelope) bool { return !e.Header.Kind.IsSignal() }) {
+		l.noteDoubt(c, cause)
 	}
-	c.mu.Lock()
-	c.life.announce()
-	c.mu.Unlock()
-	c.driver.service.Post()
 }
 
-// awaitLocked waits until done is true. It lets go of the lock meanwhile.
-func (c *Conn) awaitLocked(ctx context.Context, done func() bool) error {
-	if !done() && caller() == onLoop {
-		return errWaitOnLoop
-	}
-	for !done() {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if c.life.changed == nil {
-			c.life.changed = make(chan struct{})
-		}
-		changed := c.life.changed
-		c.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		c.mu.Lock()
-	}
-	return nil
-}
-
-// MarkDown ends the conn at once, and does not wait. Queued messages are not
-// sent, received ones are not dispatched, and calls fail; the [EventReset] that
-// follows accounts for them. A dispatcher may still be running: to fence a
-// peer, call [Conn.Wait] too.
-func (c *Conn) MarkDown() { c.markDown(errMarkedDown) }
-
-func (c *Conn) markDown(cause error) {
-	c.dispatch.queue.Fence()
-	c.messenger.unfile(c, nil)
-	c.advance(stageMarkedDown, cause)
-	c.dispatch.cancel(cause)
-}
-
-// Wait returns once the conn has ended and its last dispatcher and event handler
-// have returned, or when ctx ends. Called from one of those, it returns an error.
-func (c *Conn) Wait(ctx context.Context) error {
-	switch {
-	case caller() == onLoop:
-		return errWaitOnLoop
-	case servedConn() == addressOf(c):
-		return errWaitOnSelf
-	}
-	ctx, done := c.guardWait(ctx)
-	defer done()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.awaitLocked(ctx, func() bool { return c.life.stage == stageRetired })
-}
-
-// Close ends the conn in good order. It tells the peer to start no more calls, and takes
-// no more messages itself, except replies and the calls that handlers make with their
-// own context. It waits for the calls in progress, delivers what is queued, and says
-// goodbye. It returns nil if the peer has received everything. If ctx ends first, the
-// conn is marked down.
-//
-// From a fast dispatcher it only starts the work, and says so. The conn's own plain
-// dispatcher gets that error too, after a second in which nothing has moved, since the
-// calls in progress may be waiting for it.
-func (c *Conn) Close(ctx context.Context) error {
-	c.advance(stageClosing, errClosing)
-	ctx, done := c.guardWait(ctx)
-	defer done()
-	c.mu.Lock()
-	err := c.awaitLocked(ctx, func() bool { return c.life.stage >= stageEnded })
-	undelivered := c.life.undelivered
-	c.mu.Unlock()
-	switch {
-	case err == nil:
-		return undelivered
-	case errors.Is(err, errWaitOnLoop), errors.Is(err, errWaitOnSelf):
-		return fmt.Errorf("%w; %v goes on closing", err, c)
-	}
-	err = fmt.Errorf("%w: %v gave up on delivering: %w", ErrClosed, c, err)
-	c.markDown(err)
-	return err
-}
-
-// retire is the last thing that the dispatch goroutine does.
-func (c *Conn) retire() {
-	c.messenger.forget(c)
-	c.dispatch.cancel(ErrClosed)
-	c.mu.Lock()
-	c.life.advance(stageRetired, nil)
-	c.mu.Unlock()
-	c.messenger.running.Done()
+func (l *lifecycle) noteDoubt(c *Conn, cause error) {
+	l.undelivered = fmt.Errorf("msgr: %v may not have delivered everything: %w", c, cause)
 }

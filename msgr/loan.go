@@ -1,52 +1,69 @@
 package msgr
 
 import (
-	"slices"
+	"cmp"
+	"context"
+	"fmt"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
-// This file lets a call send from its caller's memory, which it gives back as it ends.
+var errSlowPeer = fmt.Errorf("%w: too many replies wait for slow peers, and this conn has moved least", ErrQueueFull)
 
-// borrowFrom is the size from which a request's slices are borrowed, and not copied.
-const borrowFrom = 16 * kib
-
-// offer notes a request's memory, if that is worth borrowing or must be given back. It is
-// apart from borrow so that only Call's slices escape to the heap, and not those of Send or Reply.
-func (k *call) offer(m *Message) {
-	k.borrowed = len(m.Front)+len(m.Middle)+len(m.Data) >= borrowFrom || slices.ContainsFunc(m.Bufs, chunkpool.Buf.IsLent)
-	if k.borrowed {
-		k.slices = [...][]byte{m.Front, m.Middle, m.Data}
-	}
+// A loan is a sender that waits, with its own memory, until the session has finished with its message.
+type loan struct {
+	conn   *Conn
+	ticket proto.Ticket
+	signal eventloop.Signal
+	// cause is why it was withdrawn. The loop sets it, before the signal.
+	cause error
+	done  bool
 }
 
-// borrow gives an envelope the request's payload.
-func (k *call) borrow(e *proto.Envelope, m *Message) {
-	segments := k.slices
-	k.slices = [3][]byte{}
-	metadata := m.Front[:len(m.Front)-len(segments[0])]
-	e.Head = append(e.Head, metadata...)
-	for _, segment := range segments {
-		if e.Tail.Len() == 0 && len(segment) <= inlineSize {
-			e.Head = append(e.Head, segment...)
-		} else {
-			k.loan.Borrow(e, segment)
-		}
+func newLoan(c *Conn) *loan {
+	l := &loan{conn: c}
+	l.ticket.Done = func() {
+		l.done = true
+		c.worker.loop.Fire(&l.signal)
 	}
-	for _, buf := range m.Bufs {
-		if buf.IsLent() {
-			k.loan.Borrow(e, buf.Bytes())
-		} else {
-			e.Tail.AppendShared(buf)
-		}
-	}
+	return l
 }
 
-func (d *driver) returnLoan(k *call) {
-	var link *proto.Link
-	if d.socket != nil { // Its link may have failed, and still be about to write its last words.
-		link = d.socket.link
+// await returns when the memory is its owner's again. An error means that the message was not sent.
+func (l *loan) await(ctx context.Context, p *posting) error {
+	c, r := l.conn, p.request()
+	var fail func()
+	if p.stream == nil {
+		fail = func() { l.withdraw(errSlowPeer) }
 	}
-	k.loan.Return(link, d.worker.allocate)
+	defer r.beginWait(fail).End()
+	if r != nil && ctx != context.Context((*requestContext)(r)) {
+		defer context.AfterFunc((*requestContext)(r), func() { l.withdraw(r.whyAbandoned()) })()
+	}
+	if c.worker.loop.Await(ctx, &l.signal, c.driver.service) != nil {
+		l.withdraw(causeOf(ctx))
+		_ = c.worker.loop.Await(context.Background(), &l.signal, nil) // It cannot fail.
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loans--
+	if l.ticket.Seq() != 0 {
+		return nil
+	}
+	if p.kind.IsAnswer() {
+		r.answered = false
+	}
+	return cmp.Or(l.cause, c.checkLocked(p), errCallerGaveUp)
+}
+
+// withdraw ends the wait soon. Any goroutine may call it.
+func (l *loan) withdraw(cause error) {
+	l.conn.onLoop(func(now proto.Time) {
+		if !l.done {
+			l.cause = cause
+			l.conn.driver.session.Withdraw(now, &l.ticket, true)
+		}
+	})
 }

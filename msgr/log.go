@@ -1,9 +1,11 @@
 package msgr
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // Each conn logs a burst of this many lines in each interval, and counts the
@@ -112,8 +115,23 @@ func (d *driver) logEvent(what string, event Event, unacked int) {
 
 func (c *Conn) logDispatchError(t MessageType, err error) {
 	m := c.messenger
-	line := c.dispatch.errorLog.line(m.now(), m.log.Warn)
+	line := c.errorLog.line(m.now(), m.log.Warn)
 	c.describe(line).Uint16("type", uint16(t)).Err(err).Msg("dispatch failed")
+}
+
+func (c *Conn) logStall(at limit, which string) {
+	line := c.messenger.log.Warn()
+	if !line.Enabled() {
+		return
+	}
+	holders, err := c.messenger.Holders(context.Background())
+	holders = slices.DeleteFunc(holders, func(h Holder) bool { return h.State.sending() != at.sending() || !at.shared() && h.Conn != c.id })
+	var texts []string
+	for _, h := range holders[:min(len(holders), loggedHolders)] {
+		texts = append(texts, h.String())
+	}
+	c.describe(line).Str("limit", string(at)).Str("room", which).Strs("held_by", texts).
+		Int("more_holders", len(holders)-len(texts)).Err(err).Msgf("stalled: no room has come free for %v", room.StallTime)
 }
 
 // describe adds the fields that say which conn a line is about.

@@ -21,7 +21,7 @@ func (d *driver) openLoopback() {
 	info := SocketInfo{Stack: "self", Local: netip.AddrPortFrom(netip.IPv4Unspecified(), 0)}
 	info.Local = m.dialledEnds(info, c.target, m.clientNonce).Own.Endpoint
 	info.Remote = info.Local
-	d.session.Mirror(c.worker.now(), m.acceptedEnds(info).Own)
+	d.session.OpenToSelf(c.worker.now(), m.acceptedEnds(info).Own)
 
 	s := newConnSocket(c, d.session.Link())
 	s.stream = &loopback{info: info, notify: c.worker.loop.NewTask(func() {

@@ -1,9 +1,10 @@
 package msgr
 
 import (
+	"cmp"
+	"context"
+
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 type (
@@ -47,13 +48,13 @@ type Message struct {
 	Bufs []chunkpool.Buf
 
 	// Metadata is for calls, their answers and their streams. A received message's is
-	// read-only, and stays behind if that very message is sent on.
+	// read-only, and stays behind if that message, or a copy of it, is sent on.
 	Metadata Metadata
 	// Into, in a request, is the place for the reply's data, which is then a prefix of it.
 	// If that does not fit, Call fails with ErrTooLarge. For a plain slice, use [chunkpool.Lend].
 	Into chunkpool.Buf
 
-	in *inbound
+	in *received
 }
 
 func (m *Message) size() int {
@@ -64,7 +65,7 @@ func (m *Message) size() int {
 	return size
 }
 
-func (m *Message) received() *inbound {
+func (m *Message) received() *received {
 	in := m.in
 	if in == nil || !in.lent && in.refs.Load() <= 0 {
 		panic("msgr: the message was not received, or has been released; Retain it to use it after its dispatcher returns")
@@ -77,7 +78,10 @@ func (m *Message) Conn() *Conn { return m.received().conn }
 
 // IsCall reports whether the sender of a received message is known to be waiting
 // in [Conn.Call]. A Ceph peer does not say.
-func (m *Message) IsCall() bool { return m.received().kind == wire.KindRequest }
+func (m *Message) IsCall() bool {
+	r := m.received().request
+	return r != nil && r.isCall
+}
 
 // Retain keeps a received message valid after its dispatcher returns, until a
 // matching Release. It may move the payload, so take slices of it afterwards.
@@ -85,17 +89,16 @@ func (m *Message) IsCall() bool { return m.received().kind == wire.KindRequest }
 func (m *Message) Retain() {
 	in := m.received()
 	if in.lent {
-		in.hold(in.Front, in.Middle, in.Data)
-		in.conn.driver.noteHeld(in.level, room.One(in.size()))
+		in.request.own()
 		m.Front, m.Middle, m.Data = in.Front, in.Middle, in.Data
 	}
 	in.refs.Add(applicationRef)
 	in.body.Claim()
 }
 
-// Release gives up a message that was retained, or that Call returned. If it is
-// a call that has had no reply, the call fails. One Release too many panics, and so
-// does any method of a message that has been released.
+// Release gives up a message that was retained. If it is a call that has had no reply, the call
+// fails. A reply, or a stream's message, need not be released, but that lets its memory be used
+// again. One Release too many panics, and so does any method of a message that has been released.
 func (m *Message) Release() {
 	in := m.received()
 	if in.lent || !in.drop(applicationRef) {
@@ -113,4 +116,47 @@ func (m *Message) DataBuf() chunkpool.Buf {
 	}
 	part.Claim()
 	return part.Share()
+}
+
+// Reply sends a message back, with this one's TID, and with its priority unless
+// the reply has one. If the sender is in [Conn.Call], the first reply goes to
+// it; any other goes to the sender's dispatcher. Reply fails with [ErrRemoteReset] if
+// the peer has restarted since, since the reply would reach a process that never asked.
+//
+// Reply has finished with the reply and its slices when it returns. The reply to a call is dropped
+// if the caller has given up. If it is large, or the queue is full, Reply waits for the link for as
+// long as the call lives, except on the loop. Any other waits as [Conn.Send] does.
+func (m *Message) Reply(ctx context.Context, reply *Message) error {
+	in := m.received()
+	if in.request.claim() {
+		return in.request.reply(ctx, reply)
+	}
+	return in.conn.send(ctx, reply, &posting{tid: in.tid, answers: in, priority: m.Priority})
+}
+
+// Fail answers a call with an error, as returning one from its handler does. It is for a
+// message that has been retained. If that is no call, or has had its answer, the error is logged.
+func (m *Message) Fail(err error) {
+	in, err := m.received(), cmp.Or(err, errNoReply)
+	if in.request == nil {
+		in.conn.logDispatchError(m.Type, err)
+		return
+	}
+	in.request.fail(err)
+}
+
+// Stream returns the handler's end of the stream that a request opens, or nil if it opens none.
+// Using that nil fails with CodeInvalidArgument, so a handler need not check.
+//
+// The stream lasts until the call is answered: by [Message.Reply], by an error, or with an
+// empty reply when the request is released.
+func (m *Message) Stream() *Stream {
+	r := m.received().request
+	if r == nil || r.stream == nil {
+		return nil
+	}
+	if !r.stream.accepted.Load() && r.stream.accepted.CompareAndSwap(false, true) {
+		r.stream.accept()
+	}
+	return r.stream
 }

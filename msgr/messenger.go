@@ -12,6 +12,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/sorter"
@@ -42,18 +43,13 @@ type Messenger struct {
 	// warnedOfHiddenMark says that warnOfHiddenMark has done so.
 	warnedOfHiddenMark atomic.Bool
 
-	sendRoom *room.Ledger
-	// streamRoom is what the windows of streams grow from.
+	sendRoom *outbox.Ledger
+	// streamRoom is what the windows of streams come from.
 	streamRoom *room.Budget
-	// held is what the conns have received and the application has not released, and
-	// replies the pool's part of the replies that it has not released.
-	held, replies room.Meter
-	replyLimit    int
-	spills        atomic.Uint64
-	stallLog      stallLog
+	spills     atomic.Uint64
+	stallLog   stallLog
 	// types is nil without Config.MeasureTypes.
-	types   *typeTables
-	blocked blockedCalls
+	types *typeTables
 	// spareCalls holds *call.
 	spareCalls sync.Pool
 	// admittedDepth is the shallowest of the peers' calls that Shutdown still lets in.
@@ -62,10 +58,8 @@ type Messenger struct {
 	// running counts the conns, sockets and goroutines that Close waits for.
 	running      sync.WaitGroup
 	stopping     atomic.Bool // written under mu
-	stopped      chan struct{}
-	stopOnce     sync.Once
 	unlistenOnce sync.Once
-	stopErr      error
+	ending       ending
 
 	mu        sync.Mutex
 	listeners []ServerSocket
@@ -82,6 +76,8 @@ func (m *Messenger) spawn(fn func()) {
 		m.running.Go(fn)
 	}
 }
+
+func (m *Messenger) now() proto.Time { return time.Since(m.epoch) }
 
 // Name returns what the messenger calls itself.
 func (m *Messenger) Name() Name { return m.config.Name }

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // This file takes the measurements of Config.MeasureTypes.
@@ -67,9 +66,9 @@ func measureOpen(next OpenFunc) OpenFunc {
 }
 
 // streamEnded does nothing on a nil meter.
-func (m *meter) streamEnded(k *call, err error) {
+func (m *meter) streamEnded(k *call, now proto.Time, err error) {
 	if m != nil {
-		m.called(k.messageType, k.stream.conn.messenger.now()-k.since, err)
+		m.called(k.messageType, now-k.since, err)
 	}
 }
 
@@ -81,54 +80,26 @@ func (m *meter) called(t MessageType, took proto.Time, err error) {
 	}
 }
 
-// dispatch runs a message's handler as inbound.dispatch does, and times it.
-func (m *meter) dispatch(ctx context.Context, in *inbound, handler Dispatcher) {
-	c, arrived := in.conn, in.since
-	if in.lent {
-		arrived = c.worker.now()
-	}
-	began := c.messenger.now()
-	err := handler.Dispatch(ctx, &in.Message)
-	ended := c.messenger.now()
+// dispatch runs a request's handler, and times it.
+func (m *meter) dispatch(ctx context.Context, r *request) error {
+	messenger := r.in.conn.messenger
+	began := messenger.now()
+	err := r.handler.Dispatch(ctx, &r.in.Message)
+	ended := messenger.now()
 
-	cell := m.servedCell(in.messageType, err == nil || !isOwnUnhandled(err))
-	cell.queued.add(began - arrived)
+	cell := m.servedCell(r.messageType, err == nil || !isOwnUnhandled(err))
+	cell.queued.add(began - r.arrivedAt)
 	cell.took.add(ended - began)
-	if err != nil {
-		in.handlerFailed(err)
-	}
+	return err
 }
 
 func (m *meter) servedCell(t MessageType, handled bool) *typeCell {
 	return &m.tables.served.row(t, handled)[m.cell]
 }
 
-// answered counts an answer of the messenger's own, if that is a failure. So it sees each call
-// that fails, whether in its handler, before or after. It does nothing on a nil meter.
-func (m *meter) answered(in *inbound, answer *Message, kind wire.Kind) {
-	if m == nil || !kind.IsFailure() {
-		return
+// failed counts a message that has failed: in its handler, before or after. It does nothing on a nil meter.
+func (m *meter) failed(r *request, code Code, handled bool) {
+	if m != nil {
+		m.servedCell(r.messageType, handled).countError(code)
 	}
-	code := CodeUnknown
-	switch status, coded := wire.ParseErrorStatus(answer.Middle); {
-	case kind == wire.KindUnhandled:
-		code = CodeUnimplemented
-	case kind == wire.KindGoingAway:
-		code = CodeUnavailable
-	case coded:
-		code = Code(status.Code)
-	}
-	m.servedCell(in.messageType, kind != wire.KindUnhandled).countError(code)
-}
-
-// failedUnanswered counts the error of a message that is no call. It does nothing on a nil meter.
-func (m *meter) failedUnanswered(in *inbound, err error) {
-	if m == nil || in.kind == wire.KindRequest {
-		return
-	}
-	code, handled := CodeUnimplemented, !isOwnUnhandled(err)
-	if handled {
-		code = errorToSend(err).Code
-	}
-	m.servedCell(in.messageType, handled).countError(code)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -20,7 +21,7 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 		return nil, errors.New("msgr: New needs a stack, such as tcp.Stack{}")
 	}
 	m := &Messenger{
-		epoch: time.Now(), pool: config.Pool, stopped: make(chan struct{}),
+		epoch: time.Now(), pool: config.Pool,
 		workers: map[*eventloop.Loop]*worker{}, clientNonce: wire.Nonce(random() | 1), table: newTable(),
 	}
 	defer func() {
@@ -30,7 +31,7 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	}()
 	m.config.Pool = config.Pool
 	if m.pool == nil {
-		if m.pool, err = chunkpool.New(chunkpool.Config{Debug: InProcess(stack)}); err != nil {
+		if m.pool, err = chunkpool.New(chunkpool.Config{MaxBytes: defaultPoolBytes(), Debug: InProcess(stack)}); err != nil {
 			return nil, err
 		}
 	}
@@ -44,14 +45,15 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 			return nil, fmt.Errorf("msgr: with Config.Auth, Config.Pool cannot be one that a messenger with none has used on shared memory: %w", err)
 		}
 	}
-	m.protocol = protocolConfig(&m.config)
+	m.backoff.Least, m.backoff.Most = m.config.MinBackoff, m.config.MaxBackoff
+	overdraft := &room.Overdraft{Limit: overdraftFactor * max(m.config.Send.Bytes, m.config.Receive.Bytes)}
+	m.protocol = protocolConfig(&m.config, overdraft)
 	// Peers are told of this limit, so that their Send refuses what could never fit here.
 	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())
-	m.sendRoom = room.NewLedger(room.Load(m.config.Send))
-	m.streamRoom = room.NewBudget(room.Load(m.config.Receive))
+	m.sendRoom = outbox.NewLedger(room.Load(m.config.Send), overdraft)
+	m.streamRoom = room.NewBudget(room.Load{Bytes: m.config.Receive.Bytes, Messages: room.MaxMessages}, overdraft)
 	m.startMeasuring()
 	m.wrapCalls()
-	m.replyLimit = m.pool.Stats().MaxBytes / 2
 	m.spareCalls.New = func() any { return &call{} }
 	m.startLog()
 	if !NeedsDescriptors(stack) {

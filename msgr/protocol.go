@@ -13,7 +13,7 @@ import (
 )
 
 // protocolConfig returns the state machine's view of a filled-in Config.
-func protocolConfig(c *Config) *proto.Config {
+func protocolConfig(c *Config, overdraft *room.Overdraft) *proto.Config {
 	// Starting from the time keeps a restarted messenger above what a Ceph
 	// peer remembers of it.
 	var globalSeq atomic.Uint64
@@ -24,14 +24,14 @@ func protocolConfig(c *Config) *proto.Config {
 	p := &proto.Config{
 		Type: wire.EntityType(c.Name.Type), ID: c.Name.ID, Instance: random(),
 		Features: wire.Features(c.Features), Required: wire.Features(c.RequiredFeatures),
-		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtLevels | wire.ExtRenewal,
+		NoChecksum: c.NoChecksum,
 		Policy: func(peer wire.EntityType) proto.Policy {
 			return policies[c.policyFor(EntityType(peer))].Policy
 		},
 		CompressMin: c.CompressMin, MaxMessage: c.MaxMessageSize, BulkSize: c.BulkSize,
-		Window:   wire.Load{Bytes: uint64(c.ConnReceive.Bytes), Messages: uint64(c.ConnReceive.Messages)},
-		Ledger:   c.receiveLedgers(),
-		Liveness: c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
+		MaxAnswers: max(c.ConnSend.Messages, kib),
+		Ledger:     c.receiveLedgers(overdraft),
+		Liveness:   c.Liveness, HandshakeTimeout: c.HandshakeTimeout, Expiry: c.SessionExpiry,
 		MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, MaxAuthAge: c.MaxAuthAge, KeyBytes: proto.KeyBytes,
 		Random: random,
 		ClientAddr: func(addr wire.Addr) wire.Addr {
@@ -46,13 +46,6 @@ func protocolConfig(c *Config) *proto.Config {
 			return wire.GlobalSeq(globalSeq.Add(1))
 		},
 	}
-	if c.NoChecksum {
-		p.Extensions |= wire.ExtNoChecksum
-	}
-	// A bundled message can be neither refused for its size nor given a page.
-	if c.MaxMessageSize >= wire.MaxBundled && c.BulkSize > wire.MaxBundled {
-		p.Extensions |= wire.ExtBundles
-	}
 	for _, auth := range c.authMethods() {
 		p.Methods = append(p.Methods, proto.Method{ID: wire.AuthMethod(auth.Method()), Modes: c.modesFor(auth)})
 	}
@@ -63,25 +56,12 @@ func protocolConfig(c *Config) *proto.Config {
 }
 
 // receiveLedgers makes the room for receiving, and returns how to find a peer's.
-func (c *Config) receiveLedgers() func(wire.EntityType) *room.Ledger {
-	shared, byType := room.NewLedger(room.Load(c.Receive)), map[EntityType]*room.Ledger{}
+func (c *Config) receiveLedgers(overdraft *room.Overdraft) func(wire.EntityType) *room.Ledger {
+	shared, byType := room.NewLedger(room.Load(c.Receive), overdraft), map[EntityType]*room.Ledger{}
 	for peer, throttle := range c.ReceiveByType {
-		byType[peer] = room.NewLedger(room.Load(throttle))
+		byType[peer] = room.NewLedger(room.Load(throttle), overdraft)
 	}
 	return func(peer wire.EntityType) *room.Ledger { return cmp.Or(byType[EntityType(peer)], shared) }
-}
-
-const noBundles = -1
-
-// bundleLimit returns the size of the largest message to bundle for a peer.
-func (c *Config) bundleLimit(p *proto.Peer) int {
-	switch {
-	case !p.Has(wire.ExtBundles) || c.Trace != nil: // A trace follows each message's envelope.
-		return noBundles
-	case p.Compression != 0:
-		return min(wire.MaxBundled, c.CompressMin-1)
-	}
-	return wire.MaxBundled
 }
 
 func (c *Config) authMethods() []Auth {

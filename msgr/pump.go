@@ -55,7 +55,7 @@ func (s *socket) takeInput() (stillHere bool) {
 		if n > 0 && reads < readRounds {
 			reads = 0 // Answer first. If there is more, the stream says so.
 		}
-		if half > 0 && s.unread() <= half && (step == proto.GotMessage || step == proto.GotBundle) {
+		if half > 0 && s.unread() <= half && step == proto.GotMessage {
 			half = 0
 			if delivered >= splitMessages && !s.passHalf(now) {
 				return true
@@ -82,11 +82,11 @@ func (s *socket) takeInput() (stillHere bool) {
 				return false
 			}
 		case proto.NeedMemory:
-			s.provideMemory(now)
+			s.conn.driver.provideMemory()
 		case proto.NeedRoom:
 			s.conn.driver.throttle()
 		case proto.Changed:
-			s.conn.driver.takeEvents()
+			s.conn.driver.takeEvents(now)
 		default:
 		}
 	}
@@ -104,24 +104,13 @@ func (s *socket) feed(now proto.Time, leave int) (step proto.Step, delivered int
 		piece = s.in.Pieces()[0].Bytes()
 	}
 	for {
-		inRun := 0
-		if run := s.link.Run(); len(run) > 0 {
-			behind := s.in.Len() - s.used // what follows the link's bundle
-			inRun = s.conn.driver.deliverRun(now, run, max(leave-behind, 0))
+		var n int
+		n, step = s.link.Receive(now, piece[s.used:])
+		if s.used += n; step != proto.GotMessage {
+			break
 		}
-		if inRun > 0 {
-			step, delivered = proto.GotMessage, delivered+inRun
-		} else {
-			var n int
-			n, step = s.link.Receive(now, piece[s.used:])
-			s.used += n
-			if step == proto.GotMessage {
-				s.conn.driver.deliver(s.link.Message())
-				delivered++
-			} else if step != proto.GotBundle {
-				break
-			}
-		}
+		s.conn.driver.deliver(now, s.link.Message())
+		delivered++
 		if s.paused || leave > 0 && s.unread() <= leave {
 			break
 		}
@@ -173,4 +162,31 @@ func (s *socket) resume() {
 	s.paused = false
 	s.link.SetPaused(s.worker.now(), false)
 	s.pump()
+}
+
+// divert stops whatever is landing in a place. Any buffer that is posted must come back first.
+func (s *socket) divert(place chunkpool.Buf) {
+	if s.posted.Len() == 0 || s.borrower == nil {
+		s.conn.driver.session.Receiver.Divert(place)
+		return
+	}
+	s.recalled = append(s.recalled, place)
+	s.worker.loop.Post(s.Readable)
+}
+
+// unpost takes the recalled buffer back from the stream, and reports false if a device is
+// still writing to it.
+func (s *socket) unpost() bool {
+	filled, ok := s.borrower.UnpostBulk()
+	if !ok {
+		return false
+	}
+	if s.link.Err() == nil {
+		s.link.Filled(s.worker.now(), max(0, filled-s.filled))
+		for _, place := range s.recalled {
+			s.conn.driver.session.Receiver.Divert(place)
+		}
+	}
+	s.posted, s.recalled = chunkpool.Buf{}, nil
+	return true
 }

@@ -1,12 +1,16 @@
 package msgr
 
-import "context"
+import (
+	"context"
 
-// A placement says where a handler runs: on the loop, among a concurrent dispatcher's
-// goroutines, or else on the conn's dispatch goroutine.
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+)
+
+// A placement says where a handler runs: on the loop, in a concurrent dispatcher's
+// executor, or else in the conn's own.
 type placement struct {
-	fast bool
-	pool *concurrent
+	fast     bool
+	executor *dispatch.Executor
 }
 
 // unhandled is fast, so that a caller learns of it at once.
@@ -25,7 +29,7 @@ func route(d Dispatcher, t MessageType, where placement) (Dispatcher, placement)
 		case fastDispatcher:
 			d, where = x.Dispatcher, placement{fast: true}
 		case *concurrent:
-			d, where = x.next, placement{pool: x}
+			d, where = x.next, placement{executor: x.executor}
 		case *Mux:
 			d = x.handler(t)
 		case *wrapped:
@@ -59,19 +63,17 @@ func routesByType(d Dispatcher) bool {
 }
 
 // dispatchByHand is the Dispatch of whatever route sees through. So it is the application
-// that calls it, as a rule from a wrapper of its own, which has hidden the handler's mark. It
-// is too late to be fast, but a concurrent handler can still be handed on.
+// that calls it, as a rule from a wrapper of its own, which has hidden the handler's mark. The
+// handler then runs where the wrapper does.
 func dispatchByHand(ctx context.Context, m *Message, d Dispatcher) error {
 	handler, where := route(d, m.Type, placement{})
-	_, none := handler.(unhandled)
-	switch in := m.in; {
-	case in == nil || none || in.concurrent:
-	case where.pool != nil:
-		in.conn.messenger.warnOfHiddenMark(m.Type, "Concurrent")
-		where.pool.handOn(ctx, m, handler)
-		return nil
-	case where.fast && !in.lent && !in.conn.messenger.warnedOfHiddenMark.Load() && caller() != onLoop:
-		in.conn.messenger.warnOfHiddenMark(m.Type, "Fast")
+	if _, none := handler.(unhandled); m.in != nil && m.in.request != nil && !none {
+		r := m.in.request
+		if plain := r.executor.IsSerial(); plain && where.fast {
+			r.in.conn.messenger.warnOfHiddenMark(m.Type, "Fast")
+		} else if where.executor != nil && (plain || r.executor == nil) {
+			r.in.conn.messenger.warnOfHiddenMark(m.Type, "Concurrent")
+		}
 	}
 	return handler.Dispatch(ctx, m)
 }
@@ -79,6 +81,6 @@ func dispatchByHand(ctx context.Context, m *Message, d Dispatcher) error {
 func (m *Messenger) warnOfHiddenMark(t MessageType, mark string) {
 	if !m.warnedOfHiddenMark.Load() && m.warnedOfHiddenMark.CompareAndSwap(false, true) {
 		m.log.Warn().Uint16("type", uint16(t)).Str("mark", mark).
-			Msg("a dispatcher hides its handler's mark from the messenger: wrap it with msgr.Wrap")
+			Msg("a dispatcher hides its handler's mark from the messenger, so the handler runs where the dispatcher does: wrap it with msgr.Wrap")
 	}
 }

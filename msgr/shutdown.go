@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -27,7 +29,7 @@ func (m *Messenger) MarkDownAll() []*Conn {
 //     Meanwhile their handlers may still connect, send and call.
 //  3. It closes every conn, as [Conn.Close] does, and waits for its dispatchers.
 //
-// When ctx ends it gives up on what is left. Nil means that all that was queued has been
+// When ctx ends it gives up on what is left, and returns. Nil means that all that was queued has been
 // delivered, and all that was received has been dispatched. Otherwise there is an error
 // for each conn that may have lost something.
 func (m *Messenger) Shutdown(ctx context.Context) error {
@@ -65,9 +67,9 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 			unfinished = fmt.Errorf("%w: Shutdown gave up on the dispatchers: %w", ErrClosed, err)
 		}
 	}
-	errs = append(errs, unfinished, m.Close())
+	errs = append(errs, unfinished, m.close(ctx))
 	for _, c := range conns {
-		if dropped := c.dispatch.dropped.Load(); dropped > 0 {
+		if dropped := c.tally.dropped.Load(); dropped > 0 {
 			errs = append(errs, fmt.Errorf("%w: %v did not dispatch %d messages that it had received", ErrClosed, c, dropped))
 		}
 	}
@@ -78,19 +80,6 @@ func union(a, b []*Conn) []*Conn {
 	all := slices.Concat(a, b)
 	slices.SortFunc(all, olderFirst)
 	return slices.Compact(all)
-}
-
-// awaitWork waits, until ctx ends, for a conn that is going away to dispatch what it had
-// received, to answer the peer's calls down to the depth, and to end the calls of our own
-// that had begun, which may call us back.
-func (c *Conn) awaitWork(ctx context.Context, depth wire.Depth) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_ = c.awaitLocked(ctx, func() bool { // The steps after it report what is lost.
-		backlog := c.life.backlog
-		answered := c.life.stage >= stageEnded || !c.theirs.ShallowerThan(depth+1) && !c.ours.AnyMarked()
-		return backlog != nil && c.dispatch.queue.Reached(*backlog) && !c.dispatch.jobs.has(earlyJob) && answered
-	})
 }
 
 // closeListeners returns once they are closed, whoever closes them.
@@ -108,36 +97,111 @@ func (m *Messenger) closeListeners() (err error) {
 	return err
 }
 
-// Close ends every conn at once, as [Conn.MarkDown] does, and returns when the
-// messenger has no goroutine, descriptor or chunk left. So it waits for running
-// dispatchers, whose context it cancels. Called from any messenger's dispatcher or other
-// callback, it only starts the work. Messages that the application still holds stay
-// valid until released.
-func (m *Messenger) Close() error {
-	m.stopOnce.Do(func() { go m.stop() })
+const (
+	// flushTime is how long Close goes on delivering, and stuckTime how long it then waits for handlers.
+	flushTime = time.Second
+	stuckTime = time.Second
+	// lastMoment is how long a Shutdown whose context has ended waits for handlers to see that.
+	lastMoment = 100 * time.Millisecond
+)
+
+var errStuck = fmt.Errorf("%w: a handler or callback has not returned; the rest of the messenger is freed when it does", ErrClosed)
+
+// An ending is the progress of Close. Its channels close in this order, each after its error has been set.
+type ending struct {
+	once                  sync.Once
+	flushed, quiet, freed chan struct{}
+	flushErr, freeErr     error
+}
+
+// Close ends every conn, with no goodbye. Calls fail, and nothing more is dispatched, but what Send
+// has accepted is still delivered for up to a second. The error counts the messages that may not have been.
+//
+// It returns when the messenger has no goroutine, descriptor or chunk left. So it waits for running
+// handlers, whose context it cancels. If one has not returned after another second it says so, and
+// the rest is freed later. Called from any messenger's handler or other callback, it only starts the
+// work. Messages that the application still holds stay valid until released.
+func (m *Messenger) Close() error { return m.close(context.Background()) }
+
+func (m *Messenger) close(ctx context.Context) error {
+	e, first := &m.ending, false
+	e.once.Do(func() {
+		first, e.flushed, e.quiet, e.freed = true, make(chan struct{}), make(chan struct{}), make(chan struct{})
+		go m.stop(ctx)
+	})
 	if caller() != application {
 		return nil
 	}
-	<-m.stopped
-	return m.stopErr
+	<-e.flushed
+	var flushErr error
+	if first {
+		flushErr = e.flushErr
+	}
+	brief, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastMoment, cancel) })()
+	select {
+	case <-e.quiet:
+	case <-time.After(stuckTime):
+		return errors.Join(flushErr, errStuck)
+	case <-brief.Done():
+		return errors.Join(flushErr, errStuck)
+	}
+	select {
+	case <-e.freed:
+		return errors.Join(flushErr, e.freeErr)
+	case <-brief.Done(): // A stack is still delivering to a slow peer.
+		return flushErr
+	}
 }
 
-func (m *Messenger) stop() {
-	defer close(m.stopped)
+func (m *Messenger) stop(ctx context.Context) {
+	e := &m.ending
 	m.mu.Lock()
 	m.stopping.Store(true)
 	m.mu.Unlock()
 	errs := []error{m.closeListeners()}
-	for _, c := range m.unretired() {
-		c.markDown(errMessengerClosed)
-	}
+	e.flushErr = m.flush(ctx)
+	close(e.flushed)
+
 	for _, w := range m.workers {
 		errs = append(errs, w.loop.Do(w.handshakes.dropAll))
 	}
 	m.running.Wait()
+	close(e.quiet)
+
 	m.mu.Lock()
 	m.listeners = nil
 	m.mu.Unlock()
-	m.stopErr = errors.Join(append(errs, m.network.Close())...)
+	e.freeErr = errors.Join(append(errs, m.network.Close())...)
 	m.free()
+	close(e.freed)
+}
+
+// flush ends every conn, and returns an error if one-way messages may have been lost.
+func (m *Messenger) flush(ctx context.Context) error {
+	live := m.Conns()
+	for _, c := range m.unretired() {
+		c.fence(stageFlushing, errMessengerClosed)
+	}
+	ctx, cancel := context.WithTimeout(ctx, flushTime)
+	defer cancel()
+	for _, c := range live {
+		if c.awaitStage(ctx, stageEnded) != nil {
+			c.advance(stageMarkedDown, nil)
+		}
+	}
+
+	ctx, cancel = context.WithTimeout(context.Background(), lastMoment)
+	defer cancel()
+	var errs []error
+	for _, c := range live {
+		_ = c.awaitStage(ctx, stageEnded) // If its loop is stuck, Close says that.
+		c.mu.Lock()
+		if c.life.lost > 0 {
+			errs = append(errs, fmt.Errorf("%w: %v may not have delivered %d one-way messages", ErrClosed, c, c.life.lost))
+		}
+		c.mu.Unlock()
+	}
+	return errors.Join(errs...)
 }

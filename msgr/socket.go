@@ -101,7 +101,7 @@ func (s *socket) InfoChanged() {
 func (s *socket) opened() SocketInfo {
 	info := s.describe()
 	if s.split.writeCost < kernelWrite {
-		s.link.SetDirect()
+		s.conn.driver.session.SetDirect()
 	}
 	s.borrower, _ = s.stream.(Borrower)
 	if s.borrower != nil && s.borrower.WriteCopies() {

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
 // A ConnState is what a conn is doing about its socket.
@@ -66,6 +66,7 @@ type Counters struct {
 	DispatchErrors uint64 `json:"dispatch_errors"` // other errors from dispatchers
 	LateReplies    uint64 `json:"late_replies"`    // answers to calls that had given up
 	Shed           uint64 `json:"shed"`            // the peer's calls that were not run, since nobody waited for them
+	Refused        uint64 `json:"refused"`         // the peer's calls that were not run, since we were overloaded
 }
 
 func (c *Counters) add(more Counters) {
@@ -85,6 +86,16 @@ func (c *Counters) add(more Counters) {
 	c.DispatchErrors += more.DispatchErrors
 	c.LateReplies += more.LateReplies
 	c.Shed += more.Shed
+	c.Refused += more.Refused
+}
+
+// CallStats describes the calls and streams that are in progress.
+type CallStats struct {
+	// Calls counts ours, and Serving the peers', until they are released.
+	Calls   int `json:"calls"`
+	Serving int `json:"serving"`
+	// OldestServing is the age of the oldest of the peers' that is no stream, to within half a second.
+	OldestServing time.Duration `json:"oldest_serving_ns"`
 }
 
 // ConnStats is a snapshot of a conn, as of its loop's last turn.
@@ -102,8 +113,8 @@ type ConnStats struct {
 	AwaitingAck int      `json:"awaiting_ack"`
 	// ReceiveQueue is what is waiting for dispatch, in dispatch or retained.
 	ReceiveQueue Throttle `json:"receive_queue"`
-	Calls        int      `json:"calls"` // ours, in progress
-	LastError    string   `json:"last_error,omitempty"`
+	CallStats
+	LastError string `json:"last_error,omitempty"`
 	Counters
 }
 
@@ -114,11 +125,15 @@ func (c *Conn) Stats() ConnStats {
 	status := &c.status
 	stats := ConnStats{
 		ID: c.id, Target: c.target, State: status.state, Peer: status.peer, Socket: status.info,
-		SendQueue: Throttle(c.outbox.Held()), AwaitingAck: status.unacked, Calls: c.ours.Len(), Counters: status.counters,
-		ReceiveQueue: Throttle(status.held.Minus(c.releases.total()).Max(room.Load{})),
+		SendQueue: Throttle(c.outbox.Held()), AwaitingAck: status.unacked, Counters: status.counters,
+		ReceiveQueue: Throttle(status.held.Beyond(c.mail.releasedLoad)),
+		CallStats:    CallStats{Calls: status.calls + c.mail.nStarted, Serving: max(status.serving-c.mail.releasedCalls, 0)},
 	}
-	stats.Unhandled, stats.DispatchErrors = c.dispatch.unhandled.Load(), c.dispatch.failed.Load()
-	stats.Shed = c.dispatch.shed.Load()
+	if stats.Serving > 0 && status.oldestCall != 0 {
+		stats.OldestServing = c.messenger.now() - status.oldestCall
+	}
+	stats.Unhandled, stats.DispatchErrors = c.tally.unhandled.Load(), c.tally.failed.Load()
+	stats.Shed, stats.Refused = c.tally.shed.Load(), c.tally.refused.Load()
 	if status.lastErr != nil {
 		stats.LastError = status.lastErr.Error()
 	}
@@ -141,6 +156,7 @@ type Stats struct {
 	// SendQueue and ReceiveQueue are what the messenger's throttles hold.
 	SendQueue    Throttle `json:"send_queue"`
 	ReceiveQueue Throttle `json:"receive_queue"`
+	CallStats
 	Counters
 	Loops []eventloop.Stats `json:"loops"`
 	Pool  chunkpool.Stats   `json:"pool"`
@@ -151,7 +167,7 @@ type Stats struct {
 
 // Stats returns a snapshot of the messenger. It does not wait for the loops.
 func (m *Messenger) Stats() Stats {
-	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), ReceiveQueue: Throttle(m.held.Load()), Spills: m.spills.Load()}
+	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), Spills: m.spills.Load()}
 	for _, loop := range m.loops.Loops() {
 		stats.Loops = append(stats.Loops, loop.Stats())
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()
@@ -161,13 +177,15 @@ func (m *Messenger) Stats() Stats {
 		stats.Served, stats.Called = m.types.stats()
 	}
 	m.mu.Lock()
-	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey), uint64(m.lastID)
+	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey)+len(m.vacated), uint64(m.lastID)
 	conns := slices.Collect(maps.Keys(m.all))
 	m.mu.Unlock()
 	for _, c := range conns {
 		conn := c.Stats()
 		stats.add(conn.Counters)
-		stats.SendQueue = Throttle(room.Load(stats.SendQueue).Plus(room.Load(conn.SendQueue)))
+		stats.SendQueue, stats.ReceiveQueue = stats.SendQueue.plus(conn.SendQueue), stats.ReceiveQueue.plus(conn.ReceiveQueue)
+		stats.Calls, stats.Serving = stats.Calls+conn.Calls, stats.Serving+conn.Serving
+		stats.OldestServing = max(stats.OldestServing, conn.OldestServing)
 		if conn.State == StateOpen {
 			stats.OpenConns++
 		}

@@ -9,14 +9,17 @@ import (
 	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // MaxStreams bounds the streams that each end may have open on a conn.
-const MaxStreams = 4096
+const MaxStreams = 1 << 16
+
+// smallOpen is the largest request whose stream, once it has begun, takes no room of the conn's.
+const smallOpen = 4 * kib
 
 var (
 	errTooManyStreams = fmt.Errorf("%w: the conn has %d streams open", CodeResourceExhausted, MaxStreams)
@@ -40,50 +43,31 @@ type Stream struct {
 	tid      TID
 	priority Priority
 	call     *call
-	request  *inbound
+	request  *request
 	// accepted says that the handler has asked for it.
 	accepted atomic.Bool
+	// flow is the loop's.
+	flow proto.Flow
 
 	reader, writer streamWaiter
 
 	// The conn's lock guards the rest.
-	out     calls.Outflow
-	in      calls.Inflow
-	unread  unreadMessages
-	landing *landing
-	// paced says that the reader last used ReadInto, and so gives room only as it asks.
-	paced bool
-	// sendClosed and peerClosed say that each end has called CloseSend.
-	sendClosed, peerClosed bool
+	in  inflow
+	out outflow
+	// started says that the handler has accepted the stream, and that this end knows. Until then
+	// neither sends a signal: the caller's could overtake its request, and find no stream.
+	started bool
+	// tending is its place among the conn's streams that hold room, and ticks counts its time there.
+	tending fairq.Node[*Stream]
+	ticks   uint8
 	// ended says that the call is over, with the reply or with err.
 	ended bool
-	reply *inbound
+	reply *received
 	err   error
 	// discarded, unless it is nil, is why messages are no longer kept.
 	discarded error
-	// stopSend, unless it is nil, ends a send that waits for the conn's room.
-	stopSend context.CancelFunc
-	// unwatch stops watching ctx.
+	// unwatch stops watching the caller's ctx.
 	unwatch func() bool
-}
-
-// unreadMessages have arrived for a stream, whose window bounds them.
-type unreadMessages struct {
-	// begun, unless it is nil, is one that has been read in part. It comes before the rest.
-	begun *inbound
-	rest  fifo.Queue[*inbound]
-}
-
-func (u *unreadMessages) empty() bool { return u.begun == nil && u.rest.Len() == 0 }
-
-func (u *unreadMessages) pop() (in *inbound, wasBegun bool) {
-	if u.begun != nil {
-		in, u.begun = u.begun, nil
-		return in, true
-	}
-	in = *u.rest.At(0)
-	u.rest.Drop()
-	return in, false
 }
 
 // A streamWaiter is the goroutine that receives, or the one that sends.
@@ -93,96 +77,55 @@ type streamWaiter struct {
 	waiting, asleep bool
 }
 
-// streams are a conn's. Its lock guards them.
-type streams struct {
-	// opened counts ours, which are found among our calls.
-	opened int
-	theirs map[TID]*Stream
+func (w *streamWaiter) wake() {
+	if w.asleep {
+		w.asleep = false
+		w.signal.Fire()
+	}
 }
 
-// An OpenFunc opens a stream, as [Conn.OpenStream] does. See Config.WrapOpen.
-type OpenFunc func(ctx context.Context, c *Conn, request *Message) (*Stream, error)
-
-// OpenStream starts a call that has a stream, and returns once the request is queued. The
-// context is the whole call's. Close the stream when done with it.
-//
-// The handler gets the other end from [Message.Stream]. Until it does, the caller's sends wait,
-// so a stream that fails with [ErrNotRun] has consumed nothing.
-func (c *Conn) OpenStream(ctx context.Context, request *Message) (*Stream, error) {
-	if wrapped := c.messenger.wrappedOpen; wrapped != nil {
-		return wrapped(ctx, c, request.forMiddleware())
-	}
-	return c.openStream(ctx, request)
-}
-
-func (c *Conn) openStream(ctx context.Context, request *Message) (*Stream, error) {
-	if !c.countStream(+1) {
-		return nil, notRun(fmt.Errorf("msgr: %w", errTooManyStreams))
-	}
-	s := &Stream{conn: c, ctx: ctx, in: calls.NewInflow(c.messenger.streamRoom, calls.StandingWindow)}
-	s.call = &call{stream: s}
-	o := sendOptions{kind: wire.KindOpen, level: levelFor(ctx), call: s.call, deadline: c.messenger.deadlineOf(ctx)}
-	if err := c.submit(ctx, request, &o); err != nil {
-		c.countStream(-1)
-		return nil, notRun(err)
-	}
-	c.mu.Lock()
-	s.unwatch = context.AfterFunc(ctx, func() { s.giveUp(causeOf(ctx), hasExpired(ctx)) })
-	c.mu.Unlock()
-	c.driver.service.RunOrPost()
-	return s, nil
-}
-
-func (c *Conn) countStream(delta int) (ok bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.streams.opened+delta > MaxStreams {
-		return false
-	}
-	c.streams.opened += delta
-	return true
-}
-
-// startStream gives a request that has arrived its stream, unless there are too many.
-func (c *Conn) startStream(in *inbound) (ok bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.streams.theirs) >= MaxStreams || c.streams.theirs[in.tid] != nil {
-		return false
-	}
-	s := &Stream{conn: c, tid: in.tid, priority: in.Priority, request: in, in: calls.NewInflow(c.messenger.streamRoom, room.Load{})}
-	s.ctx = in.callContext(in.handlerContext(), &callContext{})
-	s.out.Raise(calls.StandingWindow)
-	if c.streams.theirs == nil {
-		c.streams.theirs = map[TID]*Stream{}
-	}
-	c.streams.theirs[in.tid], in.stream = s, s
-	return true
-}
-
-// Stream returns the handler's end of the stream that a request opens, or nil if it opens none.
-// Using that nil fails with CodeInvalidArgument, so a handler need not check.
-//
-// The stream lasts until the call is answered: by [Message.Reply], by an error, or with an
-// empty reply when the request is released.
-func (m *Message) Stream() *Stream {
-	s := m.received().stream
-	if s != nil && s.accepted.CompareAndSwap(false, true) {
-		s.conn.mu.Lock()
-		s.unwatch = context.AfterFunc(s.ctx, func() { s.end(nil, context.Cause(s.ctx)) })
-		s.offerLocked(s.in.Review(false))
-		s.conn.mu.Unlock()
-	}
+// newHandlerStream makes the stream that a request opens.
+func newHandlerStream(r *request, first wire.FirstWindow) *Stream {
+	c := r.in.conn
+	s := &Stream{conn: c, ctx: (*requestContext)(r), tid: r.in.tid, priority: Priority(r.job.Priority), request: r}
+	s.in.window = room.NewStreamWindow(c.messenger.streamRoom)
+	s.out.credit.Grant(room.FromWire(first.Load()))
 	return s
 }
 
+// accept starts the handler's end.
+func (s *Stream) accept() {
+	c, r := s.conn, s.request
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.ended {
+		return
+	}
+	s.started = true
+	s.signalLocked(wire.SignalGrant, room.FromWire(s.in.window.Open(c.streams.firstWindow(c)).Load()))
+	s.needsTendingLocked()
+	if r.in.size <= smallOpen {
+		c.mail.errands = append(c.mail.errands, func(proto.Time) { c.driver.inbox.unload(r) })
+	}
+}
+
 // Context returns the context that the caller gave, or at the handler's end the call's.
-func (s *Stream) Context() context.Context { return s.ctx }
+func (s *Stream) Context() context.Context {
+	if s == nil {
+		ctx, cancel := context.WithCancelCause(context.Background())
+		cancel(errNoStream)
+		return ctx
+	}
+	return s.ctx
+}
 
 // Finish is for the caller. It calls CloseSend, drops what it has not read, and returns the
-// reply, which the caller releases, or the call's error. The stream is then closed.
+// reply or the call's error. The stream is then closed.
 func (s *Stream) Finish() (*Message, error) {
-	if s.call == nil {
+	switch {
+	case s == nil:
+		return nil, errNoStream
+	case s.call == nil:
 		return nil, errNotTheCaller
 	}
 	defer s.Close()
@@ -198,11 +141,9 @@ func (s *Stream) Finish() (*Message, error) {
 		}
 	}
 	reply := s.reply
-	s.reply = nil
-	if reply == nil {
+	if s.reply = nil; reply == nil {
 		return nil, s.failureLocked()
 	}
-	reply.body.Claim()
 	return &reply.Message, nil
 }
 
@@ -212,59 +153,77 @@ func (s *Stream) Close() error {
 	if s == nil || s.call == nil {
 		return s.CloseSend()
 	}
-	s.giveUp(errStreamClosed, false)
+	s.giveUp(errStreamClosed)
 	return nil
 }
 
-func (s *Stream) giveUp(cause error, expired bool) {
+func (s *Stream) giveUp(cause error) {
 	if ended := s.discard(cause); !ended {
-		s.conn.withdraw(s.call, cause, expired)
+		s.conn.withdraw(s.call, cause, s.ctx)
 	}
 }
 
-// discard frees what has not been read, and all that is still to come.
+// discard frees what has not been read, and all that is still to come. The stream may be nil.
 func (s *Stream) discard(cause error) (ended bool) {
-	s.conn.mu.Lock()
-	unread, reply, unwatch, ended := s.unread, s.reply, s.unwatch, s.ended
-	s.unread, s.reply = unreadMessages{}, nil
-	if s.discarded == nil {
-		s.discarded = cause
+	if s == nil {
+		return true
 	}
-	s.wakeLocked()
-	s.conn.mu.Unlock()
-
-	if unwatch != nil {
-		unwatch()
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.discarded != nil {
+		return true
 	}
-	if reply != nil {
-		reply.drop(applicationRef)
+	if s.discarded = cause; s.unwatch != nil {
+		s.unwatch()
 	}
-	for !unread.empty() {
-		in, _ := unread.pop()
-		in.drop(applicationRef)
+	if !s.ended && s.call != nil {
+		c.streams.opened--
 	}
-	return ended
+	if s.reply != nil {
+		s.reply.drop(applicationRef)
+		s.reply = nil
+	}
+	s.in.discard()
+	s.reader.wake()
+	s.writer.wake()
+	return s.ended
 }
 
 // end says that the call is over. What has arrived can still be read.
-func (s *Stream) end(reply *inbound, err error) {
-	c := s.conn
-	c.mu.Lock()
+func (s *Stream) end(reply *received, err error) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.endLocked(reply, err)
+}
+
+func (s *Stream) endLocked(reply *received, err error) {
 	if !s.ended {
 		s.ended, s.err = true, err
 		if s.discarded == nil {
-			s.reply, reply = reply, nil
+			if s.reply, reply = reply, nil; s.call != nil {
+				s.conn.streams.opened--
+			}
 		}
-		s.in.Close()
-		if s.request != nil {
-			delete(c.streams.theirs, s.tid)
-		}
-		s.wakeLocked()
+		s.in.window.Revoke()
+		s.reader.wake()
+		s.writer.wake()
 	}
-	c.mu.Unlock()
 	if reply != nil {
 		reply.drop(applicationRef)
 	}
+}
+
+// dropTraffic runs on the loop, and frees the messages that are on their way to or from a stream that is over.
+func (s *Stream) dropTraffic(now proto.Time) {
+	d, from := &s.conn.driver, wire.KindHandlerData
+	if s.request != nil {
+		if from = wire.KindCallerData; s.request.in.epoch != d.epoch {
+			return // Its TID may be another call's now.
+		}
+	}
+	d.session.Sender.DropStream(now, &s.flow)
+	d.session.Receiver.Discard(wire.TransferID{From: from, TID: uint64(s.tid)})
 }
 
 // failureLocked returns the error of using a stream that has ended or been discarded.
@@ -288,29 +247,6 @@ func (e cutShort) Is(target error) bool {
 	return target == io.ErrUnexpectedEOF || target != io.EOF && errors.Is(e.cause, target)
 }
 
-func (s *Stream) wakeLocked() {
-	s.reader.wake()
-	s.writer.wake()
-	if s.stopSend != nil {
-		s.stopSend()
-	}
-}
-
-// stopSendLocked has stop called once the stream is over.
-func (s *Stream) stopSendLocked(stop context.CancelFunc) {
-	s.stopSend = stop
-	if s.ended || s.discarded != nil {
-		stop()
-	}
-}
-
-func (w *streamWaiter) wake() {
-	if w.asleep {
-		w.asleep = false
-		w.signal.Fire()
-	}
-}
-
 // waitLocked waits for news. It lets go of the lock meanwhile.
 func (s *Stream) waitLocked(w *streamWaiter) error {
 	switch {
@@ -321,7 +257,7 @@ func (s *Stream) waitLocked(w *streamWaiter) error {
 	}
 	w.waiting, w.asleep = true, true
 	s.conn.mu.Unlock()
-	_ = s.conn.worker.loop.Await(context.Background(), &w.signal, nil) // The end of s.ctx fires it too.
+	_ = s.conn.worker.loop.Await(context.Background(), &w.signal, nil) // The end of the call fires it too.
 	s.conn.mu.Lock()
 	w.waiting = false
 	return nil

@@ -4,19 +4,59 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
-// Receive waits for the next message, which the caller releases. After the last it returns
-// [io.EOF] if the other end called CloseSend or the handler succeeded, and otherwise the call's
-// error.
+// pacedTrip is the longest round trip over which ReadInto has the sender wait for each buffer.
+const pacedTrip = 2 * time.Millisecond
+
+// An inflow is the receiving half of a stream.
+type inflow struct {
+	// window holds each message until the reader has taken it.
+	window room.StreamWindow
+	// begun, unless it is nil, is a message that has been read in part. It comes before the rest.
+	begun  *received
+	unread fifo.Queue[*received]
+
+	landing *landing
+	// paced says that the reader gives room only as it asks, for the bytes of its landing.
+	paced bool
+	// closed says that the caller has called CloseSend.
+	closed bool
+}
+
+func (in *inflow) empty() bool { return in.begun == nil && in.unread.Len() == 0 }
+
+// pop takes the next message.
+func (in *inflow) pop() (m *received) {
+	if m, in.begun = in.begun, nil; m == nil {
+		m = *in.unread.At(0)
+		in.unread.Drop()
+		in.window.Release(room.One(int(m.size)))
+	}
+	return m
+}
+
+func (in *inflow) discard() {
+	for !in.empty() {
+		in.pop().drop(applicationRef)
+	}
+	in.unread = fifo.Queue[*received]{}
+	in.window.Trim()
+}
+
+// Receive waits for the next message, which belongs to the caller. After the last it returns the
+// call's error, or else [io.EOF]: at the caller's end if the handler has succeeded, and at the
+// handler's if the caller has called CloseSend.
 func (s *Stream) Receive() (*Message, error) {
 	in, err := s.next()
 	if err != nil {
 		return nil, err
 	}
-	in.body.Claim()
 	return &in.Message, nil
 }
 
@@ -64,6 +104,9 @@ func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
 			return total, err
 		}
 		n, err := w.Write(in.Data)
+		if err == nil && n < len(in.Data) {
+			err = io.ErrShortWrite
+		}
 		total += int64(n)
 		s.consume(in, n)
 		if err != nil {
@@ -72,10 +115,10 @@ func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
 	}
 }
 
-// ReadInto fills dst with the next bytes of Data, and returns what [io.ReadFull] would. The
-// sender is given room for only that much, so that the bytes can land there with no copy: on TCP
-// in crc mode, and by READ if dst is from the pool or an adopted region. When it returns,
-// nothing can still write to dst.
+// ReadInto fills dst with the next bytes of Data, and returns what [io.ReadFull] would. If the
+// round trip is under 2 ms, the sender is given room for only that much, so that the bytes can land
+// there with no copy: on TCP in crc mode, and by READ if dst is from the pool or an adopted region.
+// When it returns, nothing can still write to dst.
 func (s *Stream) ReadInto(dst chunkpool.Buf) (n int, err error) {
 	for n < dst.Len() && err == nil {
 		var more int
@@ -98,8 +141,11 @@ func (s *Stream) readSome(dst chunkpool.Buf) (n int, err error) {
 	}
 	c := s.conn
 	c.mu.Lock()
-	s.paced = true
+	s.in.paced = c.status.roundTrip < pacedTrip
 	in, err := s.takeLocked()
+	if in == nil && err == nil && s.in.landing != nil {
+		err = errStreamShared
+	}
 	if in != nil || err != nil {
 		c.mu.Unlock()
 		if in != nil {
@@ -107,96 +153,95 @@ func (s *Stream) readSome(dst chunkpool.Buf) (n int, err error) {
 		}
 		return n, err
 	}
-	if s.landing != nil {
-		c.mu.Unlock()
-		return 0, errStreamShared
-	}
 	l := &landing{place: dst}
-	s.landing = l
-	s.reviewLocked()
-	err = s.waitLocked(&s.reader)
+	s.in.landing = l
+	s.reviewLocked(true)
+	for err == nil && l.filled < dst.Len() && s.in.empty() && s.endOfInputLocked() == nil {
+		err = s.waitLocked(&s.reader)
+	}
+	l.closed = true
 	c.mu.Unlock()
 
-	c.takeBack(l)
+	l.takeBack(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.landing = nil
+	s.in.landing = nil
 	return l.filled, err
 }
 
 // next waits for a message.
-func (s *Stream) next() (*inbound, error) {
+func (s *Stream) next() (*received, error) {
 	if s == nil {
 		return nil, errNoStream
 	}
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	s.paced = false
+	s.in.paced = false
 	for {
 		if in, err := s.takeLocked(); in != nil || err != nil {
 			return in, err
 		}
-		s.offerLocked(s.in.Review(true))
+		s.reviewLocked(true)
+		if s.request != nil && s.out.closed {
+			defer time.AfterFunc(room.StallTime, s.warnOfHalfClose).Stop()
+		}
 		if err := s.waitLocked(&s.reader); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// takeLocked returns the next message, or why there will be none, or neither.
-func (s *Stream) takeLocked() (*inbound, error) {
-	if !s.unread.empty() {
-		in, wasBegun := s.unread.pop()
-		if !wasBegun {
-			s.in.Read(in.size())
-		}
-		if !s.paced && !s.ended {
-			s.offerLocked(s.in.Review(false))
-		}
-		return in, nil
+func (s *Stream) warnOfHalfClose() {
+	c, t := s.conn, s.request.messageType
+	if m := c.messenger; m.stallLog.due(stallKey{handler: t}) {
+		c.describe(m.log.Warn()).Uint16("type", uint16(t)).Msg("a handler has called CloseSend and waits for its caller, " +
+			"who reads io.EOF only once the handler has succeeded: mark the end with a message of your own")
 	}
+}
+
+// takeLocked returns the next message, or why there will be none, or neither.
+func (s *Stream) takeLocked() (*received, error) {
+	if s.in.empty() {
+		return nil, s.endOfInputLocked()
+	}
+	in := s.in.pop()
+	s.reviewLocked(false)
+	return in, nil
+}
+
+// endOfInputLocked returns why no more messages will arrive, or nil if some may.
+func (s *Stream) endOfInputLocked() error {
 	switch {
 	case s.discarded != nil:
-		return nil, s.failureLocked()
-	case s.peerClosed, s.ended && s.err == nil && s.call != nil:
-		return nil, io.EOF
+		return s.failureLocked()
+	case s.in.closed, s.ended && s.err == nil && s.call != nil:
+		return io.EOF
 	case s.ended:
-		return nil, s.failureLocked()
+		return s.failureLocked()
 	}
-	return nil, nil
+	return nil
 }
 
-// reviewLocked offers the sender more room, if the reader's state calls for it.
-func (s *Stream) reviewLocked() {
-	switch l := s.landing; {
-	case s.ended || s.request != nil && !s.accepted.Load():
-	case !s.paced:
-		s.offerLocked(s.in.Review(s.reader.asleep && s.unread.empty()))
-	case l != nil && !l.closed && l.filled < l.place.Len() && s.unread.empty():
-		s.offerLocked(s.in.ReviewFor(l.place.Len() - l.filled))
-	}
-}
-
-func (s *Stream) copyOut(p []byte, in *inbound) int {
+func (s *Stream) copyOut(p []byte, in *received) int {
 	n := copy(p, in.Data)
 	s.consume(in, n)
 	return n
 }
 
 // consume releases a message whose first n bytes of Data have been read, or puts the rest back.
-func (s *Stream) consume(in *inbound, n int) {
+func (s *Stream) consume(in *received, n int) {
 	in.Data = in.Data[n:]
 	if len(in.Data) == 0 || !s.putBack(in) {
 		in.drop(applicationRef)
 	}
 }
 
-func (s *Stream) putBack(in *inbound) (kept bool) {
+func (s *Stream) putBack(in *received) (kept bool) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	if s.discarded != nil || s.unread.begun != nil { // The second takes two readers at once.
+	if s.discarded != nil || s.in.begun != nil { // The second takes two readers at once.
 		return false
 	}
-	s.unread.begun = in
+	s.in.begun = in
 	return true
 }

@@ -2,11 +2,9 @@ package msgr
 
 import (
 	"cmp"
-	"errors"
 	"io"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/calls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -19,52 +17,57 @@ const (
 	minPiece = 16 * kib
 )
 
-// Send waits for the stream's window, and then queues a message as [Conn.Send] does. Once the
-// stream has ended it returns the call's error, or else [io.ErrClosedPipe].
+// An outflow is the sending half of a stream.
+type outflow struct {
+	credit room.Credit
+	// asked says that the reader knows of the message that waits.
+	asked bool
+	// closed says that this end has called CloseSend.
+	closed bool
+}
+
+// Send waits for the stream's window, and then queues a message. It has finished with m and its slices
+// when it returns. Once the stream has ended it returns the call's error, or else [io.ErrClosedPipe].
 func (s *Stream) Send(m *Message) error {
 	if s == nil {
 		return errNoStream
 	}
-	kind := s.dataKind()
-	if m.Metadata != nil {
-		encoded, err := m.encodeMetadata(&kind)
-		if err != nil {
-			return err
-		}
-		m = &encoded
-	}
-	size := m.size()
-	if _, err := s.reserve(size, size, false); err != nil {
+	p := s.posting()
+	if err := p.describe(m); err != nil {
 		return err
 	}
-	return s.submit(m, kind, size)
+	s.conn.mu.Lock()
+	err := s.conn.checkSizeLocked(p.size)
+	if err == nil {
+		err = s.awaitRoomLocked(p.size)
+	}
+	return s.sendAndUnlock(m, &p, err)
 }
 
-// Write sends p, in as many messages as it takes.
-func (s *Stream) Write(p []byte) (n int, err error) {
-	return s.sendPieces(len(p), func(from, to int) error { return s.submit(&Message{Data: p[from:to]}, s.dataKind(), to-from) })
+// Write sends b, in as many messages as it takes.
+func (s *Stream) Write(b []byte) (n int, err error) {
+	return s.sendPieces(len(b), func(m *Message, from, to int) { m.Data = b[from:to] })
 }
 
-// ReadFrom sends all that r has. It reads into pool buffers, which are sent with no copy.
+// ReadFrom sends all that r has. It reads into pool buffers, which are sent with no copy, and are
+// no larger than the window and the send queue have room for.
 func (s *Stream) ReadFrom(r io.Reader) (total int64, err error) {
 	if s == nil {
 		return 0, errNoStream
 	}
-	buf := s.conn.worker.allocate(maxPiece)
-	defer func() { buf.Release() }()
-	for {
+	for size := minPiece; ; {
+		buf, charged := s.takeBuffer(size)
 		got, readErr := r.Read(buf.Bytes())
-		var sent int
-		if got < maxPiece/2 { // It would pin too much.
-			sent, err = s.Write(buf.Bytes()[:got])
-		} else {
-			sent, err = s.sendPieces(got, func(from, to int) error {
-				return s.submit(&Message{Bufs: []chunkpool.Buf{buf.Slice(from, to)}}, s.dataKind(), to-from)
-			})
-			buf.Release()
-			buf = s.conn.worker.allocate(maxPiece)
-		}
-		total += int64(sent)
+		s.refund(charged)
+		sent, err := s.sendPieces(got, func(m *Message, from, to int) {
+			if got < buf.Len()/2 { // It would pin too much.
+				m.Data = buf.Bytes()[from:to]
+			} else {
+				m.Bufs = append(m.Bufs[:0], buf.Slice(from, to))
+			}
+		})
+		buf.Release()
+		total, size = total+int64(sent), min(max(4*got, minPiece), maxPiece)
 		if err != nil || readErr == io.EOF { // A source whose error only wraps it has been cut short.
 			return total, err
 		}
@@ -74,22 +77,104 @@ func (s *Stream) ReadFrom(r io.Reader) (total int64, err error) {
 	}
 }
 
-// sendPieces cuts so many bytes into pieces that fit the window.
-func (s *Stream) sendPieces(size int, send func(from, to int) error) (sent int, err error) {
-	for sent < size {
-		n, err := s.reserve(min(size-sent, minPiece), min(size-sent, maxPiece), true)
-		if err == nil {
-			err = send(sent, sent+n)
+// takeBuffer returns a buffer of between minPiece and size bytes, and what it has been charged.
+func (s *Stream) takeBuffer(size int) (buf chunkpool.Buf, charged int) {
+	c := s.conn
+	c.mu.Lock()
+	if size = min(size, s.out.credit.Left().Bytes); size > minPiece && c.outbox.Admit(outbox.Answers, size) {
+		charged = size
+	}
+	c.mu.Unlock()
+	return c.worker.allocate(max(charged, minPiece)), charged
+}
+
+func (s *Stream) refund(charged int) {
+	if charged > 0 {
+		s.conn.mu.Lock()
+		defer s.conn.mu.Unlock()
+		s.conn.outbox.Refund(outbox.Answers, room.One(charged))
+	}
+}
+
+// sendPieces cuts so many bytes into messages that fit the window and both ends' limits.
+func (s *Stream) sendPieces(size int, fill func(m *Message, from, to int)) (sent int, err error) {
+	if s == nil {
+		return 0, errNoStream
+	}
+	var m Message
+	for c := s.conn; sent < size; {
+		c.mu.Lock()
+		most := min(size-sent, maxPiece, cmp.Or(c.status.sizeLimit, minPiece))
+		p, n := s.posting(), 0
+		if err = s.awaitRoomLocked(min(most, minPiece)); err == nil {
+			n = min(most, s.out.credit.Left().Bytes, cmp.Or(c.status.sizeLimit, most))
+			fill(&m, sent, sent+n)
+			err = p.describe(&m)
 		}
-		if err != nil {
-			return sent, err
+		if err = s.sendAndUnlock(&m, &p, err); err != nil {
+			break
 		}
 		sent += n
 	}
-	return sent, nil
+	return sent, err
 }
 
-// CloseSend tells the other end that no more will come. Receiving goes on. It never waits.
+func (s *Stream) posting() posting {
+	p := posting{kind: wire.KindCallerData, tid: s.tid, priority: s.priority, stream: s}
+	if s.request != nil {
+		p.kind, p.answers = wire.KindHandlerData, &s.request.in
+	}
+	return p
+}
+
+// awaitRoomLocked waits until the window has room for a message. It lets go of the lock meanwhile.
+func (s *Stream) awaitRoomLocked(size int) error {
+	for waited := false; ; waited = true {
+		switch {
+		case s.ended || s.out.closed || s.discarded != nil:
+			return s.failureLocked()
+		case s.out.credit.Fits(size):
+			return nil
+		case s.started && !s.out.asked:
+			s.out.asked = true
+			s.signalLocked(wire.SignalAsk, room.One(size))
+		}
+		if !waited {
+			defer s.request.beginWait(nil).End()
+		}
+		if err := s.waitLocked(&s.writer); err != nil {
+			return err
+		}
+	}
+}
+
+// sendAndUnlock sends a message that has room in the window, unless there is an error.
+func (s *Stream) sendAndUnlock(m *Message, p *posting, err error) error {
+	c := s.conn
+	if err == nil && s.ctx.Err() != nil {
+		err = neverEOF(causeOf(s.ctx))
+	}
+	if err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	s.out.credit.Spend(p.size)
+	l, err := c.offerLocked(m, p)
+	c.mu.Unlock()
+	if err = c.complete(s.ctx, p, l, err); err == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.out.credit.Grant(room.One(p.size))
+	if s.ended || s.discarded != nil {
+		return s.failureLocked()
+	}
+	return neverEOF(err)
+}
+
+// CloseSend says that this end will send no more. Receiving goes on, and it never waits. The
+// caller's makes the handler read [io.EOF]. The caller reads that only when the handler has succeeded.
 func (s *Stream) CloseSend() error {
 	if s == nil {
 		return errNoStream
@@ -101,105 +186,13 @@ func (s *Stream) CloseSend() error {
 	if err := cmp.Or(s.discarded, cancelled); err != nil && !s.ended {
 		return neverEOF(err)
 	}
-	if !s.sendClosed {
+	if !s.out.closed && s.call != nil {
 		s.signalLocked(wire.SignalEnd, room.Load{})
 	}
-	s.sendClosed = true
+	s.out.closed = true
 	s.writer.wake()
 	if s.err != nil {
 		return s.failureLocked()
 	}
 	return nil
-}
-
-// reserve takes room in the window for a message of between least and most bytes. If it
-// may be cut, it is also kept within both ends' limits.
-func (s *Stream) reserve(least, most int, mayCut bool) (size int, err error) {
-	if s == nil {
-		return 0, errNoStream
-	}
-	c := s.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for {
-		if s.ended || s.sendClosed || s.discarded != nil {
-			return 0, s.failureLocked()
-		}
-		if limit := c.status.sizeLimit; most > limit && limit > 0 && mayCut {
-			least, most = min(least, limit), limit
-		} else if most > limit && !mayCut {
-			if err := c.checkSizeLocked(outbox.Size{Total: most}); err != nil {
-				return 0, err
-			}
-		}
-		if size, ok := s.out.Take(least, most); ok {
-			return size, nil
-		}
-		if s.out.Ask() {
-			s.signalLocked(wire.SignalWant, room.One(least))
-		}
-		if err := s.waitLocked(&s.writer); err != nil {
-			return 0, err
-		}
-	}
-}
-
-// submit queues a message that has room in the window.
-func (s *Stream) submit(m *Message, kind wire.Kind, size int) error {
-	o := sendOptions{kind: kind, level: wire.LevelAnswer, tid: s.tid, priority: s.priority, stream: s, answers: s.request}
-	err := s.conn.submit(s.ctx, m, &o)
-	if err == nil {
-		return nil
-	}
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	s.out.Untake(size)
-	if errors.Is(err, errNobodyWaits) {
-		return s.failureLocked()
-	}
-	return err
-}
-
-func (s *Stream) dataKind() wire.Kind {
-	if s.call != nil {
-		return wire.KindCallerData
-	}
-	return wire.KindHandlerData
-}
-
-// signalLocked queues a signal for the other end, behind this end's messages. The caller sends none
-// until the handler has given it room, since it could overtake the request, and find no stream.
-func (s *Stream) signalLocked(signal wire.Signal, amount room.Load) {
-	c, kind := s.conn, wire.KindCallerSignal
-	if s.request != nil {
-		kind = wire.KindHandlerSignal
-	}
-	stale := s.request != nil && s.request.epoch != c.status.epoch
-	if s.ended || stale || !s.out.Started() || c.life.stage >= stageDrained || c.admitFailureLocked(wire.LoadSize) != nil {
-		return
-	}
-	c.pushSignalLocked(kind, s.tid, s.priority, signal, amount)
-	if !c.driver.settling.Load() {
-		c.driver.service.Post()
-	}
-}
-
-// raiseLocked takes a new limit for this end's messages. The first lets it say what it has kept back.
-func (s *Stream) raiseLocked(limit room.Load) {
-	first := !s.out.Started()
-	s.out.Raise(limit)
-	if !first {
-		return
-	}
-	s.offerLocked(s.in.Limit(), s.in.Limit() != calls.StandingWindow)
-	if s.sendClosed {
-		s.signalLocked(wire.SignalEnd, room.Load{})
-	}
-}
-
-// offerLocked sends a new limit for the other end's messages, if one is due.
-func (s *Stream) offerLocked(limit room.Load, due bool) {
-	if due && !s.peerClosed {
-		s.signalLocked(wire.SignalWindow, limit)
-	}
 }

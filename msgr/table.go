@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dial"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -16,7 +17,6 @@ const (
 	// refusalDelay is how long a new conn waits before it dials an address
 	// that has just refused our credentials.
 	refusalDelay = time.Second
-	maxRefusals  = 1024
 
 	// selfRoute files the conn to ourselves. Other conns' routes are odd.
 	selfRoute = 2
@@ -27,23 +27,33 @@ type table struct {
 	byKey map[proto.Key]*Conn
 	// byName has those of them that are filed under an address, and have a [connName].
 	byName map[proto.Key]*Conn
-	// all also has the conns that have ended, until their dispatch is done.
+	// vacated has the conns whose peers are shutting down, and have left their address to a successor.
+	vacated map[*Conn]vacancy
+	// all also has the conns that have ended, until they hold nothing.
 	all     map[*Conn]struct{}
 	lastID  ConnID
 	retired Counters
 	// draining says that Shutdown is closing the conns, so there may be no new one.
 	draining bool
-	// refusals is when each address last refused our credentials.
-	refusals map[string]time.Time
+	// backoff has the shared conns that ended without ever opening.
+	backoff dial.Backoff[*Conn]
+}
+
+// A vacancy is where a conn was filed, and which process its peer is.
+type vacancy struct {
+	key      proto.Key
+	instance uint64
 }
 
 func newTable() table {
-	return table{byKey: map[proto.Key]*Conn{}, byName: map[proto.Key]*Conn{}, all: map[*Conn]struct{}{}, refusals: map[string]time.Time{}}
+	return table{byKey: map[proto.Key]*Conn{}, byName: map[proto.Key]*Conn{}, all: map[*Conn]struct{}{}, vacated: map[*Conn]vacancy{}}
 }
 
 // Connect returns the conn to addr, which all callers share, and starts to dial
 // if there is none. It does not wait: messages queue meanwhile. Once a conn has
-// ended, Connect makes a new one.
+// ended, or its peer has begun to shut down, Connect makes a new one. If dials to the address keep
+// failing, it rests between them for up to a second, and meanwhile returns the last conn, whose
+// calls fail at once as not run.
 //
 // The address is "host:port", or as Ceph writes it: "v2:10.0.0.2:6800/1234" or
 // "[v2:…,v1:…]". Lossless peers share one conn in both directions when each
@@ -68,7 +78,7 @@ func (m *Messenger) ConnectTo(peer EntityType, addr string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.peerType = wire.EntityType(peer)
+	a.PeerType = wire.EntityType(peer)
 	c, err := m.connect(a)
 	if err != nil {
 		return nil, err
@@ -79,19 +89,19 @@ func (m *Messenger) ConnectTo(peer EntityType, addr string) (*Conn, error) {
 	return c, nil
 }
 
-func (m *Messenger) parseTarget(addr string) (address, error) {
-	a, err := parseAddress(addr)
+func (m *Messenger) parseTarget(addr string) (dial.Address, error) {
+	a, err := dial.Parse(addr)
 	if err != nil {
 		return a, err
 	}
-	if err := m.checkDialAddr(a.literal); err != nil {
+	if err := m.checkDialAddr(a.Literal); err != nil {
 		return a, fmt.Errorf("msgr: connect to %w", err)
 	}
 	return a, nil
 }
 
-func (m *Messenger) connect(a address) (*Conn, error) {
-	if a.literal.IsValid() && (a.literal == m.config.Advertise || slices.Contains(m.Addrs(), a.literal)) {
+func (m *Messenger) connect(a dial.Address) (*Conn, error) {
+	if a.Literal.IsValid() && (a.Literal == m.config.Advertise || slices.Contains(m.Addrs(), a.Literal)) {
 		return m.Self()
 	}
 	for {
@@ -99,10 +109,10 @@ func (m *Messenger) connect(a address) (*Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if nonce := c.peerNonce(); a.nonce == 0 || nonce == 0 || nonce == a.nonce {
+		if nonce := c.peerNonce(); a.Nonce == 0 || nonce == 0 || nonce == a.Nonce {
 			return c, nil
 		}
-		c.markDown(fmt.Errorf("%w: the address now has nonce %d", resetError(ErrRemoteReset), a.nonce))
+		c.fence(stageMarkedDown, fmt.Errorf("%w: the address now has nonce %d", resetError(ErrRemoteReset), a.Nonce))
 	}
 }
 
@@ -114,7 +124,8 @@ func (m *Messenger) ConnectNew(addr string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m.dial(a, proto.Key{Route: random() | 1}, wire.Nonce(random())&^1)
+	key := proto.Key{Route: random() | 1}
+	return m.conn(key, m.startDial(a, key, wire.Nonce(random())&^1))
 }
 
 // Self returns the conn whose messages come back to this messenger, through no
@@ -126,17 +137,32 @@ func (m *Messenger) Self() (*Conn, error) {
 	})
 }
 
-func (m *Messenger) dial(a address, key proto.Key, ownNonce wire.Nonce) (*Conn, error) {
-	return m.conn(key, m.startDial(a, key, ownNonce))
+// sharedLocked returns the conn that is filed under key, or else starts one to an address,
+// unless that is being left alone.
+func (m *Messenger) sharedLocked(a dial.Address, key proto.Key, prepare func(*Conn)) (*Conn, error) {
+	if last, _, resting := m.backoff.Last(a.HostPort); resting && !last.refused && m.byKey[key] == nil && !m.goingAway.Load() {
+		return last, nil
+	}
+	return m.connLocked(key, func(c *Conn) {
+		if c.shared = true; prepare != nil {
+			prepare(c)
+		}
+		m.startDial(a, key, m.clientNonce)(c)
+	})
 }
 
-func (m *Messenger) startDial(a address, key proto.Key, ownNonce wire.Nonce) func(*Conn) {
+func (m *Messenger) startDial(a dial.Address, key proto.Key, ownNonce wire.Nonce) func(*Conn) {
 	return func(c *Conn) {
-		c.target, c.ownNonce, c.status.peer.Nonce = a.hostPort, ownNonce, uint32(a.nonce)
-		c.status.peer.Addr = a.literal
-		route := proto.Route{Name: key.Route, Nonce: a.nonce, Type: a.peerType, Policy: policies[m.config.Policy].Policy}
-		if refused, ok := m.refusals[a.hostPort]; ok {
-			route.Delay = max(0, refusalDelay-time.Since(refused))
+		c.target, c.ownNonce, c.status.peer.Nonce = a.HostPort, ownNonce, uint32(a.Nonce)
+		c.status.peer.Addr = a.Literal
+		route := proto.Route{Name: key.Route, Nonce: a.Nonce, Type: a.PeerType, Policy: policies[m.config.Policy].Policy}
+		if last, ago, _ := m.backoff.Last(a.HostPort); last != nil && last.refused {
+			route.Delay = max(0, refusalDelay-ago)
+		}
+		for old := range m.vacated {
+			if old.dialTarget() == a.HostPort {
+				c.predecessor.Store(old)
+			}
 		}
 		c.driver.session.Dial(m.now(), route)
 		c.status.state = ConnState(c.driver.session.State())
@@ -169,8 +195,16 @@ func (m *Messenger) connLocked(key proto.Key, start func(*Conn)) (*Conn, error) 
 func (m *Messenger) connFor(link *proto.Link, w *worker) (*Conn, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key, create := link.SessionKey(func(key proto.Key) bool { return m.byKey[key] != nil })
-	switch c := m.byKey[key]; {
+	find := func(key proto.Key) *Conn {
+		for c, was := range m.vacated {
+			if was == (vacancy{key, link.Peer().Offer.Instance}) {
+				return c
+			}
+		}
+		return m.byKey[key]
+	}
+	key, create := link.SessionKey(func(key proto.Key) bool { return find(key) != nil })
+	switch c := find(key); {
 	case m.stopping.Load(), m.draining && c == nil:
 		return nil, errMessengerClosed
 	case c != nil || !create:
@@ -193,42 +227,80 @@ func (m *Messenger) add(key proto.Key, w *worker) *Conn {
 	return c
 }
 
-// unfile stops c from being found, because of the cause.
-func (m *Messenger) unfile(c *Conn, cause error) {
+// unfile stops c from being found. If it has ended without ever opening, the cause is why.
+func (m *Messenger) unfile(c *Conn, cause error, opened bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.byKey[c.key] == c {
+	m.unfileLocked(c)
+	delete(m.vacated, c)
+	c.refused = c.refused || errors.Is(cause, ErrAuth)
+	if cause != nil && (c.refused || c.shared && !opened && !errors.Is(cause, ErrClosed)) {
+		m.backoff.Failed(c.target, c)
+	}
+}
+
+func (m *Messenger) unfileLocked(c *Conn) (wasFiled bool) {
+	if wasFiled = m.byKey[c.key] == c; wasFiled {
 		delete(m.byKey, c.key)
 	}
 	if name := c.name.Load(); name != nil && m.byName[name.key] == c {
 		delete(m.byName, name.key)
 	}
-	if errors.Is(cause, ErrAuth) {
-		if len(m.refusals) >= maxRefusals {
-			clear(m.refusals)
-		}
-		m.refusals[c.target] = time.Now()
+	return wasFiled
+}
+
+// vacate leaves c's place to a conn with its peer's successor.
+func (m *Messenger) vacate(c *Conn, peerInstance uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.goingAway.Load() && m.unfileLocked(c) {
+		m.vacated[c] = vacancy{c.key, peerInstance}
 	}
 }
 
-// forget drops a conn that has retired, and keeps its counters.
+// reached notes that a dial of c's has got through.
+func (m *Messenger) reached(c *Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.backoff.Succeeded(c.target)
+}
+
+// forget drops a conn that has retired and holds nothing, and keeps its counters.
 func (m *Messenger) forget(c *Conn) {
 	counters := c.Stats().Counters
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.all, c)
-	m.retired.add(counters)
-	c.worker.loop.AddLoad(-1)
+	if _, listed := m.all[c]; listed {
+		delete(m.all, c)
+		m.retired.add(counters)
+		c.worker.loop.AddLoad(-1)
+	}
+}
+
+// FailedDials describes the last conn to each address that Connect has failed to reach of late, and
+// has no newer conn to. Their state is [StateBackoff].
+func (m *Messenger) FailedDials() (failed []ConnStats) {
+	m.mu.Lock()
+	conns := slices.DeleteFunc(slices.SortedFunc(m.backoff.All, olderFirst), func(c *Conn) bool { return m.byKey[c.key] != nil })
+	m.mu.Unlock()
+	for _, c := range conns {
+		stats := c.Stats()
+		stats.State = StateBackoff
+		failed = append(failed, stats)
+	}
+	return failed
 }
 
 // Conns returns the conns that have not ended, oldest first.
 func (m *Messenger) Conns() []*Conn {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.SortedFunc(maps.Values(m.byKey), olderFirst)
+	conns := slices.AppendSeq(slices.Collect(maps.Values(m.byKey)), maps.Keys(m.vacated))
+	slices.SortFunc(conns, olderFirst)
+	return conns
 }
 
-// unretired is Conns with those that have ended, and are still dispatching.
+// unretired is Conns with those that have ended, and are still dispatching or hold messages.
 func (m *Messenger) unretired() []*Conn {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -3,7 +3,6 @@ package msgr
 import (
 	"net/netip"
 
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -53,15 +52,15 @@ func (w *worker) trace(traces ...Trace) {
 	})
 }
 
-func (d *driver) traceAll(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
+func (d *driver) traceAll(kind TraceKind, messages *proto.Envelopes) {
 	if d.worker.tracing && !messages.Empty() {
 		d.traceEach(kind, messages)
 	}
 }
 
-func (d *driver) traceEach(kind TraceKind, messages *fairq.FIFO[*proto.Envelope]) {
+func (d *driver) traceEach(kind TraceKind, messages *proto.Envelopes) {
 	var traces []Trace
-	for n := messages.Peek(); n != nil; n = n.Next() {
+	for n := messages.First(); n != nil; n = n.Next() {
 		h := &n.Item.Header
 		if withdrawn := kind == TraceSent && h.Seq == 0; !withdrawn && !h.Kind.IsSignal() {
 			traces = append(traces, d.traceOf(kind, h, n.Item.Size()))

@@ -26,13 +26,13 @@ var wireNumbers = map[syscall.Errno]Wire{
 	syscall.ENOSPC:     28,
 	syscall.ERANGE:     34,
 	syscall.ENOSYS:     38,
-	syscall.EOPNOTSUPP: 95,
-	syscall.ETIMEDOUT:  110,
-	syscall.EALREADY:   114,
-	syscall.ESTALE:     116,
-	syscall.ECANCELED:  125,
-	KeyExpired:         127,
-	KeyRejected:        129,
+	syscall.EOPNOTSUPP: 95, syscall.EPROTONOSUPPORT: 93,
+	syscall.ETIMEDOUT: 110,
+	syscall.EALREADY:  114,
+	syscall.ESTALE:    116,
+	syscall.ECANCELED: 125,
+	KeyExpired:        127,
+	KeyRejected:       129,
 }
 
 // ToWire returns Linux's number for one of this system's errors. On other systems a

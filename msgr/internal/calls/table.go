@@ -1,88 +1,88 @@
+// Package calls keeps track of what a conn and its peer are waiting for from each other: calls
+// and pings. It never waits: the conn does.
 package calls
 
-// A table finds calls by their TIDs. Those are handed out in order, and most calls end soon, so
-// the low bits of a TID are as a rule a free slot. A call that outlasts a whole turn of the
-// slots moves to a map. The zero table is empty.
-type table[W any] struct {
-	slots []call[W] // a power of two of them, of which the free have no TID
-	older map[uint64]call[W]
-	n     int
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+)
+
+// A Call is what a table holds.
+type Call interface {
+	// CallID returns the TID by which it is found, or zero if it never is.
+	CallID() uint64
 }
 
-const minSlots = 2
+// A Table has a conn's calls in progress, ours or the peer's, oldest first. Most end in that order
+// or are never looked for, so it keeps an index only from the first look that needs one until it
+// is empty again. The zero Table is empty.
+type Table[C Call] struct {
+	list    fairq.List[C]
+	n       int
+	indexed bool
+	index   map[uint64]*fairq.Node[C]
+}
 
-func (t *table[W]) slot(tid uint64) *call[W] { return &t.slots[tid&uint64(len(t.slots)-1)] }
+// Len returns how many there are.
+func (t *Table[C]) Len() int { return t.n }
 
-func (t *table[W]) add(k call[W]) {
-	if 2*t.n >= len(t.slots) {
-		t.grow()
-	}
+// All yields them, oldest first. The one that it has yielded may be removed meanwhile.
+func (t *Table[C]) All(yield func(C) bool) { t.list.All(yield) }
+
+// Add adds a call, by a node that holds it.
+func (t *Table[C]) Add(n *fairq.Node[C]) {
+	t.list.Push(n)
 	t.n++
-	slot := t.slot(k.tid)
-	if slot.tid != 0 {
-		t.evict(*slot)
+	if t.indexed {
+		t.addToIndex(n)
 	}
-	*slot = k
 }
 
-// grow doubles the slots. Calls that had different ones still have.
-func (t *table[W]) grow() {
-	old := t.slots
-	t.slots = make([]call[W], max(2*len(old), minSlots))
-	for _, k := range old {
-		if k.tid != 0 {
-			*t.slot(k.tid) = k
+func (t *Table[C]) addToIndex(n *fairq.Node[C]) {
+	if id := n.Item.CallID(); id != 0 {
+		t.index[id] = n
+	}
+}
+
+// Remove undoes Add.
+func (t *Table[C]) Remove(n *fairq.Node[C]) {
+	t.list.Remove(n)
+	t.n--
+	if !t.indexed {
+		return
+	}
+	if id := n.Item.CallID(); t.index[id] == n {
+		delete(t.index, id)
+	}
+	t.indexed = t.n > 0
+}
+
+// FindOldest is Find for a table in which no two calls have the same id.
+func (t *Table[C]) FindOldest(id uint64) (call C, ok bool) {
+	if first := t.list.First(); first != nil && first.Item.CallID() == id {
+		return first.Item, true
+	}
+	return t.Find(id)
+}
+
+// Find returns the latest call with an id.
+func (t *Table[C]) Find(id uint64) (call C, ok bool) {
+	if !t.indexed && t.n > 0 {
+		if t.indexed = true; t.index == nil {
+			t.index = map[uint64]*fairq.Node[C]{}
+		}
+		for n := t.list.First(); n != nil; n = n.Next() {
+			t.addToIndex(n)
 		}
 	}
+	if n := t.index[id]; n != nil {
+		return n.Item, true
+	}
+	return call, false
 }
 
-func (t *table[W]) evict(k call[W]) {
-	if t.older == nil {
-		t.older = map[uint64]call[W]{}
-	}
-	t.older[k.tid] = k
-}
-
-func (t *table[W]) find(tid uint64) (call[W], bool) {
-	if t.n > 0 && tid != 0 && t.slot(tid).tid == tid {
-		return *t.slot(tid), true
-	}
-	k, ok := t.older[tid]
-	return k, ok
-}
-
-func (t *table[W]) remove(tid uint64) (k call[W], ok bool) {
-	if t.n == 0 || tid == 0 {
-		return k, false
-	}
-	if slot := t.slot(tid); slot.tid == tid {
-		k, ok, *slot = *slot, true, call[W]{}
-	} else if k, ok = t.older[tid]; ok {
-		delete(t.older, tid)
-	}
-	if ok {
-		t.n--
-	}
-	return k, ok
-}
-
-// all yields each call, which may be removed meanwhile.
-func (t *table[W]) all(yield func(call[W]) bool) {
-	for _, k := range t.slots {
-		if k.tid != 0 && !yield(k) {
-			return
-		}
-	}
-	for _, k := range t.older {
-		if !yield(k) {
-			return
-		}
-	}
-}
-
-// shrink lets go of the slots, if there is no call.
-func (t *table[W]) shrink() {
+// Shrink frees what it can, for a conn that has fallen quiet.
+func (t *Table[C]) Shrink() {
 	if t.n == 0 {
-		*t = table[W]{}
+		t.index = nil
 	}
 }

@@ -1,13 +1,16 @@
 package outbox
 
-import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
+import (
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+)
 
 // A Waiter is a sender's place in line.
 type Waiter struct {
-	level      wire.Level
-	size       Size
-	turn       chan struct{}
-	prev, next *Waiter
+	account Account
+	size    int
+	rank    *rank
+	node    fairq.Node[*Waiter]
+	turn    chan struct{}
 }
 
 // Turn signals when it is worth calling [Outbox.Retry].
@@ -20,66 +23,81 @@ func (w *Waiter) wake() {
 	}
 }
 
-// A line is linked both ways, so that leaving it costs the same at any length.
-type line struct{ first, last *Waiter }
+// A line has the senders that wait for one account. Those of a priority are a rank, which is served
+// in order, so that small messages cannot starve a large one. The ranks take turns.
+type line struct {
+	ranks    map[uint8]*rank
+	schedule fairq.Schedule[*rank]
+}
+
+type rank struct {
+	priority uint8
+	waiters  fairq.List[*Waiter]
+	turn     fairq.Turn[*rank]
+}
+
+func (l *line) empty() bool    { return l.schedule.Len() == 0 }
+func (l *line) first() *Waiter { return l.schedule.First().waiters.First().Item }
 
 func (l *line) wakeFirst() {
-	if l.first != nil {
-		l.first.wake()
+	if !l.empty() {
+		l.first().wake()
 	}
 }
 
-// Enter puts a sender at the end of a level's line. It must Leave again.
-func (o *Outbox) Enter(level wire.Level, size Size) *Waiter {
-	l := &o.at(level).line
-	w := &Waiter{level: level, size: size, turn: make(chan struct{}, 1), prev: l.last}
-	if l.last == nil {
-		l.first = w
-	} else {
-		l.last.next = w
+// Enter puts a sender in an account's line. It must Leave again.
+func (o *Outbox) Enter(a Account, priority uint8, size int) *Waiter {
+	l := &o.at(a).line
+	r := l.ranks[priority]
+	if r == nil {
+		if l.ranks == nil {
+			l.ranks = map[uint8]*rank{}
+		}
+		r = &rank{priority: priority}
+		r.turn.Flow, l.ranks[priority] = r, r
+		l.schedule.Set(&r.turn, priority, size)
 	}
-	l.last = w
+	w := &Waiter{account: a, size: size, rank: r, turn: make(chan struct{}, 1)}
+	w.node.Item = w
+	r.waiters.Push(&w.node)
 	o.waiters++
 	return w
 }
 
 // Retry takes room for a waiter's message, if it is first in line and there is some.
-func (o *Outbox) Retry(w *Waiter) bool { return w.prev == nil && o.claim(w.level, w.size, w.wake) }
+func (o *Outbox) Retry(w *Waiter) bool {
+	at := o.accounts[w.account]
+	return at.line.first() == w && at.window.Admit(w.size, w.wake)
+}
 
 // Leave takes a waiter out of its line, whether or not it was admitted.
 func (o *Outbox) Leave(w *Waiter) {
-	l := &o.at(w.level).line
+	at, r := o.accounts[w.account], w.rank
+	l, wasFirst := &at.line, at.line.first() == w
 	o.waiters--
-	if w.next == nil {
-		l.last = w.prev
-	} else {
-		w.next.prev = w.prev
+	r.waiters.Remove(&w.node)
+	if wasFirst {
+		at.window.Forget()
+		l.schedule.Served(&r.turn)
 	}
-	if w.prev != nil {
-		w.prev.next = w.next
-		return
+	if r.waiters.Empty() {
+		l.schedule.Remove(&r.turn)
+		delete(l.ranks, r.priority)
+	} else if wasFirst {
+		l.schedule.Set(&r.turn, r.priority, r.waiters.First().Item.size)
 	}
-	o.at(w.level).account.Withdraw()
-	l.first = w.next
-	l.wakeFirst()
+	if wasFirst {
+		l.wakeFirst()
+	}
 }
 
 // WakeAll has every waiter look again at whether the conn still takes its message.
 func (o *Outbox) WakeAll() {
-	for l := range o.used {
-		for w := l.line.first; w != nil; w = w.next {
-			w.wake()
+	for a := range o.used {
+		for _, r := range a.line.ranks {
+			for w := range r.waiters.All {
+				w.wake()
+			}
 		}
 	}
-}
-
-// Pressed reports whether a sender waits for room, or has had to use the reserve.
-func (o *Outbox) Pressed() bool {
-	reserve := o.levels[wire.LevelReserve]
-	return o.waiters > 0 || reserve != nil && reserve.account.Held().Messages > 0
-}
-
-// Waiting reports whether a sender waits for room at the level.
-func (o *Outbox) Waiting(level wire.Level) bool {
-	return o.levels[level] != nil && o.levels[level].line.first != nil
 }

@@ -6,137 +6,129 @@ package outbox
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// failureSlack keeps a small limit from ending conns over a burst of failed calls.
-const failureSlack = 16 << 10
+// An Account says which room a message takes until it is written or, on a lossless conn,
+// acknowledged. Each has room of its own, so that what is stuck in one stops no other.
+type Account = uint8
 
-// Failures is the account of what the messenger itself says of calls: errors, signals and
-// the ends of streams. They have no sender to turn away, so they are bounded by number alone.
-// The other accounts are the levels.
-const Failures wire.Level = wire.Levels
+// The accounts.
+const (
+	// Uncharged is for what waits in its sender's own memory, and for what the messenger itself says.
+	Uncharged Account = iota
+	// OneWay is for one-way messages, and Urgent for those of high priority.
+	OneWay
+	Urgent
+	// Reserve is for a handler whose message has found its own account full.
+	Reserve
+	// Requests is for the copies of those, and Answers for the copies of replies and of streams' messages.
+	Requests
+	Answers
+
+	accounts
+)
+
+// shares divide a messenger's limit to give each account's.
+var shares = [accounts]int{OneWay: 1, Urgent: 8, Reserve: 2, Requests: 8, Answers: 2}
+
+// A Ledger has a messenger's budget for each account.
+type Ledger [accounts]*room.Budget
+
+// NewLedger returns a ledger whose one-way messages have the limit.
+func NewLedger(limit room.Load, overdraft *room.Overdraft) *Ledger {
+	var ledger Ledger
+	for a := OneWay; a < accounts; a++ {
+		ledger[a] = room.NewBudget(limit.Div(shares[a]), overdraft)
+	}
+	return &ledger
+}
 
 // An Outbox is one conn's.
 type Outbox struct {
-	// limit bounds each level of this conn.
-	limit room.Load
-	// exemptCopy is the most that may be copied for a message that the budget has no room for.
-	exemptCopy int
-
-	// A level is nil until it is used, which keeps an idle conn small.
-	levels   [wire.Levels]*levelState
-	ledger   *room.Ledger
-	failures room.Load
+	limit  room.Load
+	ledger *Ledger
+	// An account is nil until it is used, which keeps an idle conn small.
+	accounts [accounts]*account
 	waiters  int
 
 	batch  Batch
 	spares spares
 }
 
-type levelState struct {
-	// account counts each message until it is written or, on a lossless conn, acknowledged.
-	account room.Account
-	// line is served in turn, so that small messages cannot starve a large one.
-	line line
+type account struct {
+	window room.Window
+	line   line
 }
 
-func (o *Outbox) at(level wire.Level) *levelState {
-	if o.levels[level] == nil {
-		o.levels[level] = &levelState{account: room.NewAccount(o.ledger[level])}
+// New returns an empty outbox, each of whose accounts has the limit.
+func New(limit room.Load, ledger *Ledger) Outbox { return Outbox{limit: limit, ledger: ledger} }
+
+func (o *Outbox) at(a Account) *account {
+	if o.accounts[a] == nil {
+		o.accounts[a] = &account{window: room.NewWindow(o.ledger[a], room.Standing, o.limit)}
 	}
-	return o.levels[level]
+	return o.accounts[a]
 }
 
-// used yields the levels that have been used.
-func (o *Outbox) used(yield func(*levelState) bool) {
-	for _, l := range o.levels {
-		if l != nil && !yield(l) {
+// used yields the accounts that have been used.
+func (o *Outbox) used(yield func(*account) bool) {
+	for _, a := range &o.accounts {
+		if a != nil && !yield(a) {
 			return
 		}
 	}
 }
 
-// New returns an empty outbox.
-func New(limit room.Load, exemptCopy int, ledger *room.Ledger) Outbox {
-	return Outbox{limit: limit, exemptCopy: exemptCopy, ledger: ledger}
-}
-
-// A Size describes a message: all of its payload, and the part that must be copied.
-type Size struct{ Total, Copied int }
-
-// AdmitAtOnce takes room for a message, if there is plenty.
-func (o *Outbox) AdmitAtOnce(level wire.Level, size int) bool {
-	o.pay()
-	l := o.at(level)
-	return l.line.first == nil && o.limit.Admits(l.account.Held(), size) && l.account.Take(room.One(size))
-}
-
 // Admit takes room for a message, if it need not wait.
-func (o *Outbox) Admit(level wire.Level, size Size) bool {
-	if o.at(level).line.first != nil {
-		return false
-	}
-	admitted := o.claim(level, size, func() {})
-	o.at(level).account.Withdraw()
-	return admitted
-}
-
-// claim takes room, or has wake called when the budget has some.
-func (o *Outbox) claim(level wire.Level, size Size, wake func()) bool {
-	o.pay()
-	account, want := &o.at(level).account, room.One(size.Total)
-	idle := account.Held().Messages == 0
-	switch {
-	case !o.limit.Admits(account.Held(), size.Total):
-		return false
-	case !account.Waiting() && account.Take(want):
-		return true
-	case idle && size.Copied <= o.exemptCopy:
-		// So peers that are slow or absent cannot silence the conns to those that are not.
-		account.Exempt(want)
-		return true
-	}
-	return account.Claim(want, idle, wake)
-}
-
-// LeaveSlots is for a conn that has lost its socket. Its peer may be gone until the session
-// expires, and other conns' large messages must not wait for that.
-func (o *Outbox) LeaveSlots() {
-	for l := range o.used {
-		l.account.LeaveSlot()
-	}
-}
-
-// AdmitFailure takes room in [Failures]. If there is none, the peer makes calls and
-// reads no answers.
-func (o *Outbox) AdmitFailure(size int) bool {
-	if o.failures.Messages >= o.limit.Messages+failureSlack {
-		return false
-	}
-	o.failures = o.failures.Plus(room.One(size))
-	return true
+func (o *Outbox) Admit(a Account, size int) bool {
+	at := o.at(a)
+	return at.line.empty() && at.window.Admit(size, nil)
 }
 
 // Refund returns room to an account.
-func (o *Outbox) Refund(account wire.Level, l room.Load) {
-	if account == Failures {
-		o.failures = o.failures.Minus(l)
-		return
+func (o *Outbox) Refund(a Account, l room.Load) {
+	if at := o.accounts[a]; at != nil {
+		at.window.Refund(l)
+		at.line.wakeFirst()
 	}
-	at := o.levels[account]
-	at.account.Give(l)
-	at.line.wakeFirst()
 }
 
-// Held returns all that is queued or unacknowledged.
-func (o *Outbox) Held() room.Load {
-	held := o.failures.Plus(o.batch.unpaid)
-	for l := range o.used {
-		held = held.Plus(l.account.Held())
+// Held returns all that has been admitted, and not refunded.
+func (o *Outbox) Held() (held room.Load) {
+	for a := range o.used {
+		held = held.Plus(a.window.Held())
 	}
 	return held
 }
 
-// Account returns a level's account, to be read.
-func (o *Outbox) Account(level wire.Level) *room.Account { return &o.at(level).account }
+// Pressed reports whether a sender waits for room, or has had to use the reserve.
+func (o *Outbox) Pressed() bool {
+	reserve := o.accounts[Reserve]
+	return o.waiters > 0 || reserve != nil && reserve.window.Held().Messages > 0
+}
+
+// NeedsTending reports whether Tend should be called at the next [room.Tick].
+func (o *Outbox) NeedsTending() bool {
+	for a := range o.used {
+		if a.window.Leased() {
+			return true
+		}
+	}
+	return o.waiters > 0
+}
+
+// Tend tends each account, and returns a stall if there is one. Delivered is the bytes that the
+// peer has read since the last tick.
+func (o *Outbox) Tend(delivered int) (stall room.Stall) {
+	for a := range o.used {
+		stall = max(stall, a.window.Tend(!a.line.empty(), delivered))
+	}
+	return stall
+}
+
+// Trim gives the budgets all that is not in use, for a conn that has ended.
+func (o *Outbox) Trim() {
+	for a := range o.used {
+		a.window.Trim()
+	}
+}

@@ -23,7 +23,7 @@ type request struct {
 
 func (l *Link) handleRequest(frame wire.Control) (err error) {
 	r := &request{target: l.ends.Own}
-	ours := l.peer.Has(wire.ExtSessions)
+	ours := !l.peer.IsCeph()
 	lossy := l.config.Policy(l.peer.Type).Lossy
 	switch f := frame.(type) {
 	case *wire.ClientIdent:
@@ -56,7 +56,7 @@ func (l *Link) handleRequest(frame wire.Control) (err error) {
 func (l *Link) checkTarget(target wire.Addr) error {
 	own := l.ends.Own
 	ok := target.Nonce == own.Nonce && target.Endpoint == own.Endpoint
-	if l.peer.Has(wire.ExtSessions) {
+	if !l.peer.IsCeph() {
 		ok = target.Nonce == own.Nonce || target.Nonce == 0
 	}
 	if !ok {
@@ -87,7 +87,7 @@ func (s *Session) Accept(now Time, l *Link) {
 		for _, f := range wrong {
 			r.ruledOut[f] = true
 		}
-	case r.ident == nil && s.opened && l.vet(s.peer.ID): // A reconnect does not repeat the name.
+	case r.ident == nil && s.id.opened && l.vet(s.id.peer.ID): // A reconnect does not repeat the name.
 	case s.endIfWeaker(l) != nil:
 	case r.ident != nil:
 		s.acceptIdent(now, l, r)
@@ -97,25 +97,25 @@ func (s *Session) Accept(now Time, l *Link) {
 }
 
 // winsRace reports whether our dial, and not the peer's, should stand.
-func (s *Session) winsRace(l *Link) bool {
-	own := s.own
+func (id *identity) winsRace(l *Link) bool {
+	own := id.own
 	if !own.Endpoint.IsValid() {
 		own = l.ends.Own
 	}
-	return s.canDial() && l.peer.Addr.Compare(own) > 0
+	return id.canDial() && l.peer.Addr.Compare(own) > 0
 }
 
 func (s *Session) acceptIdent(now Time, l *Link, r *request) {
 	f := r.ident
 	switch {
-	case s.sameProcess(l) && f.GlobalSeq < s.peerGlobalSeq:
+	case s.id.sameProcess(l) && f.GlobalSeq < s.id.peerGlobalSeq:
 		l.Fail(now, fmt.Errorf("%w: the peer has dialled again since", ErrYielded))
-	case s.opened && s.policy.Lossy:
+	case s.id.opened && s.id.policy.Lossy:
 		s.End(fmt.Errorf("%w: it has dialled again", ErrPeerRestart))
-	case s.serverCookie != 0 && f.Cookie != s.clientCookie:
+	case s.id.serverCookie != 0 && f.Cookie != s.id.clientCookie:
 		s.forget()
 		s.grant(now, l, r)
-	case s.serverCookie == 0 && s.state == Dialling && s.winsRace(l):
+	case s.id.serverCookie == 0 && s.state == Dialling && s.id.winsRace(l):
 		l.send(&wire.Wait{})
 		l.Fail(now, ErrYielded)
 	default:
@@ -127,23 +127,23 @@ func (s *Session) acceptIdent(now Time, l *Link, r *request) {
 // had our answer.
 func (s *Session) grant(now Time, l *Link, r *request) {
 	f := r.ident
-	ours := l.peer.Has(wire.ExtSessions)
-	s.policy = s.config.Policy(l.peer.Type)
-	s.policy.Lossy = s.policy.Lossy || f.Flags&wire.FlagLossy != 0
-	s.own, s.target, s.inbound = l.ends.Own, l.peer.Addr, r.filing != shared
-	s.clientCookie, s.peerGlobalSeq, s.connectSeq = f.Cookie, f.GlobalSeq, 0
+	ours := !l.peer.IsCeph()
+	s.id.policy = s.config.Policy(l.peer.Type)
+	s.id.policy.Lossy = s.id.policy.Lossy || f.Flags&wire.FlagLossy != 0
+	s.id.own, s.id.target, s.id.inbound = l.ends.Own, l.peer.Addr, r.filing != shared
+	s.id.clientCookie, s.id.peerGlobalSeq, s.id.connectSeq = f.Cookie, f.GlobalSeq, 0
 	if ours {
-		s.target.Nonce = 0 // So that a dial finds the peer's successor, and learns of the restart.
+		s.id.target.Nonce = 0 // So that a dial finds the peer's successor, and learns of the restart.
 	}
-	if s.serverCookie == 0 && s.Lossless() {
-		s.serverCookie = s.newCookie()
+	if s.id.serverCookie == 0 && s.Lossless() {
+		s.id.serverCookie = s.config.newCookie()
 	}
-	s.confirmed = s.confirmed || !ours || s.policy.Lossy
-	s.peerRedials = true
-	s.noteClaim(l)
+	s.id.confirmed = s.id.confirmed || !ours || s.id.policy.Lossy
+	s.id.peerRedials = true
+	s.id.noteClaim(l)
 
-	answer := &wire.ServerIdent{Ident: s.ident(l, s.serverCookie)}
-	if ours && s.canDial() {
+	answer := &wire.ServerIdent{Ident: s.ident(l, s.id.serverCookie)}
+	if ours && s.id.canDial() {
 		answer.Flags |= wire.FlagRedials
 	}
 	l.send(answer)
@@ -152,35 +152,35 @@ func (s *Session) grant(now Time, l *Link, r *request) {
 
 func (s *Session) acceptReconnect(now Time, l *Link, f *wire.Reconnect) {
 	switch {
-	case f.ClientCookie != s.clientCookie || s.policy.Lossy:
+	case f.ClientCookie != s.id.clientCookie || s.id.policy.Lossy:
 		l.NoSession()
-	case s.serverCookie == 0:
+	case s.id.serverCookie == 0:
 		// The peer granted our dial, and its answer has not come. It is about
 		// to drop those cookies, so the answer must not be believed.
 		if s.link != nil {
 			s.dropLink(ErrYielded)
-			s.state, s.redialAt = Backoff, now+s.config.MinBackoff
+			s.state, s.redial.at = Backoff, now+s.config.MinBackoff
 		}
 		l.answer(&wire.Reset{})
-	case f.ServerCookie != s.serverCookie:
+	case f.ServerCookie != s.id.serverCookie:
 		l.NoSession()
-	case f.GlobalSeq < s.peerGlobalSeq:
-		l.answer(&wire.RetryGlobal{GlobalSeq: s.peerGlobalSeq})
-	case f.ConnectSeq < s.connectSeq:
-		l.answer(&wire.Retry{ConnectSeq: s.connectSeq})
-	case f.ConnectSeq == s.connectSeq && s.winsRace(l):
+	case f.GlobalSeq < s.id.peerGlobalSeq:
+		l.answer(&wire.RetryGlobal{GlobalSeq: s.id.peerGlobalSeq})
+	case f.ConnectSeq < s.id.connectSeq:
+		l.answer(&wire.Retry{ConnectSeq: s.id.connectSeq})
+	case f.ConnectSeq == s.id.connectSeq && s.id.winsRace(l):
 		l.send(&wire.Wait{})
 		l.Fail(now, ErrYielded)
 		if s.link == nil {
 			s.dial(now)
 		}
 	default:
-		l.send(&wire.ReconnectOK{Received: s.inSeq})
+		l.send(&wire.ReconnectOK{Received: s.Receiver.acks.received})
 		if err := s.resume(now, l, f.Received); err != nil {
 			l.Out().Reset()
 			l.Fail(now, err)
 			return
 		}
-		s.peerGlobalSeq, s.connectSeq = f.GlobalSeq, f.ConnectSeq
+		s.id.peerGlobalSeq, s.id.connectSeq = f.GlobalSeq, f.ConnectSeq
 	}
 }

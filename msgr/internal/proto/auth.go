@@ -288,8 +288,8 @@ func (l *Link) handleSignature(frame wire.Control) error {
 		return fmt.Errorf("%w: the handshake's signature is wrong, so it was altered or replayed", ErrAuth)
 	}
 	id := signature.ID
-	if s := l.session; l.dialled && id == nil && s.opened {
-		id = &s.peer.ID // Ceph gives none here, and is taken to have kept its own.
+	if s := l.session; l.dialled && id == nil && s.id.opened {
+		id = &s.id.peer.ID // Ceph gives none here, and is taken to have kept its own.
 	}
 	if l.dialled && id != nil && l.vetBefore(frame, *id) {
 		return nil
@@ -300,12 +300,12 @@ func (l *Link) handleSignature(frame wire.Control) error {
 // endIfWeaker ends a session that a link would protect less well than its last one did,
 // since what is queued was sent in that trust. It returns the cause.
 func (s *Session) endIfWeaker(l *Link) error {
-	was, is := &s.peer, &l.peer
+	was, is := &s.id.peer, &l.peer
 	rank := func(p *Peer) int {
 		return slices.IndexFunc(s.config.Methods, func(m Method) bool { return m.ID == p.Method })
 	}
 	// When the same process dials back, the method is its choice, and need not be ours.
-	fellBack := rank(is) > rank(was) && (l.dialled || !s.sameProcess(l))
+	fellBack := rank(is) > rank(was) && (l.dialled || !s.id.sameProcess(l))
 	weaker := was.Mode == wire.ModeSecure && is.Mode != wire.ModeSecure || was.Authenticated() && (fellBack || !is.Authenticated())
 	if !weaker {
 		return nil

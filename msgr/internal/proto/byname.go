@@ -17,20 +17,22 @@ type naming struct {
 
 // GoByName says that the session, which is filed under addr, is dialled by a name
 // that has just led there.
-func (s *Session) GoByName(addr netip.AddrPort, route uint64) { s.naming = naming{addr, route} }
+func (s *Session) GoByName(addr netip.AddrPort, route uint64) { s.id.naming = naming{addr, route} }
 
 // Moved reports whether the session has followed its name away from its address,
 // and must now be filed under its route.
-func (s *Session) Moved() bool { return s.named() && s.route != 0 }
+func (s *Session) Moved() bool { return s.id.moved() }
 
-func (s *Session) named() bool { return s.naming.route != 0 }
+func (id *identity) moved() bool { return id.named() && id.route != 0 }
+
+func (id *identity) named() bool { return id.naming.route != 0 }
 
 // followName comes before a dialler asks for a new session. If the name has led
 // elsewhere, it asks for a dial that does not claim to be the shared one.
-func (s *Session) followName(l *Link) error {
-	if !s.named() || s.Moved() || l.ends.Remote == s.naming.addr {
+func (id *identity) followName(l *Link) error {
+	if !id.named() || id.moved() || l.ends.Remote == id.naming.addr {
 		return nil
 	}
-	s.route, s.own.Endpoint, s.peerRedials = s.naming.route, netip.AddrPort{}, false
-	return fmt.Errorf("%w: the name has moved from %v to %v", ErrYielded, s.naming.addr, l.ends.Remote)
+	id.route, id.own.Endpoint, id.peerRedials = id.naming.route, netip.AddrPort{}, false
+	return fmt.Errorf("%w: the name has moved from %v to %v", ErrYielded, id.naming.addr, l.ends.Remote)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -21,7 +22,7 @@ const (
 )
 
 // IsCeph reports whether the peer speaks plain msgr2.1, with none of our extensions.
-func (p *Peer) IsCeph() bool { return !p.Has(wire.ExtSessions) }
+func (p *Peer) IsCeph() bool { return p.Offer.Version == 0 }
 
 // looksLikeLinux recognises the client in the kernel, which drives CephFS and RBD.
 func (l *Link) looksLikeLinux(ident *wire.Ident) bool {
@@ -35,17 +36,17 @@ func (l *Link) looksLikeLinux(ident *wire.Ident) bool {
 // address alone: that is what the blocklist holds. So every session gives the
 // messenger's one address first, and is fenced with it. A session that is not the
 // shared one adds an address that no other has, so that they do not evict each other.
-func (s *Session) addrs(l *Link) []wire.Addr {
-	if !l.dialled || !l.peer.IsCeph() || s.own.Type != wire.AddrAny {
-		return []wire.Addr{s.own}
+func (id *identity) addrs(l *Link) []wire.Addr {
+	if !l.dialled || !l.peer.IsCeph() || id.own.Type != wire.AddrAny {
+		return []wire.Addr{id.own}
 	}
 	messenger := l.ends.Messenger
 	if messenger.Type == wire.AddrAny {
-		messenger = s.config.ClientAddr(messenger)
+		messenger = l.config.ClientAddr(messenger)
 	}
-	own := s.own
-	if s.route != 0 {
-		own.Nonce = wire.Nonce(s.route)
+	own := id.own
+	if id.route != 0 {
+		own.Nonce = wire.Nonce(id.route)
 	}
 	if own == messenger {
 		return []wire.Addr{own}
@@ -56,7 +57,7 @@ func (s *Session) addrs(l *Link) []wire.Addr {
 // skipChecksums follows a peer whose HELLO had a checksum of zero. That is Ceph with
 // ms_crc_data=false, which then neither writes nor checks any segment's.
 func (l *Link) skipChecksums() error {
-	if l.config.Extensions&wire.ExtNoChecksum == 0 {
+	if !l.config.NoChecksum {
 		return fmt.Errorf("%w: the peer sends no checksums, as Ceph does with ms_crc_data=false: set Config.NoChecksum to allow that", ErrIncompatible)
 	}
 	l.enc.noChecksum, l.dec.noChecksum = true, true
@@ -72,12 +73,12 @@ func (l *Link) spareCephsThrottle() {
 	}
 }
 
-// A backlog tells a Ceph daemon that is throttling us from one that has died.
+// A cephProbe tells a Ceph daemon that is throttling us from one that has died.
 //
 // At its limit of client messages a daemon stops reading before the next message,
 // so it answers no keepalive that is behind one. Silence therefore proves nothing
 // while it may have a message of ours unread.
-type backlog struct {
+type cephProbe struct {
 	// tracked is set where giving up would lose messages: on a lossy session that
 	// we dialled. A monitor is left out, since another can take its place.
 	tracked bool
@@ -87,20 +88,93 @@ type backlog struct {
 	probedAt     Time
 }
 
-func newBacklog(l *Link) backlog {
-	return backlog{tracked: l.dialled && l.peer.IsCeph() && l.peer.Type != wire.EntityMon && !l.session.Lossless()}
+func newCephProbe(l *Link) cephProbe {
+	return cephProbe{tracked: l.dialled && l.peer.IsCeph() && l.peer.Type != wire.EntityMon && !l.session.Lossless()}
 }
 
-func (b *backlog) probe(now Time, lastWritten wire.Seq) { b.probed, b.probedAt = lastWritten, now }
+func (p *cephProbe) send(now Time, lastWritten wire.Seq) { p.probed, p.probedAt = lastWritten, now }
 
 // answered takes the echo of a keepalive that was written at the given time.
-func (b *backlog) answered(sent Time) {
-	if sent >= b.probedAt {
-		b.read = b.probed
+func (p *cephProbe) answered(sent Time) {
+	if sent >= p.probedAt {
+		p.read = p.probed
 	}
 }
 
-// maySilenceBeHealthy reports whether a live peer could be saying nothing at all.
-func (l *Link) maySilenceBeHealthy() bool {
-	return l.peer.Linux || l.backlog.tracked && l.session.outSeq > max(l.session.acked, l.backlog.read)
+func (p *cephProbe) mayBeThrottled(s *Sender) bool {
+	return p.tracked && s.sent > max(s.acked, p.read)
+}
+
+// pauses finds room for Ceph's messages. Ceph sends as it likes, and is held back by not reading.
+// It marks neither kinds nor levels, so they are marked here.
+type pauses struct {
+	intake *room.Intake
+	calls  Calls
+	// level is that of the last message, or of the one being read if room has been set aside for it.
+	level    wire.Level
+	reserved bool
+}
+
+// mark makes a message a reply if it has the TID of one of our calls, and picks its level.
+func (p *pauses) mark(h *wire.Header) {
+	h.Kind, h.Timeout = wire.KindPlain, 0
+	if h.TID > wire.FirstCallTID && p.calls.Awaits(h.TID) {
+		h.Kind = wire.KindReply
+	}
+	p.pickLevel()
+	h.Level = p.level
+}
+
+// pickLevel uses other room while we wait for a reply. That may lie behind other messages, which
+// so must not wait for the room that our call is to free.
+func (p *pauses) pickLevel() {
+	level := wire.LevelOf(0, 0)
+	if p.calls.Any() {
+		level = wire.LevelOf(wire.Deepest, 0)
+	}
+	if level != p.level {
+		p.intake.Forget(p.level)
+		p.level = level
+	}
+}
+
+// setAside finds room for a payload whose header has come, or reports false.
+func (p *pauses) setAside(h *wire.Header, size int) bool {
+	if !p.reserved {
+		if p.mark(h); h.Kind == wire.KindReply {
+			p.intake.Forget(p.level)
+			return true
+		}
+	}
+	if !p.intake.SetAside(p.level, size) {
+		return false
+	}
+	p.reserved = true
+	return true
+}
+
+// admit counts a message that has come.
+func (p *pauses) admit(m *Incoming) {
+	if m.Body.Len()+m.Landed.Len() == 0 {
+		p.mark(&m.Header)
+	}
+	if p.reserved = false; m.Header.Kind == wire.KindPlain {
+		p.intake.Hold(p.level, m.Size())
+	}
+}
+
+// cancel gives back the room that was set aside for a message that is dropped. It does nothing on nil.
+func (p *pauses) cancel() {
+	if p != nil && p.reserved {
+		p.reserved = false
+		p.intake.At(p.level).Revoke()
+	}
+}
+
+func (p *pauses) full() bool {
+	if p.reserved {
+		return false
+	}
+	p.pickLevel()
+	return !p.intake.Covers(p.level)
 }

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"time"
 
@@ -25,6 +26,9 @@ var (
 	ErrPeerClosed   = errors.New("closed by the peer")
 	ErrPeerRestart  = errors.New("the peer has restarted or dropped the session")
 	ErrInsecure     = errors.New("only loopback is allowed without authentication: set Config.Auth, or Config.Insecure to go without")
+	// ErrTooDeep and ErrCephLacksIt are those of a [Refusal].
+	ErrTooDeep     = errors.New("the peer has no room, and the call is nested too deeply to wait")
+	ErrCephLacksIt = fmt.Errorf("%w: Ceph has neither streams nor metadata", ErrIncompatible)
 	// ErrTampered is a sealed block that does not open.
 	ErrTampered = errors.New("an encrypted frame failed its integrity check")
 	// ErrYielded ends a link whose session has a better one, or will have.
@@ -60,8 +64,9 @@ type Config struct {
 	ID                 int64
 	Instance           uint64
 	Features, Required wire.Features
-	// Extensions are offered to every peer. With none we act as Ceph does.
-	Extensions  wire.Extensions
+	// AsCeph makes no offer, so that we speak plain msgr2.1 to every peer.
+	AsCeph      bool
+	NoChecksum  bool
 	Policy      func(peer wire.EntityType) Policy
 	Methods     []Method
 	Compressors []Compressor
@@ -69,7 +74,8 @@ type Config struct {
 	MaxMessage  int
 	// BulkSize is the size from which a message is read into its own buffer.
 	BulkSize int
-	Window   wire.Load
+	// MaxAnswers is how many answers may wait for the link before the peer is given no more room.
+	MaxAnswers int
 	// Ledger returns the room that the peers of a type share.
 	Ledger func(peer wire.EntityType) *room.Ledger
 
@@ -92,4 +98,19 @@ type Config struct {
 // permanent reports whether trying again at once would fail in the same way.
 func permanent(err error) bool {
 	return errors.Is(err, ErrAuth) || errors.Is(err, ErrIncompatible) || errors.Is(err, ErrInsecure)
+}
+
+// Banner returns the bytes that every link begins with, before it has heard from
+// its peer.
+func (c *Config) Banner() []byte { return (&Link{config: c}).ownBanner().Append(nil) }
+
+// maxBundled is the largest message that we take in a bundle, where it can be neither refused for
+// its size nor given a page.
+func (c *Config) maxBundled() int { return min(wire.MaxBundled, c.MaxMessage, c.BulkSize-1) }
+
+func (c *Config) offer() wire.Offer {
+	return wire.Offer{
+		Version: wire.OurVersion, Instance: c.Instance, Liveness: c.Liveness, NoChecksum: c.NoChecksum,
+		MaxMessage: uint64(c.MaxMessage), MaxBundled: uint16(c.maxBundled()),
+	}
 }

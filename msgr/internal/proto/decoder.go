@@ -43,8 +43,7 @@ const (
 
 // A decoder turns bytes into frames.
 type decoder struct {
-	gatherer
-	unbundler
+	input      gatherer
 	work       *Workspace
 	cipher     *blockCipher // nil in crc mode
 	compressor *Compressor
@@ -60,13 +59,18 @@ type decoder struct {
 
 	control []byte   // a control frame's segment
 	message Incoming // or the message
+	// bundle has the records that are left, in held. That is a copy of their segment, since
+	// the driver may pause within it.
+	bundle wire.Bundle
+	held   []byte
 
 	// The payload on the wire is bodySize bytes, with data at dataOffset.
 	bodySize, dataOffset int
 	counted              int // its segments, less any empty ones at the end
 	need                 int
 	body                 chunkpool.Buf
-	landing              bool // body is the place that Link.Land was given
+	landing              bool // body is the place that Receiver.Land was given
+	discarding           bool // nobody wants what is in body
 	filled               int
 	sums                 [payloadSegments]wire.Checksum
 	expanded             [payloadSegments]int
@@ -100,7 +104,7 @@ func (d *decoder) readPreamble() (decoded, error) {
 	if d.cipher != nil {
 		size = openingSize
 	}
-	b, ok := d.take(size)
+	b, ok := d.input.take(size)
 	if !ok {
 		return decodedNothing, nil
 	}
@@ -193,7 +197,7 @@ func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 			return inline[:n], true, nil
 		}
 		rest, _ := sealedLayout(&d.preamble)
-		if first, ok = d.take(rest); !ok {
+		if first, ok = d.input.take(rest); !ok {
 			return nil, false, nil
 		}
 		into := slices.Clip(inline)
@@ -209,7 +213,7 @@ func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 	if n == 0 {
 		return nil, true, nil
 	}
-	if first, ok = d.take(n + wire.ChecksumSize); !ok {
+	if first, ok = d.input.take(n + wire.ChecksumSize); !ok {
 		return nil, false, nil
 	}
 	if !wire.Sum(first[:n]).Matches(first[n:]) {
@@ -231,7 +235,7 @@ func (d *decoder) wrongFirstSum(sum []byte) error {
 // readSmall takes a payload where it lies.
 func (d *decoder) readSmall() (decoded, error) {
 	if d.cipher != nil {
-		b, ok := d.take(d.bodySize)
+		b, ok := d.input.take(d.bodySize)
 		if !ok {
 			return decodedNothing, nil
 		}
@@ -242,7 +246,7 @@ func (d *decoder) readSmall() (decoded, error) {
 		d.work.opened = plain
 		return d.finishSealed(plain)
 	}
-	b, ok := d.take(d.bodySize + wire.EpilogueSize)
+	b, ok := d.input.take(d.bodySize + wire.EpilogueSize)
 	if !ok {
 		return decodedNothing, nil
 	}
@@ -314,7 +318,23 @@ func (d *decoder) finish(aborted bool) (decoded, error) {
 // release gives back the buffers of a frame that will not be delivered.
 func (d *decoder) release() {
 	d.body.Release()
-	d.message.Body.Release()
-	d.message.Landed.Release()
-	d.body, d.message.Body, d.message.Landed, d.landing = chunkpool.Buf{}, chunkpool.Buf{}, chunkpool.Buf{}, false
+	d.message.Release()
+	d.body, d.landing, d.discarding = chunkpool.Buf{}, false, false
+}
+
+// nextBundled makes the next record the decoder's message.
+func (d *decoder) nextBundled() {
+	m := &d.message
+	m.Segments[0], m.Segments[1], m.Segments[2] = d.bundle.Next(&m.Header)
+}
+
+// shrink drops the large buffers that are not in use. Within a frame they all may be.
+func (d *decoder) shrink() {
+	if !d.between() {
+		return
+	}
+	d.input.shrink()
+	if d.bundle.Left() == 0 && cap(d.held) > keptCapacity {
+		d.held, d.bundle, d.control, d.message.Segments = nil, wire.Bundle{}, nil, [payloadSegments][]byte{}
+	}
 }

@@ -30,8 +30,8 @@ func (d *decoder) provide(b chunkpool.Buf) {
 }
 
 func (d *decoder) readBody() decoded {
-	n := copy(d.body.Bytes()[d.filled:], d.in)
-	d.in = d.in[n:]
+	n := copy(d.body.Bytes()[d.filled:], d.input.in)
+	d.input.in = d.input.in[n:]
 	d.advance(n)
 	if d.filled < d.bodySize {
 		return decodedNothing
@@ -67,7 +67,7 @@ func (d *decoder) readEpilogue() (decoded, error) {
 		}
 		return d.finishSealed(plain)
 	}
-	epilogue, ok := d.take(wire.EpilogueSize)
+	epilogue, ok := d.input.take(wire.EpilogueSize)
 	if !ok {
 		return decodedNothing, nil
 	}
@@ -151,6 +151,9 @@ func (d *decoder) expand() (decoded, error) {
 func (d *decoder) waitsForMemory() bool {
 	return d.stage == stageMemory || d.stage == stageRoomToExpand
 }
+
+// needsScratch reports whether the memory that is needed is only for a payload's compressed form.
+func (d *decoder) needsScratch() bool { return d.preamble.Compressed && d.stage == stageMemory }
 
 // neededFor returns the size of the payload that the decoder needs memory for.
 func (d *decoder) neededFor() int {

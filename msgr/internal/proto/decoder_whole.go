@@ -7,14 +7,18 @@ import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 // preamble as the last. It leaves anything else, faults included, to next.
 
 // between reports whether the next byte starts a frame.
-func (d *decoder) between() bool { return d.stage == stagePreamble && len(d.partial) == 0 }
+func (d *decoder) between() bool { return d.stage == stagePreamble && len(d.input.partial) == 0 }
 
-// whole returns the usual frame at the start of b, or nil.
-func (d *decoder) whole(b []byte) []byte {
+// takeWhole decodes the usual frame at the start of b, and returns its size, or else zero.
+func (d *decoder) takeWhole(b []byte) int {
 	if d.wholeSize == 0 || len(b) < d.wholeSize || !d.between() || !wire.SamePreamble(b, &d.preambleBytes) {
-		return nil
+		return 0
 	}
-	return b[:d.wholeSize]
+	frame := b[:d.wholeSize]
+	if d.preamble.Tag == wire.TagBundle && d.wholeBundle(frame) || d.preamble.Tag == wire.TagMessage && d.wholeMessage(frame) {
+		return len(frame)
+	}
+	return 0
 }
 
 func (d *decoder) wholeBundle(frame []byte) (ok bool) {

@@ -11,28 +11,28 @@ import (
 
 // ask requests a session on a link that has authenticated.
 func (s *Session) ask(l *Link) error {
-	if s.route == scoutRoute {
+	if s.id.route == scoutRoute {
 		return errScouted
 	}
 	if err := s.endIfWeaker(l); err != nil {
 		return err
 	}
-	if s.opened && l.peer.Identity != s.peer.Identity {
+	if s.id.opened && l.peer.Identity != s.id.peer.Identity {
 		return s.meetStranger(l)
 	}
-	if s.serverCookie != 0 {
+	if s.id.serverCookie != 0 {
 		s.askToResume(l, 0)
 		return nil
 	}
-	if err := s.followName(l); err != nil {
+	if err := s.id.followName(l); err != nil {
 		return err
 	}
 	// A Ceph MDS keeps even a lossy client's session, and needs a cookie to tell
 	// a new conn from the last one.
-	if s.clientCookie == 0 && (s.Lossless() || l.peer.IsCeph()) {
-		s.clientCookie = s.newCookie()
+	if s.id.clientCookie == 0 && (s.Lossless() || l.peer.IsCeph()) {
+		s.id.clientCookie = s.config.newCookie()
 	}
-	l.send(&wire.ClientIdent{Ident: s.ident(l, s.clientCookie), Target: s.target})
+	l.send(&wire.ClientIdent{Ident: s.ident(l, s.id.clientCookie), Target: s.id.target})
 	return nil
 }
 
@@ -40,8 +40,8 @@ func (s *Session) ask(l *Link) error {
 // session's. Nothing queued may go to it. The same process may only be between
 // credentials, but another has taken the peer's place for good.
 func (s *Session) meetStranger(l *Link) error {
-	change := fmt.Sprintf("the session is with %q, and its address now answers as %q", s.peer.Identity, l.peer.Identity)
-	if l.peer.Has(wire.ExtSessions) && l.peer.Offer.Instance == s.peer.Offer.Instance {
+	change := fmt.Sprintf("the session is with %q, and its address now answers as %q", s.id.peer.Identity, l.peer.Identity)
+	if !l.peer.IsCeph() && l.peer.Offer.Instance == s.id.peer.Offer.Instance {
 		return fmt.Errorf("%w: %s", ErrAuth, change)
 	}
 	err := fmt.Errorf("%w: %s", ErrPeerRestart, change)
@@ -50,34 +50,34 @@ func (s *Session) meetStranger(l *Link) error {
 }
 
 func (s *Session) askToResume(l *Link, above wire.GlobalSeq) {
-	s.connectSeq++
+	s.id.connectSeq++
 	l.send(&wire.Reconnect{
-		Addrs: s.addrs(l), ClientCookie: s.clientCookie, ServerCookie: s.serverCookie,
-		GlobalSeq: s.config.NextGlobalSeq(above), ConnectSeq: s.connectSeq, Received: s.inSeq,
+		Addrs: s.id.addrs(l), ClientCookie: s.id.clientCookie, ServerCookie: s.id.serverCookie,
+		GlobalSeq: s.config.NextGlobalSeq(above), ConnectSeq: s.id.connectSeq, Received: s.Receiver.acks.received,
 	})
 }
 
 func (s *Session) ident(l *Link, cookie wire.Cookie) wire.Ident {
 	c := s.config
 	ident := wire.Ident{
-		Addrs: s.addrs(l), ID: c.ID, GlobalSeq: c.NextGlobalSeq(0),
+		Addrs: s.id.addrs(l), ID: c.ID, GlobalSeq: c.NextGlobalSeq(0),
 		Supported: c.Features, Required: c.Required, Cookie: cookie,
 	}
 	if c.ID < 0 && l.dialled && l.peer.GlobalID != 0 {
 		ident.ID = int64(l.peer.GlobalID) // Ceph's clients are named by their monitor.
 	}
-	if s.policy.Lossy {
+	if s.id.policy.Lossy {
 		ident.Flags |= wire.FlagLossy
 	}
 	return ident
 }
 
 func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
-	resuming := s.serverCookie != 0
+	resuming := s.id.serverCookie != 0
 	switch f := frame.(type) {
 	case *wire.Wait:
 		// The peer's own dial should arrive before this backoff is over.
-		s.backoff = max(s.backoff, s.config.MinBackoff)
+		s.redial.backoff = max(s.redial.backoff, s.config.MinBackoff)
 		return ErrYielded
 	case *wire.MissingFeatures:
 		return missingFeatures("this end", f.Missing)
@@ -91,7 +91,7 @@ func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
 			return s.handleServerIdent(now, l, f)
 		}
 	case *wire.ReconnectOK:
-		if l.vetBefore(f, s.peer.ID) {
+		if l.vetBefore(f, s.id.peer.ID) {
 			return nil
 		}
 		if resuming {
@@ -99,7 +99,7 @@ func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
 		}
 	case *wire.Retry:
 		if resuming {
-			s.connectSeq = max(s.connectSeq, f.ConnectSeq)
+			s.id.connectSeq = max(s.id.connectSeq, f.ConnectSeq)
 			s.askToResume(l, 0)
 			return nil
 		}
@@ -121,48 +121,48 @@ func (s *Session) handleReset(l *Link, full bool) {
 	// A Ceph peer that never saw the session open has had none of what we sent
 	// it, so that goes again. But Ceph also answers so after a restart, for
 	// some policies, which shows if anything has got through.
-	if !full && l.peer.IsCeph() && s.inSeq == 0 && s.acked == 0 {
-		s.confirmed = false
+	if !full && l.peer.IsCeph() && s.Receiver.acks.received == 0 && s.Sender.acked == 0 {
+		s.id.confirmed = false
 	}
 	s.forget()
 }
 
 func (s *Session) handleServerIdent(now Time, l *Link, f *wire.ServerIdent) error {
 	ours := !l.peer.IsCeph()
-	isTarget := func(a wire.Addr) bool { return a.Endpoint == s.target.Endpoint && a.Nonce == s.target.Nonce }
+	isTarget := func(a wire.Addr) bool { return a.Endpoint == s.id.target.Endpoint && a.Nonce == s.id.target.Nonce }
 	if !ours && !slices.ContainsFunc(f.Addrs, isTarget) {
-		return fmt.Errorf("%w: we dialled %v, and the peer says that it is %v", ErrIncompatible, s.target, f.Addrs)
+		return fmt.Errorf("%w: we dialled %v, and the peer says that it is %v", ErrIncompatible, s.id.target, f.Addrs)
 	}
 	if err := l.learnIdent(&f.Ident); err != nil {
 		return err
 	}
 	// The server decides, though none can make a session last that we would drop.
 	serverIsLossy := f.Flags&wire.FlagLossy != 0
-	s.policy.Lossy = s.policy.Lossy || serverIsLossy
+	s.id.policy.Lossy = s.id.policy.Lossy || serverIsLossy
 	l.peer.wantsAcks = !serverIsLossy
 	if s.Lossless() {
 		if f.Cookie == 0 {
 			return wire.Malformed("a lossless %v frame has no cookie", wire.TagServerIdent)
 		}
-		s.serverCookie = f.Cookie
+		s.id.serverCookie = f.Cookie
 	}
-	s.peerGlobalSeq, s.confirmed = f.GlobalSeq, true
-	s.peerRedials = !ours || f.Flags&wire.FlagRedials != 0
+	s.id.peerGlobalSeq, s.id.confirmed = f.GlobalSeq, true
+	s.id.peerRedials = !ours || f.Flags&wire.FlagRedials != 0
 	s.open(now, l)
 	return nil
 }
 
 // resume opens l and replays what the peer lacks.
 func (s *Session) resume(now Time, l *Link, received wire.Seq) error {
-	if received < s.acked {
-		return wire.Malformed("the peer resumes after message %d, and has acknowledged %d", received, s.acked)
+	if received < s.Sender.acked {
+		return wire.Malformed("the peer resumes after message %d, and has acknowledged %d", received, s.Sender.acked)
 	}
-	if err := s.acknowledged(received); err != nil {
+	if err := s.Sender.acknowledged(received); err != nil {
 		return err
 	}
 	// A reconnect does not repeat the ident.
-	l.peer.ID, l.peer.Addr, l.peer.Features, l.peer.Linux = s.peer.ID, s.peer.Addr, s.peer.Features, s.peer.Linux
-	s.confirmed = true
+	l.peer.ID, l.peer.Addr, l.peer.Features, l.peer.Linux = s.id.peer.ID, s.id.peer.Addr, s.id.peer.Features, s.id.peer.Linux
+	s.id.confirmed = true
 	s.open(now, l)
 	return nil
 }

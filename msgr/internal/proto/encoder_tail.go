@@ -42,11 +42,14 @@ func (t *tail) add(b []byte) {
 // midFrame reports whether continueTail has more to do.
 func (e *encoder) midFrame() bool { return e.tail.rest.Len() > 0 }
 
+// idle reports whether the socket has taken all that has been begun.
+func (e *encoder) idle() bool { return e.size() == 0 && !e.midFrame() }
+
 // startTail goes on with a frame that has been written up to the end of m.Head.
 func (e *encoder) startTail(m *Envelope) {
 	t := &e.tail
 	t.left, t.sums = m.Lens, [...]wire.Checksum{wire.EmptyChecksum, wire.EmptyChecksum, wire.EmptyChecksum}
-	t.copyLent = m.Loan != nil && !e.socketCopies
+	t.copyLent = m.Ticket != nil && !e.socketCopies
 	if !e.noChecksum {
 		t.add(m.Head)
 	}

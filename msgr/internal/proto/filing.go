@@ -102,7 +102,7 @@ func (l *Link) mayShare() bool {
 	switch {
 	case peer.Addr.Endpoint.Port() == 0, peer.Offer.Route != 0:
 		return false
-	case peer.Has(wire.ExtSessions) && peer.Offer.Instance == l.config.Instance:
+	case !peer.IsCeph() && peer.Offer.Instance == l.config.Instance:
 		return false
 	case l.shake.request.ident == nil:
 		return true // A reconnect has cookies to show, and may come by any way.
@@ -128,11 +128,11 @@ func (s *Session) wrongFilings(l *Link) []filing {
 	switch r := l.shake.request; {
 	case r.filing == apart:
 		return nil
-	case r.ident != nil && s.hasNamesake(l):
+	case r.ident != nil && s.id.hasNamesake(l, s.state == Open):
 		return []filing{shared, private}
 	case r.filing == shared && s.foreign(l):
 		return []filing{shared}
-	case r.filing == private && r.reconnect != nil && r.reconnect.ClientCookie != s.clientCookie:
+	case r.filing == private && r.reconnect != nil && r.reconnect.ClientCookie != s.id.clientCookie:
 		// When both ends dialled at once, the peer may have kept the other session.
 		return []filing{private}
 	default:
@@ -145,33 +145,33 @@ func (s *Session) wrongFilings(l *Link) []filing {
 func (s *Session) foreign(l *Link) bool {
 	// A peer that will not dial back has filed this session privately, so a
 	// new one from the same process is a second conn, and no reset of this one.
-	second := l.shake.request.ident != nil && !s.peerRedials && s.sameProcess(l)
+	second := l.shake.request.ident != nil && !s.id.peerRedials && s.id.sameProcess(l)
 	return second || s.Moved() ||
-		s.policy.Lossy && (s.opened || s.state != Standby) ||
-		s.opened && s.peer.Identity != l.peer.Identity || s.peer.Authenticated() && !l.peer.Authenticated() ||
-		s.own.Endpoint.IsValid() && s.own.Endpoint != l.Target()
+		s.id.policy.Lossy && (s.id.opened || s.state != Standby) ||
+		s.id.opened && s.id.peer.Identity != l.peer.Identity || s.id.peer.Authenticated() && !l.peer.Authenticated() ||
+		s.id.own.Endpoint.IsValid() && s.id.own.Endpoint != l.Target()
 }
 
 // hasNamesake reports whether the link is from another process that lives beside
 // the peer, at the same address behind NAT, and is not its successor. It is if
 // they come from different hosts, or if it returns after being displaced.
-func (s *Session) hasNamesake(l *Link) bool {
-	if !s.opened || !l.peer.Has(wire.ExtSessions) || s.sameProcess(l) {
+func (id *identity) hasNamesake(l *Link, open bool) bool {
+	if !id.opened || l.peer.IsCeph() || id.sameProcess(l) {
 		return false
 	}
 	host := l.translatedHost()
-	return l.peer.Offer.Instance == s.claim.displaced ||
-		host.IsValid() && s.claim.host.IsValid() && host != s.claim.host && s.state == Open
+	return l.peer.Offer.Instance == id.claim.displaced ||
+		host.IsValid() && id.claim.host.IsValid() && host != id.claim.host && open
 }
 
-func (s *Session) sameProcess(l *Link) bool {
-	return s.opened && s.peer.Offer.Instance == l.peer.Offer.Instance && s.peer.Addr.Nonce == l.peer.Addr.Nonce
+func (id *identity) sameProcess(l *Link) bool {
+	return id.opened && id.peer.Offer.Instance == l.peer.Offer.Instance && id.peer.Addr.Nonce == l.peer.Addr.Nonce
 }
 
 // noteClaim records who is about to be granted the session.
-func (s *Session) noteClaim(l *Link) {
-	s.claim.host = l.translatedHost()
-	if s.opened && !s.sameProcess(l) {
-		s.claim.displaced = s.peer.Offer.Instance
+func (id *identity) noteClaim(l *Link) {
+	id.claim.host = l.translatedHost()
+	if id.opened && !id.sameProcess(l) {
+		id.claim.displaced = id.peer.Offer.Instance
 	}
 }

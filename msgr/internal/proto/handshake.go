@@ -3,6 +3,7 @@ package proto
 import (
 	"fmt"
 	"slices"
+	"syscall"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -64,10 +65,10 @@ func (l *Link) stepHandshake(now Time) Step {
 	case h.request != nil:
 		return NeedSession
 	}
-	in := l.dec.in
+	in := l.dec.input.in
 	frame, complete, err := l.decodeHandshake()
 	if !h.signed {
-		if h.received = append(h.received, in[:len(in)-len(l.dec.in)]...); len(h.received) > maxTranscript {
+		if h.received = append(h.received, in[:len(in)-len(l.dec.input.in)]...); len(h.received) > maxTranscript {
 			err = wire.Malformed("the peer sent more than %d bytes before authenticating", maxTranscript)
 		}
 	}
@@ -147,7 +148,7 @@ func (l *Link) sendBanner() {
 func (l *Link) readBanner() (complete bool, err error) {
 	h := l.shake
 	if h.bannerSize == 0 {
-		b, ok := l.dec.take(wire.BannerStartSize)
+		b, ok := l.dec.input.take(wire.BannerStartSize)
 		if !ok {
 			return false, nil
 		}
@@ -156,7 +157,7 @@ func (l *Link) readBanner() (complete bool, err error) {
 		}
 		return true, err
 	}
-	b, ok := l.dec.take(h.bannerSize)
+	b, ok := l.dec.input.take(h.bannerSize)
 	if !ok {
 		return false, nil
 	}
@@ -178,13 +179,10 @@ func (l *Link) readBanner() (complete bool, err error) {
 func (l *Link) sendHello() {
 	c := l.config
 	hello := &wire.Hello{Type: c.Type, Peer: wire.Addr{Type: wire.AddrMsgr2, Endpoint: l.ends.Remote}}
-	if c.Extensions != 0 {
-		hello.Offer = &wire.Offer{
-			Extensions: c.Extensions, Instance: c.Instance,
-			Window: c.Window, MaxMessage: uint64(c.MaxMessage), Liveness: c.Liveness,
-		}
+	if !c.AsCeph {
+		hello.Offer = new(c.offer())
 		if l.dialled {
-			hello.Offer.Route, hello.Offer.Target = l.session.route, l.session.target
+			hello.Offer.Route, hello.Offer.Target = l.session.id.route, l.session.id.target
 		}
 	}
 	l.send(hello)
@@ -196,11 +194,12 @@ func (l *Link) handleHello(frame wire.Control) error {
 		return l.unexpected(wire.TagOf(frame))
 	}
 	l.peer.Type, l.peer.ID = hello.Type, -1
-	if hello.Offer != nil && l.config.Extensions != 0 {
-		l.peer.Offer = *hello.Offer
-		l.peer.Offer.Extensions &= l.config.Extensions
+	if hello.Offer != nil && !l.config.AsCeph {
+		if l.peer.Offer = *hello.Offer; hello.Offer.Version != wire.OurVersion {
+			return l.refuseVersion()
+		}
 	}
-	l.enc.noChecksum = l.peer.Has(wire.ExtNoChecksum)
+	l.enc.noChecksum = l.peer.Offer.NoChecksum && l.config.NoChecksum
 	l.dec.noChecksum = l.enc.noChecksum
 	if l.dec.unsummed {
 		if err := l.skipChecksums(); err != nil {
@@ -211,12 +210,22 @@ func (l *Link) handleHello(frame wire.Control) error {
 	if !l.dialled {
 		return nil
 	}
-	if want := l.session.wantType; want != 0 && want != hello.Type {
+	if want := l.session.id.wantType; want != 0 && want != hello.Type {
 		return fmt.Errorf("%w: the peer is of type %v, not %v", ErrIncompatible, hello.Type, want)
 	}
-	l.session.policy = l.config.Policy(hello.Type)
+	l.session.id.policy = l.config.Policy(hello.Type)
 	l.startAuth(0)
 	return nil
+}
+
+// refuseVersion ends the handshake with one of our messengers that speaks another version. A
+// dialler is told so in Ceph's terms, which any version reads.
+func (l *Link) refuseVersion() error {
+	if !l.dialled {
+		l.refuse(0, syscall.EPROTONOSUPPORT)
+	}
+	return fmt.Errorf("%w: the peer speaks version %d of asyncmsgr's protocol, and this end version %d: upgrade both together",
+		ErrIncompatible, l.peer.Offer.Version, wire.OurVersion)
 }
 
 // afterSignature moves on from authentication.

@@ -45,16 +45,13 @@ const (
 	// NeedSession asks for an accepted link to be given to [Session.Accept],
 	// or to [Link.NoSession].
 	NeedSession
-	// NeedMemory asks for a buffer of [Link.Need] bytes, through [Link.Provide], at once.
-	// The intake has room for it.
+	// NeedMemory asks for [Receiver.Need] to be met, at once.
 	NeedMemory
 	// NeedRoom says that the socket must not be read until the intake has changed. It
-	// never comes with ExtLevels.
+	// comes only with Ceph.
 	NeedRoom
 	// GotMessage offers [Link.Message].
 	GotMessage
-	// GotBundle says that Receive has messages to offer, without more bytes.
-	GotBundle
 	// Changed says that the session may have events.
 	Changed
 	// Failed says that the link is over, for the reason in [Link.Err].
@@ -85,7 +82,7 @@ type Peer struct {
 	Mode     wire.Mode
 	// Compression is zero if there is none.
 	Compression wire.CompressionMethod
-	// Offer is zero for Ceph. Its Extensions are those that both ends have.
+	// Offer is zero for Ceph.
 	Offer wire.Offer
 	// Linux marks the kernel's Ceph client. It hangs up on a keepalive, and
 	// leaves out the numbers of messages that it has revoked.
@@ -95,9 +92,6 @@ type Peer struct {
 	// though the session is lossy at our end.
 	wantsAcks bool
 }
-
-// Has reports whether both ends use the extension.
-func (p *Peer) Has(ext wire.Extensions) bool { return p.Offer.Extensions&ext != 0 }
 
 // A Link is the protocol on one socket.
 type Link struct {
@@ -112,25 +106,7 @@ type Link struct {
 	dec     decoder
 	shake   *handshake // nil once open, but for renewals
 	renewal renewal
-
-	// These are for ExtLevels.
-	grants grants
-	offers offers
-	pacer  pacer
-	// arriving has the peer's messages that are partly here.
-	lastTransfer wire.TransferID
-	arriving     []incoming
-	// abandoned are the transfers that the peer must be told will never end.
-	abandoned []wire.TransferID
-	// transfers counts ours that are partly sent.
-	transfers uint8
-
-	// Without it, admittedAt is the level of the peer's last message, or of the one being
-	// read if that has been admitted.
-	admittedAt wire.Level
-	admitted   bool
-
-	pulse
+	life    liveness
 }
 
 func newLink(config *Config, work *Workspace, now Time) *Link {
@@ -154,7 +130,7 @@ func NewAcceptedLink(config *Config, work *Workspace, now Time, ends Ends) *Link
 func (l *Link) Start(ends Ends) {
 	l.ends, l.phase = ends, phaseBanner
 	if l.session != nil {
-		l.session.learnEnds(ends)
+		l.session.id.learnEnds(ends)
 	}
 	l.sendBanner()
 }
@@ -167,22 +143,20 @@ func (l *Link) SetWorkspace(work *Workspace) { l.enc.work, l.dec.work = work, wo
 // that is nothing, until it says NeedInput.
 func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
 	var err error
-	switch d, frame := &l.dec, l.dec.whole(b); {
+	switch d := &l.dec; {
 	case l.phase != phaseOpen:
 		return l.receiveAny(now, b)
-	case l.Unread() > 0:
+	case d.bundle.Left() > 0:
 		d.nextBundled()
-		step, err = l.session.receiveMessage(now, l)
-	case frame != nil && d.preamble.Tag == wire.TagMessage && d.wholeMessage(frame):
-		n, l.lastHeard = len(frame), now
-		step, err = l.session.receiveMessage(now, l)
-	case frame != nil && d.preamble.Tag == wire.TagBundle && d.wholeBundle(frame):
-		n, l.lastHeard = len(frame), now
-		step, err = GotBundle, l.session.receiveBundle(l)
+		step, err = l.session.receiveMessage(now)
 	case len(b) == 0 && d.between():
 		return 0, NeedInput
 	default:
-		return l.receiveAny(now, b)
+		if n = d.takeWhole(b); n == 0 {
+			return l.receiveAny(now, b)
+		}
+		l.life.heard(now, n)
+		step, err = l.session.receive(now, l)
 	}
 	if err != nil {
 		l.Fail(now, err)
@@ -194,12 +168,15 @@ func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
 	return n, step
 }
 
+// Unread returns how many bytes the link has taken whose messages it has yet to offer.
+func (l *Link) Unread() int { return l.dec.bundle.Left() }
+
 // Drained reports whether the link is open and between frames, so that without more bytes
 // Receive would only ask for some.
 func (l *Link) Drained() bool { return l.phase == phaseOpen && l.Unread() == 0 && l.dec.between() }
 
 func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {
-	l.dec.in = b
+	l.dec.input.in = b
 	for step = carryOn; step == carryOn; {
 		if l.phase == phaseOpen {
 			step = l.stepOpen(now)
@@ -207,58 +184,45 @@ func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {
 			step = l.stepHandshake(now)
 		}
 	}
-	if n = len(b) - len(l.dec.in); n > 0 {
-		l.heard(now, n)
+	if n = len(b) - len(l.dec.input.in); n > 0 {
+		l.life.heard(now, n)
 	}
-	l.dec.in = nil
+	if step == NeedMemory {
+		l.life.startPayload(now)
+	}
+	l.dec.input.in = nil
 	return n, step
 }
 
-func (l *Link) stepOpen(now Time) Step {
-	result, err := l.dec.next()
+func (l *Link) stepOpen(now Time) (step Step) {
+	result, err := decodedFrame, error(nil)
+	if l.Unread() == 0 {
+		result, err = l.dec.next()
+	}
 	switch {
 	case err != nil:
+	case l.Unread() > 0:
+		l.dec.nextBundled()
+		step, err = l.session.receiveMessage(now)
 	case result == decodedNothing:
-		return NeedInput
+		step = NeedInput
 	case result == decodedNeed:
-		var step Step
-		if step, err = l.session.needMemory(l); err == nil {
-			return step
-		}
+		step, err = l.session.Receiver.needMemory()
 	case l.dec.preamble.Tag.IsAuth() && l.canRenew():
-		var step Step
-		if step, err = l.receiveRenewal(now); err == nil {
-			return step
-		}
+		step, err = l.receiveRenewal(now)
 	default:
-		var step Step
-		if step, err = l.session.receive(now, l); err == nil {
-			return step
-		}
+		step, err = l.session.receive(now, l)
 	}
-	l.Fail(now, err)
-	return Failed
+	if err != nil {
+		l.Fail(now, err)
+		return Failed
+	}
+	return step
 }
 
-// Message returns the message that Receive has just offered. The driver takes
-// over its Body and Landed, and must set them to zero.
+// Message returns the message that Receive has just offered. The driver takes over its Body
+// and Landed, or else releases it.
 func (l *Link) Message() *Incoming { return &l.dec.message }
-
-// Need returns the size of the buffer that the link is asking for.
-func (l *Link) Need() int { return l.dec.need }
-
-// Provide takes over the buffer that the link asked for.
-func (l *Link) Provide(now Time, b chunkpool.Buf) {
-	if in := l.unprovided(); in != nil {
-		in.body = b.Slice(b.Len()-in.size-l.slack(), b.Len())
-	} else {
-		l.dec.provide(b)
-	}
-	l.startPayload(now)
-}
-
-// HoldsMemory reports whether a provided buffer has yet to become a message.
-func (l *Link) HoldsMemory() bool { return l.dec.body.Len() > 0 || len(l.arriving) > 0 }
 
 // Bulk returns the buffer that the next bytes belong in, if there is one. It is
 // borrowed. Report what is put there with [Link.Filled].
@@ -273,7 +237,7 @@ func (l *Link) Bulk() chunkpool.Buf {
 func (l *Link) Filled(now Time, n int) {
 	if n > 0 {
 		l.dec.advance(n)
-		l.heard(now, n)
+		l.life.heard(now, n)
 	}
 }
 
@@ -296,6 +260,16 @@ func (l *Link) Fill(now Time) (more bool) {
 	return more
 }
 
+// SetWriteCopies tells a link that its socket keeps no reference to what it takes. Only then
+// does a ticket's memory reach the socket. Otherwise it is copied as it is encoded.
+func (l *Link) SetWriteCopies() { l.enc.socketCopies = true }
+
+// plain reports whether the link neither seals nor compresses.
+func (l *Link) plain() bool { return l.dec.cipher == nil && l.dec.compressor == nil }
+
+// Silent reports whether the peer has yet to send its first byte.
+func (l *Link) Silent() bool { return l.life.received == 0 }
+
 // Peer returns what is known of the other end so far.
 func (l *Link) Peer() *Peer { return &l.peer }
 
@@ -312,7 +286,7 @@ func (l *Link) Err() error { return l.err }
 // order, after a last try to write [Link.Out], which may say why.
 func (l *Link) Graceful() bool {
 	neverOpened := l.shake != nil && l.renewal.step == renewalIdle
-	return neverOpened || errors.Is(l.err, ErrAuth) || errors.Is(l.err, ErrPeerClosed)
+	return neverOpened || l.session != nil && l.session.closing.step == flushing || errors.Is(l.err, ErrAuth) || errors.Is(l.err, ErrPeerClosed)
 }
 
 // Fail ends the link, and tells its session. It does nothing the second time.
@@ -336,11 +310,7 @@ func (l *Link) Fail(now Time, err error) {
 // abandon ends the link without telling its session.
 func (l *Link) abandon(err error) {
 	if l.phase == phaseOpen {
-		for i := range l.arriving {
-			l.session.abandonArrival(&l.arriving[i])
-		}
-		l.arriving = nil
-		l.session.intake.Revoke()
+		l.session.closed()
 	}
 	l.phase, l.err = phaseFailed, err
 	l.dec.release()
@@ -360,6 +330,7 @@ func (l *Link) open(now Time) {
 	l.dec.maxMessage = l.config.MaxMessage
 	l.dec.shrink()
 	l.spareCephsThrottle()
-	l.startPulse(now)
+	l.life.start(now, l.config.Liveness, &l.peer)
+	l.life.probe = newCephProbe(l)
 	l.scheduleRenewal(now)
 }

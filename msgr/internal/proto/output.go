@@ -27,21 +27,15 @@ func (o *output) room(n int) []byte {
 	return o.space[o.used-n : o.used]
 }
 
-// moreRoom turns to the heap if the pool has nothing: the output is
-// bounded, and a link that could not acknowledge might never see memory freed.
 func (o *output) moreRoom(n int) []byte {
 	o.end()
-	var own chunkpool.Buf
-	var err error
-	if n > stagingSize/2 {
-		own, err = o.work.cache.GetUncleared(n) // The reserve is kept for reading, and for small frames.
-	} else if o.space, err = o.work.writer.Reserve(n); err == nil {
-		o.used = n
-		return o.space[:n]
+	if n <= stagingSize/2 { // The pool's reserve is kept for reading, and for small frames.
+		if space, err := o.work.writer.Reserve(n); err == nil {
+			o.space, o.used = space, n
+			return space[:n]
+		}
 	}
-	if err != nil {
-		own = chunkpool.Lend(make([]byte, n), nil)
-	}
+	own := o.work.allocate(n)
 	o.out.Append(o.marked(own))
 	return own.Bytes()
 }

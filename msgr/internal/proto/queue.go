@@ -2,7 +2,6 @@ package proto
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
@@ -10,175 +9,175 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// A sendQueue holds the messages that have not been numbered. As a rule they go straight
-// from fresh to the link. When one cannot, they are sorted into lanes, which share the
-// link by priority, and of which one can wait for room while the others move.
-type sendQueue struct {
-	// fresh is newer than all that is in the lanes, and has one priority.
-	fresh fairq.FIFO[*Envelope]
-	lanes []lane // none is empty
-	clock fairq.Clock
+// keptFlows bounds the empty flows that a queue keeps for its next messages.
+const keptFlows = 16
+
+// A queue holds the messages that have not been numbered. As a rule they go straight from fresh
+// to the link. When one cannot, they are sorted into flows, of which some can wait while the
+// others move.
+//
+//	fresh ─┬──────────────────────────────────────────────┬→ the link
+//	       ├→ signals ────────────────────────────────────┤
+//	       └→ a flow, in the schedule ⇄ or parked ────────┘
+type queue struct {
+	// fresh is newer than all that has been sorted, and has one priority.
+	fresh Envelopes
+	// signals pass all data.
+	signals Envelopes
+
+	// flows has those that are not empty, and shared those that are no stream's.
+	flows    fairq.List[*Flow]
+	shared   []*Flow
+	schedule fairq.Schedule[*Flow]
+	// parked flows wait for the peer's room, or for another flow.
+	parked []*Flow
+	// turnSize is the most that one turn sends.
+	turnSize int
+
+	// answers finds those that wait, by their call.
+	answers map[uint64]*Envelope
 	// first and last span the places of all that has been sorted.
 	first, last place
 }
 
-// A place orders the envelopes of all lanes as they were queued.
+// A place orders the envelopes of all flows as they were queued.
 type place int64
 
-// A lane is a run of messages that stay in order. One-way messages have one for each
-// priority. So do answers, and the calls of each level, since no caller can know in what
-// order two calls in progress were made.
-type lane struct {
-	envelopes fairq.FIFO[*Envelope]
-	key       laneKey
-	load      room.Load
-	// finish is the turn of the lane's next frame.
-	finish fairq.Stamp
-	// transfer is the progress of the first message, if it is going in fragments.
-	transfer outgoing
+func (q *queue) empty() bool { return q.fresh.Empty() && q.flows.Empty() }
+
+func passesData(e *Envelope) bool {
+	return e.Header.Kind.IsSignal() && wire.Signal(e.Header.Type).PassesData()
 }
 
-type laneKey struct {
-	priority uint8
-	oneWay   bool
-	level    wire.Level // zero for one-way messages
-}
-
-func keyOf(e *Envelope) laneKey {
-	priority := uint8(min(e.Header.Priority, 255))
-	if e.Header.Kind == wire.KindPlain {
-		return laneKey{priority: priority, oneWay: true}
+// add puts a message at the end of its flow, or else at the start.
+func (q *queue) add(now Time, e *Envelope, atStart bool) {
+	list, f := &q.signals, (*Flow)(nil)
+	if !passesData(e) {
+		f = q.flowFor(e)
+		list, f.load = &f.envelopes, f.load.Plus(room.One(e.Size()))
 	}
-	return laneKey{priority: priority, level: e.Level}
-}
-
-func (ln *lane) head() *Envelope { return ln.envelopes.Peek().Item }
-
-func (q *sendQueue) empty() bool { return q.fresh.Empty() && len(q.lanes) == 0 }
-
-// add takes over some messages of one priority.
-func (q *sendQueue) add(now Time, messages *fairq.FIFO[*Envelope]) {
-	if first := q.fresh.Peek(); first != nil && first.Item.Header.Priority != messages.Peek().Item.Header.Priority {
-		q.sort(now)
+	e.flow, e.waitingSince = f, now
+	wasEmpty := list.Empty()
+	if atStart {
+		e.place, q.first = q.first, q.first-1
+		list.PushFront(&e.Node)
+	} else {
+		e.place, q.last = q.last+1, q.last+1
+		list.Push(&e.Node)
 	}
-	q.fresh.Append(messages)
-}
-
-func (q *sendQueue) sort(now Time) {
-	for n := q.fresh.Pop(); n != nil; n = q.fresh.Pop() {
-		q.last++
-		n.Item.place, n.Item.waitingSince = q.last, now
-		q.laneFor(n.Item).envelopes.Push(n)
+	if f != nil && wasEmpty {
+		f.node.Item, f.turn.Flow = f, f
+		q.flows.Push(&f.node)
+		q.giveTurn(f)
+	}
+	if e.Header.Kind.IsAnswer() {
+		if q.answers == nil {
+			q.answers = map[uint64]*Envelope{}
+		}
+		q.answers[e.Header.TID] = e
 	}
 }
 
-// putBack queues a message ahead of all others.
-func (q *sendQueue) putBack(now Time, e *Envelope) {
-	e.place, e.waitingSince = q.first, now
-	q.first--
-	q.laneFor(e).envelopes.PushFront(&e.Node)
-}
-
-// laneFor returns the lane that e is about to join, and counts it there.
-func (q *sendQueue) laneFor(e *Envelope) *lane {
+func (q *queue) flowFor(e *Envelope) *Flow {
 	key := keyOf(e)
-	ln := q.find(key)
-	if ln == nil {
-		q.lanes = append(q.lanes, lane{key: key, finish: q.clock.Stamp(key.priority, cost(e, 0))})
-		ln = &q.lanes[len(q.lanes)-1]
+	if key.class == streamFlow {
+		e.Stream.key = key
+		return e.Stream
 	}
-	ln.load = ln.load.Plus(e.Load())
-	return ln
+	f := q.find(key)
+	if f == nil {
+		if len(q.shared) >= keptFlows {
+			q.shared = slices.DeleteFunc(q.shared, func(f *Flow) bool { return f.envelopes.Empty() })
+		}
+		f = &Flow{key: key}
+		q.shared = append(q.shared, f)
+	}
+	return f
 }
 
-func (q *sendQueue) find(key laneKey) *lane {
-	for i := range q.lanes {
-		if q.lanes[i].key == key {
-			return &q.lanes[i]
+func (q *queue) find(key flowKey) *Flow {
+	for _, f := range q.shared {
+		if f.key == key {
+			return f
 		}
 	}
 	return nil
 }
 
-// cost is the price of e's next frame, when so much of it has been sent.
-func cost(e *Envelope, sent int) int {
-	return min(e.Size()-sent, typicalFragment) + (e.Count()-1)*fairq.ItemCost
+// giveTurn schedules a flow's next frame.
+func (q *queue) giveTurn(f *Flow) {
+	q.schedule.Set(&f.turn, f.key.priority, min(f.head().Size()-f.sent, q.turnSize))
 }
 
-// callsAhead yields the lanes of ln's priority whose first call was queued before its first message.
-func (q *sendQueue) callsAhead(ln *lane) iter.Seq[*lane] {
-	return func(yield func(*lane) bool) {
-		for i := range q.lanes {
-			other := &q.lanes[i]
-			isCalls := other.key.priority == ln.key.priority && !other.key.oneWay && other.key.level != wire.LevelAnswer
-			if isCalls && other.head().place < ln.head().place && !yield(other) {
+// remove takes a message out of its flow.
+func (q *queue) remove(e *Envelope) {
+	f := e.flow
+	wasHead := f.head() == e
+	f.envelopes.Remove(&e.Node)
+	f.load, e.flow = f.load.Minus(room.One(e.Size())), nil
+	if e.Header.Kind.IsAnswer() && q.answers[e.Header.TID] == e {
+		delete(q.answers, e.Header.TID)
+	}
+	if !wasHead {
+		return
+	}
+	f.begun, f.sent = false, 0
+	if f.needsRoom() {
+		q.unpark()
+	}
+	if f.envelopes.Empty() {
+		q.schedule.Remove(&f.turn)
+		q.flows.Remove(&f.node)
+	} else {
+		q.giveTurn(f)
+	}
+}
+
+// park takes a flow out of the schedule, until something has changed that it may be waiting for.
+func (q *queue) park(f *Flow) {
+	q.schedule.Remove(&f.turn)
+	q.parked = append(q.parked, f)
+}
+
+func (q *queue) unpark() {
+	for _, f := range q.parked {
+		if !f.envelopes.Empty() {
+			q.schedule.Resume(&f.turn)
+		}
+	}
+	q.parked = q.parked[:0]
+}
+
+// backlog returns all that waits at a level.
+func (q *queue) backlog(level wire.Level) (all room.Load) {
+	for _, f := range q.shared {
+		if e := f.head(); f.needsRoom() && e != nil && e.Header.Level == level {
+			all = all.Plus(f.load)
+		}
+	}
+	return all
+}
+
+// sorted yields the messages of every flow.
+func (q *queue) sorted(yield func(*Envelope) bool) {
+	for f := range q.flows.All {
+		for e := range f.envelopes.All {
+			if !yield(e) {
 				return
 			}
 		}
 	}
 }
 
-// oneWayAhead returns the lane of the one-way messages of ln's priority, if its first was
-// queued before the first of ln.
-func (q *sendQueue) oneWayAhead(ln *lane) *lane {
-	oneWay := q.find(laneKey{priority: ln.key.priority, oneWay: true})
-	if oneWay == nil || oneWay.head().place > ln.head().place {
-		return nil
+// drain empties a queue that has been sorted, and returns its messages in the order that they came.
+func (q *queue) drain() []*Envelope {
+	all := slices.Collect(q.sorted)
+	for _, e := range all {
+		q.remove(e)
 	}
-	return oneWay
-}
-
-// pop takes a lane's first envelope. No pointer to a lane is good afterwards.
-func (q *sendQueue) pop(ln *lane) *Envelope {
-	e := ln.envelopes.Pop().Item
-	ln.load, ln.transfer = ln.load.Minus(e.Load()), outgoing{}
-	q.served(ln, 0)
-	return e
-}
-
-// served gives a lane its next turn. Its last frame had extra bytes beyond its price.
-func (q *sendQueue) served(ln *lane, extra int) {
-	q.clock.Advance(ln.finish)
-	if ln.envelopes.Empty() {
-		key := ln.key
-		q.lanes = slices.DeleteFunc(q.lanes, func(other lane) bool { return other.key == key })
-		return
+	for n := q.signals.Pop(); n != nil; n = q.signals.Pop() {
+		all = append(all, n.Item)
 	}
-	ln.finish = q.clock.Stamp(ln.key.priority, max(cost(ln.head(), ln.transfer.sent)+extra, 0))
-}
-
-// backlog returns all that waits at a level.
-func (q *sendQueue) backlog(level wire.Level) (all room.Load) {
-	for i := range q.lanes {
-		if ln := &q.lanes[i]; ln.head().Level == level {
-			all = all.Plus(ln.load)
-		}
-	}
-	return all
-}
-
-// all yields the envelopes in the lanes.
-func (q *sendQueue) all() iter.Seq[*Envelope] {
-	return func(yield func(*Envelope) bool) {
-		for i := range q.lanes {
-			for n := q.lanes[i].envelopes.Peek(); n != nil; n = n.Next() {
-				if !yield(n.Item) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// drain empties the queue, and returns its envelopes in the order that they came.
-func (q *sendQueue) drain() (all []*Envelope) {
-	q.sort(0)
-	for i := range q.lanes {
-		for n := q.lanes[i].envelopes.Pop(); n != nil; n = q.lanes[i].envelopes.Pop() {
-			all = append(all, n.Item)
-		}
-	}
-	q.lanes = nil
 	slices.SortFunc(all, func(a, b *Envelope) int { return cmp.Compare(a.place, b.place) })
 	return all
 }

@@ -79,7 +79,7 @@ func (r *renewal) deadline() Time { return min(r.due, r.lapse) }
 // Renewing reports whether the link is open, and authenticating again.
 func (l *Link) Renewing() bool { return l.phase == phaseOpen && l.shake != nil }
 
-func (l *Link) canRenew() bool { return l.peer.Has(wire.ExtRenewal) }
+func (l *Link) canRenew() bool { return !l.peer.IsCeph() }
 
 // authAge returns how long the link's authentication holds, or zero for ever.
 func (l *Link) authAge() time.Duration {

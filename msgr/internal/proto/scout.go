@@ -20,7 +20,7 @@ var errScouted = errors.New("the scout has met its peer")
 // type, unless that is zero.
 func NewScout(config *Config, work *Workspace, now Time, peerType wire.EntityType) *Link {
 	l := newLink(config, work, now)
-	l.session, l.dialled = &Session{config: config, route: scoutRoute, wantType: peerType}, true
+	l.session, l.dialled = &Session{config: config, id: identity{route: scoutRoute, wantType: peerType}}, true
 	return l
 }
 
@@ -38,13 +38,13 @@ func (l *Link) Met(peer *Peer) bool {
 // met, and that no scout has looked for.
 func (s *Session) Doubts(l *Link) bool {
 	r := l.shake.request
-	return r.ident != nil && r.filing == shared && r.scouted != s && !s.sameProcess(l) && s.wrongFilings(l) == nil
+	return r.ident != nil && r.filing == shared && r.scouted != s && !s.id.sameProcess(l) && s.wrongFilings(l) == nil
 }
 
 // Scouted settles those doubts. A link whose peer the scout did not meet goes on to ask for
 // a session of its own.
 func (s *Session) Scouted(l, scout *Link) {
 	r := l.shake.request
-	met := scout.Met(&l.peer) || s.sameProcess(l) // Its own dial may have got through meanwhile.
+	met := scout.Met(&l.peer) || s.id.sameProcess(l) // Its own dial may have got through meanwhile.
 	r.scouted, r.ruledOut[shared] = s, !met
 }

@@ -1,140 +1,171 @@
 package room
 
-// An Account is one conn's part of a [Budget]. It belongs to one goroutine at a time.
+import "time"
+
+const (
+	// Tick is how often the owner of a window that holds room from a budget tends it.
+	Tick = 100 * time.Millisecond
+
+	// An account has stopped if, for stoppedTicks in a row, it has moved less than one
+	// drainTicks-th of what it holds beyond the common part.
+	stoppedTicks = 2
+	drainTicks   = 16
+)
+
+// An Account is one window's part of a [Budget]. Its amounts are weights, so that records are
+// counted with their payloads. It belongs to one goroutine at a time.
 type Account struct {
 	budget *Budget
-	// held is all that the account has. Of that, outside is in the slot or exempt,
-	// and is the first to be paid back.
-	held, outside Load
-	hasSlot       bool
-	gives         uint32
-	claim         *claim // nil unless the account waits, or has yet to see that it was served
+	held   [parts]Load
+	// claim is nil until it is needed. While claiming, it waits, or has been met unseen.
+	claim    *claim
+	claiming bool
+	stopped  uint8
+	// moved is what has been turned over in this tick, and movedBefore in the last.
+	moved, movedBefore int
 }
 
-// NewAccount returns an empty account.
-func NewAccount(budget *Budget) Account { return Account{budget: budget} }
+func weighed(l Load) Load { return Load{l.Weight(), l.Messages} }
 
-// Budget returns the budget that the account draws on.
-func (a *Account) Budget() *Budget { return a.budget }
-
-// Held returns all that the account holds.
-func (a *Account) Held() Load { return a.held }
-
-// Gives rises with each Give.
-func (a *Account) Gives() uint64 { return uint64(a.gives) }
-
-// Waiting reports whether the account has a claim.
-func (a *Account) Waiting() bool { return a.claim != nil }
-
-// Take takes room if that needs no waiting, nor the slot.
-func (a *Account) Take(want Load) bool {
-	if b := a.budget; b.contended.Load() || !b.used.addWithin(want, b.limit) {
-		return a.takeInTurn(want)
+func (a *Account) bytes() (n int) {
+	for _, l := range &a.held {
+		n += l.Bytes
 	}
-	a.held = a.held.Plus(want)
-	return true
+	return n
 }
 
-// takeInTurn is Take from a budget that is short. It may pass only heavier claims.
-func (a *Account) takeInTurn(want Load) bool {
-	b, total := a.budget, a.held.Plus(want)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if lightest, ok := b.byWeight.Min(); ok && weight(lightest.total) <= weight(total) || !b.fit(want, total) {
-		return false
-	}
-	a.held = total
-	return true
+// allowance is what the account may hold when the common part is full: what it turns over in
+// half a tick, which covers a round trip on most paths.
+func (a *Account) allowance() int {
+	return min(max(a.moved, a.movedBefore)/2, a.budget.limit.Bytes/allowanceShare)
 }
 
-// TakeSpare takes room that is not needed yet, unless that would leave the budget
-// more than half full.
-func (a *Account) TakeSpare(want Load) bool {
-	b := a.budget
-	if b.contended.Load() || !b.used.addWithin(want, b.limit.Div(2)) {
-		return false
-	}
-	a.held = a.held.Plus(want)
-	return true
-}
-
-// Charge takes room that [Budget.HasPlenty] has vouched for.
-func (a *Account) Charge(l Load) {
-	a.budget.used.Add(l)
-	a.held = a.held.Plus(l)
-}
-
-// Exempt adds to the account without charging the budget.
-func (a *Account) Exempt(l Load) { a.held, a.outside = a.held.Plus(l), a.outside.Plus(l) }
-
-// Claim takes room, or else keeps the account's place in line and reports false.
-// Then wake is called when it is time to claim again; it must neither block nor use the
-// budget. Claim again, too, when the account has given room back. An account that is
-// idle holds no message, and may have the slot.
-func (a *Account) Claim(want Load, idle bool, wake func()) bool {
-	if idle && a.hasSlot { // Its one message has turned out to be larger.
-		a.Withdraw()
-		a.Exempt(want)
+// scarce reports whether the account should give back whatever it is not using.
+func (a *Account) scarce() bool {
+	if h := &a.held; h[partExempt].Bytes|h[partSlot].Bytes|h[partWrittenOff].Bytes != 0 {
 		return true
 	}
 	b := a.budget
+	return b.contended.Load() && (b.starved.Load() || a.bytes() > a.allowance())
+}
+
+// take takes room. If it cannot, and wake is not nil, it keeps the account's place in line,
+// and wake is called when it is time to take again. Wake must neither block nor use the
+// budget. An account that is idle holds no message, and may have the slot.
+func (a *Account) take(l Load, idle bool, wake func()) bool {
+	b, want := a.budget, weighed(l)
+	switch {
+	case idle && a.held[partSlot].Bytes > 0: // Its one message has turned out to be larger.
+		a.withdraw()
+		a.add(partSlot, want)
+		return true
+	case !a.claiming && !b.contended.Load() && b.common.addWithin(want, b.limit):
+		a.add(partCommon, want)
+		return true
+	case a.claim == nil:
+		a.claim = &claim{}
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := a.claim
-	if c == nil || c.state == waiting || c.want != want {
-		if c == nil {
-			b.tickets++
-			c = &claim{ticket: b.tickets}
-		} else {
-			b.removeLocked(c)
-		}
-		c.want, c.total, c.idle, c.wake = want, a.held.Plus(want), idle, func() {}
-		b.enterLocked(c)
-		b.serveLocked()
+	if !a.claiming || !c.met || c.want != want {
+		a.enterLocked(want, idle)
 	}
-	if c.state == waiting {
-		a.claim, c.wake = c, wake
+	a.claiming, c.wake = !c.met && wake != nil, wake
+	switch {
+	case c.met:
+		a.add(c.from, want)
+	case !a.claiming:
+		b.removeLocked(c)
+		b.serveLocked()
 		return false
 	}
-	a.claim, a.held = nil, a.held.Plus(want)
-	if c.state == hasSlot {
-		a.outside, a.hasSlot = a.outside.Plus(want), true
-	}
-	return true
+	return c.met
 }
 
-// Withdraw gives up the account's claim, if it has one.
-func (a *Account) Withdraw() {
-	if a.claim == nil {
+func (a *Account) enterLocked(want Load, idle bool) {
+	b, c := a.budget, a.claim
+	if a.claiming {
+		b.removeLocked(c)
+	} else {
+		b.tickets++
+		c.ticket = b.tickets
+	}
+	c.want, c.total, c.idle, c.wake = want, a.bytes()+want.Bytes, idle, nil
+	c.modest = idle || c.total <= a.allowance()
+	b.enterLocked(c)
+	b.serveLocked()
+}
+
+// takeSpare takes room that is not needed yet: up to half of what the budget can spare, or else
+// within the account's allowance.
+func (a *Account) takeSpare(l Load) bool {
+	b, want := a.budget, weighed(l)
+	if want.Within(b.spare().Div(2)) {
+		b.common.Add(want)
+		a.add(partCommon, want)
+		return true
+	}
+	return !a.claiming && a.bytes()+want.Bytes <= a.allowance() && !b.starved.Load() && a.take(l, false, nil)
+}
+
+// exempt adds to the account without charging the budget.
+func (a *Account) exempt(l Load) { a.add(partExempt, weighed(l)) }
+
+func (a *Account) add(to part, l Load) { a.held[to] = a.held[to].Plus(l) }
+
+// withdraw gives up the account's claim, if it has one.
+func (a *Account) withdraw() {
+	if !a.claiming {
 		return
 	}
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	a.claiming = false
 	b.removeLocked(a.claim)
-	a.claim = nil
 	b.serveLocked()
 }
 
-// LeaveSlot frees the slot, if the account has it. What was in it becomes exempt.
-func (a *Account) LeaveSlot() {
-	if a.hasSlot {
-		a.hasSlot = false
-		a.budget.give(Load{}, true)
+// give returns room.
+func (a *Account) give(l Load) {
+	left := weighed(l)
+	for p := range parts {
+		paid := left.Min(a.held[p])
+		if paid.IsZero() {
+			continue
+		}
+		a.held[p], left = a.held[p].Minus(paid), left.Minus(paid)
+		if p != partSlot || a.held[p].Bytes == 0 {
+			a.budget.give(p, paid)
+		}
+		if p == partSlot && a.held[p].Bytes == 0 { // No slot is left to count its messages in.
+			a.add(partExempt, a.held[p])
+			a.held[p] = Load{}
+		}
 	}
 }
 
-// Give returns room.
-func (a *Account) Give(l Load) {
-	a.held = a.held.Minus(l)
-	a.gives++
-	vacated := false
-	if !a.outside.IsZero() {
-		paid := l.Min(a.outside)
-		a.outside, l = a.outside.Minus(paid), l.Minus(paid)
-		if a.outside.IsZero() {
-			vacated, a.hasSlot = a.hasSlot, false
+// tick starts a new tick, and writes off what an account that has stopped holds of the kept part
+// and the slot. Progress is the bytes that have moved in messages which are not finished yet.
+func (a *Account) tick(progress int) {
+	stuck := a.held[partKept].Plus(a.held[partSlot])
+	if progress >= stuck.Bytes/drainTicks-a.moved {
+		a.stopped = 0
+	} else if a.stopped < stoppedTicks {
+		a.stopped++
+	}
+	a.moved, a.movedBefore = 0, a.moved
+	overdraft := a.budget.overdraft
+	if a.stopped < stoppedTicks || !a.budget.starved.Load() || overdraft.used.Load() >= int64(overdraft.Limit) {
+		return
+	}
+	overdraft.used.Add(int64(stuck.Bytes))
+	a.add(partWrittenOff, stuck)
+	for _, p := range [...]part{partKept, partSlot} {
+		if l := a.held[p]; !l.IsZero() {
+			a.held[p] = Load{}
+			a.budget.give(p, l)
 		}
 	}
-	a.budget.give(l, vacated)
 }

@@ -7,107 +7,129 @@ import (
 	"github.com/google/btree"
 )
 
-// HeadroomShare is the part of its limit that a budget has on top, for light users.
-const HeadroomShare = 8
+const (
+	// keptShare is the part of its limit that a budget has on top, for accounts that are moving.
+	keptShare = 2
+	// allowanceShare bounds one account's allowance, as a part of the limit.
+	allowanceShare = 8
+)
 
-// A Budget is room that conns share, each through an [Account]. It has three parts:
+// A Budget is room that conns or streams share, each through an [Account]. It has three parts:
 //
-//	├────────────── the limit ──────────────┼─ headroom ─┤   ├─ the slot ─┤
-//	 first come, first served                light users      one message
+//	├──────── common: the limit ────────┼─── kept: half more ───┤   ├─ the slot ─┤
+//	 first come, first served            modest claims only          one message
 //
-// An account may enter the headroom only while it would hold no more than it leaves
-// free, so neither greedy nor slow conns can shut out the rest. Those that must wait
-// are served lightest first. The slot takes one message of any size, from the account
-// that holds nothing and has waited longest. So none starves, and none is too large.
+// Whatever has stopped moving ends up with the common part. A claim is modest if it is for an
+// account's only message, or leaves the account with no more than it has lately turned over. So the
+// kept part goes round, and what stops there is written off to an [Overdraft].
+//
+// The slot takes one message of any size, from the account that holds nothing and has waited
+// longest. So none starves, and none is too large.
 type Budget struct {
-	limit Load
-	used  Meter // all but the slot, and what is exempt
-	// contended is set while claims wait. Nobody may then pass them without the lock.
-	contended atomic.Bool
+	limit     Load
+	common    Meter
+	overdraft *Overdraft
+	// contended is set while claims wait, and starved while modest ones do. Nobody may then
+	// pass them without the lock.
+	contended, starved atomic.Bool
 	// returns counts the times that room came back while claims waited.
 	returns atomic.Uint64
 
 	mu        sync.Mutex
-	byWeight  *btree.BTreeG[*claim] // every waiting claim
-	byAge     *btree.BTreeG[*claim] // those that may have the slot
+	kept      Meter
 	slotTaken bool
+	inTurn    *btree.BTreeG[*claim] // every waiting claim: the modest first, and the lightest first
+	byAge     *btree.BTreeG[*claim] // those that may have the slot
 	tickets   uint64
 }
+
+// An Overdraft counts the room that a messenger's budgets have written off.
+type Overdraft struct {
+	// Limit is the bytes past which nothing more is written off.
+	Limit int
+	used  atomic.Int64
+}
+
+// A part is where an account's room is counted. They are in the order of being paid back.
+type part uint8
+
+const (
+	partExempt part = iota // nowhere
+	partSlot
+	partWrittenOff
+	partKept
+	partCommon
+	parts
+)
 
 // A claim is an account's request for room. The budget's lock guards it.
 type claim struct {
 	want Load
-	// total is what the account would then hold.
-	total Load
+	// total is the bytes that the account would then hold.
+	total int
 	// idle says that the account holds no message.
-	idle   bool
-	ticket uint64
-	wake   func()
-	state  claimState
+	idle, modest bool
+	ticket       uint64
+	wake         func()
+	// met says that it has been given room, from a part.
+	met  bool
+	from part
 }
 
-type claimState uint8
-
-const (
-	waiting claimState = iota
-	hasRoom
-	hasSlot
-)
-
-// messageWeight is the bytes that a message weighs when claims are compared.
-const messageWeight = 1024
-
-func weight(l Load) int { return l.Bytes + messageWeight*l.Messages }
-
 // NewBudget returns an empty budget.
-func NewBudget(limit Load) *Budget {
+func NewBudget(limit Load, overdraft *Overdraft) *Budget {
 	const degree = 8
 	older := func(a, b *claim) bool { return a.ticket < b.ticket }
-	lighter := func(a, b *claim) bool {
-		if x, y := weight(a.total), weight(b.total); x != y {
-			return x < y
+	sooner := func(a, b *claim) bool {
+		switch {
+		case a.modest != b.modest:
+			return a.modest
+		case a.total != b.total:
+			return a.total < b.total
 		}
 		return older(a, b)
 	}
-	return &Budget{limit: limit, byWeight: btree.NewG(degree, lighter), byAge: btree.NewG(degree, older)}
+	return &Budget{limit: limit, overdraft: overdraft, inTurn: btree.NewG(degree, sooner), byAge: btree.NewG(degree, older)}
 }
 
-// Used returns what is taken, apart from the slot.
-func (b *Budget) Used() Load { return b.used.Load() }
+// Used returns what is taken, apart from the slot and what has been written off.
+func (b *Budget) Used() Load { return b.common.Load().Plus(b.kept.Load()) }
 
-// HasPlenty reports whether so much more would leave the budget at most half full.
-func (b *Budget) HasPlenty(more Load) bool {
-	return !b.contended.Load() && b.used.Load().Plus(more).Within(b.limit.Div(2))
+// spare returns what may still be taken before it is needed: up to half of the common part.
+func (b *Budget) spare() Load {
+	if b.contended.Load() {
+		return Load{}
+	}
+	return b.limit.Div(2).Beyond(b.common.Load())
 }
 
-// Contended reports whether anyone is waiting for room.
-func (b *Budget) Contended() bool { return b.contended.Load() }
-
-// Returns rises whenever room comes back while someone waits for it.
-func (b *Budget) Returns() uint64 { return b.returns.Load() }
-
-// fit takes room for an account that would then hold total, if there is any.
-func (b *Budget) fit(want, total Load) bool {
-	withHeadroom := b.limit.Plus(b.limit.Div(HeadroomShare))
-	return b.used.addWithin(want, b.limit.Max(withHeadroom.Minus(total)))
-}
-
-// give returns room, the slot, or both.
-func (b *Budget) give(l Load, slot bool) {
-	b.used.Subtract(l)
-	if !slot && !b.contended.Load() {
+// give returns room to a part. For the slot that is all of it.
+func (b *Budget) give(to part, l Load) {
+	switch to {
+	case partCommon:
+		b.common.Subtract(l)
+	case partKept:
+		b.kept.Subtract(l)
+	case partSlot:
+	case partWrittenOff:
+		b.overdraft.used.Add(-int64(l.Bytes))
+		return
+	default:
+		return
+	}
+	if to != partSlot && !b.contended.Load() {
 		return
 	}
 	b.returns.Add(1)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.slotTaken = b.slotTaken && !slot
+	b.slotTaken = b.slotTaken && to != partSlot
 	b.serveLocked()
 }
 
 func (b *Budget) enterLocked(c *claim) {
-	c.state = waiting
-	b.byWeight.ReplaceOrInsert(c)
+	c.met = false
+	b.inTurn.ReplaceOrInsert(c)
 	if c.idle {
 		b.byAge.ReplaceOrInsert(c)
 	}
@@ -116,38 +138,44 @@ func (b *Budget) enterLocked(c *claim) {
 
 // removeLocked takes a claim out of the line, or takes back what it was given.
 func (b *Budget) removeLocked(c *claim) {
-	switch c.state {
-	case waiting:
-		b.byWeight.Delete(c)
+	switch {
+	case !c.met:
+		b.inTurn.Delete(c)
 		b.byAge.Delete(c)
-	case hasRoom:
-		b.used.Subtract(c.want)
-	case hasSlot:
+	case c.from == partCommon:
+		b.common.Subtract(c.want)
+	case c.from == partKept:
+		b.kept.Subtract(c.want)
+	default:
 		b.slotTaken = false
 	}
 }
 
 // serveLocked meets every claim that can be met.
 func (b *Budget) serveLocked() {
-	for {
-		c, state := b.nextLocked()
-		if c == nil {
-			break
-		}
+	for c, from := b.nextLocked(); c != nil; c, from = b.nextLocked() {
 		b.removeLocked(c)
-		c.state = state
-		c.wake()
+		c.met, c.from = true, from
+		if c.wake != nil {
+			c.wake()
+		}
 	}
-	b.contended.Store(b.byWeight.Len() > 0)
+	first, waits := b.inTurn.Min()
+	b.contended.Store(waits)
+	b.starved.Store(waits && first.modest)
 }
 
-func (b *Budget) nextLocked() (*claim, claimState) {
-	if c, ok := b.byWeight.Min(); ok && b.fit(c.want, c.total) {
-		return c, hasRoom
+func (b *Budget) nextLocked() (*claim, part) {
+	switch c, ok := b.inTurn.Min(); {
+	case !ok:
+	case b.common.addWithin(c.want, b.limit):
+		return c, partCommon
+	case c.modest && b.kept.addWithin(c.want, b.limit.Div(keptShare)):
+		return c, partKept
 	}
 	if c, ok := b.byAge.Min(); ok && !b.slotTaken {
 		b.slotTaken = true
-		return c, hasSlot
+		return c, partSlot
 	}
-	return nil, waiting
+	return nil, 0
 }

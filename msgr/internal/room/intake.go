@@ -2,85 +2,44 @@ package room
 
 import (
 	"cmp"
-	"math/bits"
+	"math"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// Standing is the room that every conn has at each level, whatever the others hold. So a
-// peer that holds nothing can always send a small message at once.
-var Standing = Load{Bytes: 16 << 10, Messages: 32}
-
-const (
-	// Released room is promised again a quarter of the window at a time.
-	refillShift = 2
-	// A window that is refilled twice within busyGap doubles, up to busyWindow, so that a
-	// busy conn seldom needs a frame for it.
-	busyGap = 100 * time.Millisecond
-)
+// A window that is refilled twice within busyGap doubles, up to busyWindow, so that a busy conn
+// seldom needs a frame for it.
+const busyGap = 100 * time.Millisecond
 
 var busyWindow = Load{Bytes: 4 << 20, Messages: 4096}
 
-// A LevelSet has a bit for each level.
-type LevelSet uint8
-
-// Has reports whether the level is in s.
-func (s LevelSet) Has(level wire.Level) bool { return s&(1<<level) != 0 }
-
-// Add adds a level.
-func (s *LevelSet) Add(level wire.Level) { *s |= 1 << level }
-
-// Remove removes a level.
-func (s *LevelSet) Remove(level wire.Level) { *s &^= 1 << level }
-
-// Pop removes and returns the first level of s, which is not empty.
-func (s *LevelSet) Pop() wire.Level {
-	level := wire.Level(bits.TrailingZeros8(uint8(*s)))
-	*s &= *s - 1
-	return level
-}
-
-// An Intake is the room that a conn has for receiving. At each level it has a window,
-// which is the standing room and a lease from the messenger's budget:
-//
-//	├─ standing ─┼──────────────── lease ────────────────┤
-//	├─────── held ───────┼──── promised ────┼─── free ───┤
-//
-// The peer sends only what has been promised, so its socket can always be read. While the
-// budget has plenty, a window grows ahead of a busy peer, and what is released is promised
-// again without touching the budget. Once others wait, the free part goes back to them.
-//
-// An Intake belongs to one goroutine at a time.
+// An Intake is the room that a conn has for the peer's one-way messages and requests: a [Window]
+// at each level. It belongs to one goroutine at a time.
 type Intake struct {
 	// A level has no window until it is used, which keeps an idle conn small. Until then it
 	// has been promised the standing room if it is in unusedPromises, and otherwise nothing.
-	windows        [wire.Levels]*window
-	unusedPromises LevelSet
-	ledger         *Ledger
-	// limit bounds each window, but for a message that passes alone.
-	limit, standing Load
-	wake            func()
+	windows              [wire.Levels]*levelWindow
+	used, unusedPromises LevelSet
+	ledger               *Ledger
+	limit                Load
+	wake                 func()
 	// changed has the levels that Review should look at, and wanting those whose
 	// peer waits for room.
 	changed, wanting LevelSet
 }
 
-type window struct {
-	lease          Account
-	held, promised Load
-	// want is the message that the peer waits to send, and backlog all that it has queued.
-	want, backlog Load
-	refilledAt    time.Duration
-	releases      uint32
-	toldFull      bool
+type levelWindow struct {
+	Window
+	// backlog is all that the peer had queued when it ran out of room.
+	backlog    Load
+	refilledAt time.Duration
+	toldFull   bool
 }
 
 // Init readies an empty intake. Wake is called, from any goroutine, when a budget has room
 // that Review should collect.
-func (in *Intake) Init(limit Load, wake func()) {
-	in.limit, in.standing, in.wake = limit, Standing.Min(limit), wake
-}
+func (in *Intake) Init(limit Load, wake func()) { in.limit, in.wake = limit, wake }
 
 // Open starts a socket, whose peer has been promised nothing. The first ledger stands.
 func (in *Intake) Open(ledger *Ledger) {
@@ -89,70 +48,46 @@ func (in *Intake) Open(ledger *Ledger) {
 	in.changed = 1<<wire.Levels - 1
 }
 
-func (in *Intake) at(level wire.Level) *window {
+// At returns a level's window.
+func (in *Intake) At(level wire.Level) *Window { return &in.at(level).Window }
+
+func (in *Intake) at(level wire.Level) *levelWindow {
 	if w := in.windows[level]; w != nil {
 		return w
 	}
 	return in.firstUse(level)
 }
 
-func (in *Intake) firstUse(level wire.Level) *window {
-	in.windows[level] = &window{lease: NewAccount(in.ledger[level]), promised: in.Promised(level)}
-	return in.windows[level]
+func (in *Intake) firstUse(level wire.Level) *levelWindow {
+	w := &levelWindow{Window: NewWindow(in.ledger[level], Standing, in.limit)}
+	if in.unusedPromises.Has(level) {
+		w.promise()
+	}
+	in.windows[level] = w
+	in.used.Add(level)
+	return w
 }
 
 // Revoke takes back every promise, since their socket has ended.
 func (in *Intake) Revoke() {
-	in.unusedPromises = 0
-	for level := range wire.Level(wire.Levels) {
-		if w := in.windows[level]; w != nil {
-			in.Forget(level)
-			w.promised = Load{}
-			in.Trim(level)
-		}
+	in.unusedPromises, in.wanting = 0, 0
+	for level := range in.used.All {
+		in.windows[level].Revoke()
 	}
-}
-
-// Promised returns what the peer may still send.
-func (in *Intake) Promised(level wire.Level) Load {
-	if w := in.windows[level]; w != nil {
-		return w.promised
-	}
-	if in.unusedPromises.Has(level) {
-		return in.standing
-	}
-	return Load{}
-}
-
-// Held returns what has arrived at a level, or begun to, and has not been released.
-func (in *Intake) Held(level wire.Level) Load { return in.at(level).held }
-
-// Take counts messages that have arrived.
-func (in *Intake) Take(level wire.Level, l Load) {
-	w := in.at(level)
-	w.held, w.promised = w.held.Plus(l), w.promised.Minus(l).Max(Load{})
 }
 
 // Release counts messages that the application has finished with.
 func (in *Intake) Release(level wire.Level, l Load) {
-	w := in.at(level)
-	w.held = w.held.Minus(l)
-	w.releases++
-	size := in.size(w)
-	if free := size.Minus(w.held).Minus(w.promised); !free.Within(step(size)) || w.scarce() {
-		in.changed.Add(level)
-	}
+	in.windows[level].Release(l)
+	in.changed.Add(level)
 }
 
 // Ask says that the peer waits to send a message.
 func (in *Intake) Ask(level wire.Level, size int) {
 	w := in.at(level)
-	w.want, w.toldFull = One(size), false
-	if w.want.Within(w.promised) {
-		in.Forget(level) // The promise is on its way.
-	} else {
-		in.wanting.Add(level)
-	}
+	w.Ask(size)
+	w.toldFull = false
+	in.noteWant(level)
 }
 
 // Hint says how much the peer had queued when it ran out of room.
@@ -163,65 +98,14 @@ func (in *Intake) Hint(level wire.Level, backlog Load) {
 
 // Forget undoes Ask.
 func (in *Intake) Forget(level wire.Level) {
-	in.at(level).lease.Withdraw()
-	in.wanting.Remove(level)
+	in.at(level).Forget()
+	in.noteWant(level)
+}
+
+func (in *Intake) noteWant(level wire.Level) {
 	in.changed.Add(level)
-}
-
-// Return takes back a promise that the peer has no use for.
-func (in *Intake) Return(level wire.Level, l Load) {
-	w := in.at(level)
-	w.promised = w.promised.Minus(l)
-	in.Trim(level)
-}
-
-// Trim gives the free part of a level's lease back to the budget.
-func (in *Intake) Trim(level wire.Level) {
-	if w := in.windows[level]; w != nil {
-		in.shrink(w, in.standing)
-	}
-}
-
-// step is how much of a window must be free before it is promised again.
-func step(size Load) Load { return Load{size.Bytes >> refillShift, size.Messages >> refillShift} }
-
-func (in *Intake) size(w *window) Load { return in.standing.Plus(w.lease.held) }
-
-// shrink cuts a window down to the size, as far as it is free.
-func (in *Intake) shrink(w *window, to Load) {
-	keep := to.Max(in.standing).Max(w.held.Plus(w.promised))
-	if spare := in.size(w).Minus(keep).Max(Load{}); !spare.IsZero() {
-		w.lease.Give(spare)
-	}
-}
-
-// cover makes a window large enough for what it holds and for next, or reports false and
-// waits in line.
-func (in *Intake) cover(w *window, next Load) bool {
-	short := w.held.Plus(next).Minus(in.size(w)).Max(Load{})
-	switch {
-	case short.IsZero():
-		w.lease.Withdraw()
-		return true
-	case !w.lease.Waiting() && w.lease.Take(short):
-		return true
-	}
-	return w.lease.Claim(short, w.held.Messages == 0, in.wake)
-}
-
-// fund is cover for the message that the peer waits to send, within the conn's own limit.
-func (in *Intake) fund(w *window) bool {
-	if !in.limit.Admits(w.held, w.want.Bytes) {
-		w.lease.Withdraw()
-		return false
-	}
-	return in.cover(w, w.promised.Max(w.want))
-}
-
-// grow enlarges a window towards the size, if the budget has plenty.
-func (in *Intake) grow(w *window, to Load) {
-	if more := to.Min(in.limit).Minus(in.size(w)).Max(Load{}); !more.IsZero() && !w.scarce() {
-		w.lease.TakeSpare(more)
+	if in.wanting.Remove(level); !in.windows[level].want.IsZero() {
+		in.wanting.Add(level)
 	}
 }
 
@@ -234,39 +118,44 @@ func (in *Intake) Review(level wire.Level, now time.Duration) (grant Load, full 
 	in.changed.Remove(level)
 	if in.windows[level] == nil && !in.unusedPromises.Has(level) {
 		in.unusedPromises.Add(level)
-		return in.standing, false
+		return Standing.Min(in.limit), false
 	}
 	w := in.at(level)
-	if w.scarce() {
-		in.shrink(w, in.standing)
-	} else if !in.size(w).Within(in.limit) {
-		in.shrink(w, in.limit)
+	if w.account.scarce() {
+		w.Trim()
+	} else if !w.Size().Within(in.limit) {
+		w.shrink(in.limit)
 	}
-	if in.wanting.Has(level) || w.backlog.Messages > 0 {
+	switch {
+	case in.wanting.Has(level) || w.backlog.Messages > 0:
 		return in.meet(level)
-	}
-	size := in.size(w)
-	free, step := size.Minus(w.held).Minus(w.promised), step(size)
-	bytesDue, messagesDue := free.Bytes > step.Bytes, free.Messages > step.Messages
-	if !bytesDue && !messagesDue {
+	case !w.refillDue():
 		return Load{}, false
-	}
-	if now-w.refilledAt < busyGap && w.refilledAt != 0 {
-		in.grow(w, doubled(size, bytesDue, messagesDue).Min(busyWindow))
+	case now-w.refilledAt < busyGap && w.refilledAt != 0:
+		w.grow(w.doubled().Min(busyWindow))
 	}
 	w.refilledAt = now
-	return in.promiseAll(w), false
+	return w.promise(), false
 }
 
-// scarce reports whether others may be waiting for a window's lease.
-func (w *window) scarce() bool { return w.lease.budget.Contended() || !w.lease.outside.IsZero() }
+// doubled returns the window's size, with twice as much of whichever is being used up.
+func (w *levelWindow) doubled() Load {
+	size, free := w.Size(), w.free()
+	if free.Bytes > size.Bytes/refillSteps {
+		size.Bytes *= 2
+	}
+	if free.Messages > size.Messages/refillSteps {
+		size.Messages *= 2
+	}
+	return size
+}
 
 // meet is Review for a peer that has run out of room.
 func (in *Intake) meet(level wire.Level) (grant Load, full bool) {
 	w := in.at(level)
-	before := in.size(w)
-	if in.wanting.Has(level) && !in.fund(w) {
-		if level == wire.LevelReserve { // Its messages do not wait.
+	before := w.Size()
+	if in.wanting.Has(level) && !w.fund(w.want.Bytes, in.wake) {
+		if level.Depth() == wire.Deepest { // Its messages do not wait.
 			in.Forget(level)
 			w.backlog = Load{}
 		}
@@ -274,76 +163,87 @@ func (in *Intake) meet(level wire.Level) (grant Load, full bool) {
 		return Load{}, full
 	}
 	in.wanting.Remove(level)
-	in.grow(w, before.Plus(w.backlog))
+	w.grow(before.Plus(w.backlog))
 	w.backlog = Load{}
-	return in.promiseAll(w), false
+	return w.promise(), false
 }
 
-func doubled(l Load, bytes, messages bool) Load {
-	if bytes {
-		l.Bytes *= 2
+// Trim takes the place of Review while the peer is promised nothing.
+func (in *Intake) Trim() {
+	for level := range (in.changed & in.used).All {
+		in.windows[level].Trim()
 	}
-	if messages {
-		l.Messages *= 2
+	in.changed = 0
+}
+
+// ReviewAfter returns how much the application may release before Review is worth a turn
+// of the loop. It is nothing if someone waits for that room.
+func (in *Intake) ReviewAfter() Load {
+	least := Load{math.MaxInt, math.MaxInt}
+	for level := range in.used.All {
+		switch w := in.windows[level]; {
+		case w.held.IsZero():
+		case in.wanting.Has(level) || w.account.scarce():
+			return Load{}
+		default:
+			least = least.Min(w.Size().Div(refillSteps))
+		}
 	}
-	return l
+	return least
 }
 
-func (in *Intake) promiseAll(w *window) Load {
-	free := in.size(w).Minus(w.held).Minus(w.promised).Max(Load{})
-	w.promised = w.promised.Plus(free)
-	return free
+// NeedsTending reports whether Tend should be called at the next [Tick].
+func (in *Intake) NeedsTending() bool {
+	for level := range in.used.All {
+		if in.windows[level].Leased() {
+			return true
+		}
+	}
+	return in.wanting != 0
 }
 
-// Admit is for a peer that sends without a promise. It sets room aside for a message whose
-// header has come, or reports false, and then the socket must not be read.
-func (in *Intake) Admit(level wire.Level, size int) bool {
+// Tend tends each window, and tells of those that have stalled. Received is the bytes that have
+// come since the last tick, and arriving says that a message is partly here. Only room that waits for
+// the peer is written off: what the application holds stays within the budget.
+func (in *Intake) Tend(received int, arriving bool, stalled func(wire.Level, Stall)) {
+	for level := range in.used.All {
+		w, progress := in.windows[level], received
+		if !arriving && w.promised.Bytes <= w.standing.Bytes {
+			progress = math.MaxInt
+		}
+		if stall := w.Tend(in.wanting.Has(level), progress); stall != NoStall {
+			stalled(level, stall)
+		}
+	}
+}
+
+// The rest is for Ceph, which sends without a promise, and is held back by not reading its socket.
+
+// SetAside promises room to a message whose header has come, or reports false.
+func (in *Intake) SetAside(level wire.Level, size int) bool {
 	w := in.at(level)
-	in.Ask(level, size)
-	if !in.fund(w) {
+	if !w.fund(size, in.wake) {
+		in.wanting.Add(level)
 		return false
 	}
 	in.wanting.Remove(level)
-	w.promised = w.promised.Max(w.want)
+	w.promised = One(size)
 	return true
 }
 
-// Covers is for such a peer too. It reports whether there is room for the small messages
-// that have come without any being set aside. Unless the peer itself keeps within the
-// conn's limit, that must have room for another.
-func (in *Intake) Covers(level wire.Level, checkLimit bool) bool {
+// Hold counts a message that has come, in place of any room that was set aside for it.
+func (in *Intake) Hold(level wire.Level, size int) {
 	w := in.at(level)
-	if checkLimit && !in.limit.Admits(w.held, 1) || !in.cover(w, w.promised) {
+	w.held, w.promised = w.held.Plus(One(size)), Load{}
+}
+
+// Covers reports whether there is room for all that is held, and for one more message.
+func (in *Intake) Covers(level wire.Level) bool {
+	w := in.at(level)
+	if !in.limit.Admits(w.held, 1) || !w.cover(w.promised, in.wake) {
 		in.wanting.Add(level)
 		return false
 	}
 	in.wanting.Remove(level)
 	return true
-}
-
-// TrimChanged takes the place of Review for a peer that is promised nothing.
-func (in *Intake) TrimChanged() {
-	for in.changed != 0 {
-		in.Trim(in.changed.Pop())
-	}
-}
-
-// Wanting returns the levels at which the peer is being held back.
-func (in *Intake) Wanting() LevelSet { return in.wanting }
-
-// Progress returns a level's account, to be read, and a count that rises with each Release
-// there. The level is one of Wanting.
-func (in *Intake) Progress(level wire.Level) (lease *Account, releases uint64) {
-	w := in.at(level)
-	return &w.lease, uint64(w.releases)
-}
-
-// ReviewAfter returns how much the application may release before Review is worth a turn
-// of the loop. It is nothing if someone waits for that room.
-func (in *Intake) ReviewAfter(level wire.Level) Load {
-	w := in.at(level)
-	if in.wanting.Has(level) || w.scarce() {
-		return Load{}
-	}
-	return step(in.size(w))
 }

@@ -1,6 +1,12 @@
 // Package room counts the memory that a messenger's queues may take, and decides
 // who gets it next. It never blocks: whoever must wait is called back.
+//
+//	Budget ── Account ── Window      a conn's queue, or a stream's
+//	                       ↕ grants, asks and returns
+//	                     Credit      what its sender, at the far end, may still send
 package room
+
+import "github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 
 // A Load is an amount of messages, or a limit on one.
 type Load struct{ Bytes, Messages int }
@@ -37,4 +43,24 @@ func (l Load) IsZero() bool { return l == Load{} }
 // a message. One that is larger than the limit passes alone.
 func (l Load) Admits(held Load, size int) bool {
 	return held.Messages == 0 || held.Messages < l.Messages && held.Bytes+size <= l.Bytes
+}
+
+// Overhead is what the record of one message takes, beyond its payload.
+const Overhead = 384
+
+// Weight returns the memory that l takes, with its records.
+func (l Load) Weight() int { return l.Bytes + Overhead*l.Messages }
+
+// Times returns n times l.
+func (l Load) Times(n int) Load { return Load{l.Bytes * n, l.Messages * n} }
+
+// Beyond returns what l has more than other.
+func (l Load) Beyond(other Load) Load { return l.Minus(other).Max(Load{}) }
+
+// FromWire returns a load that a peer has stated.
+func FromWire(l wire.Load) Load { return Load{int(l.Bytes), int(l.Messages)} }
+
+// Wire undoes FromWire.
+func (l Load) Wire() wire.Load {
+	return wire.Load{Bytes: uint64(l.Bytes), Messages: uint64(l.Messages)}
 }

@@ -14,8 +14,5 @@ func (m AuthMethod) String() string {
 	return fmt.Sprintf("method-%d", uint32(m))
 }
 
-// ExtRenewal lets the frames of authentication pass again on an open socket.
-const ExtRenewal Extensions = 1 << 16
-
 // IsAuth reports whether the tag is that of a frame of authentication.
 func (t Tag) IsAuth() bool { return t >= TagAuthRequest && t <= TagAuthSignature }

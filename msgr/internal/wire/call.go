@@ -6,11 +6,8 @@ import "time"
 // deadline. Clocks differ between hosts, so the deadline itself does not travel.
 type Timeout uint64
 
-const (
-	// TimeoutSize is the size of one on the wire.
-	TimeoutSize = 6
-	maxTimeout  = 1<<(8*TimeoutSize) - 1
-)
+// maxTimeout fills the six bytes that a header has for it.
+const maxTimeout = 1<<48 - 1
 
 // TimeoutOf rounds up, so that a handler never gives up before its caller.
 func TimeoutOf(left time.Duration) Timeout {
@@ -20,22 +17,20 @@ func TimeoutOf(left time.Duration) Timeout {
 // Duration undoes TimeoutOf.
 func (t Timeout) Duration() time.Duration { return time.Duration(t) * time.Microsecond }
 
-// Append encodes the timeout.
-func (t Timeout) Append(b []byte) []byte {
-	return le.AppendUint16(le.AppendUint32(b, uint32(t)), uint16(t>>32))
-}
+// A FirstWindow says how much a stream's handler may send before it has heard more from the
+// caller. Zero is nothing.
+type FirstWindow uint8
 
-// Timeouts is a run of encoded timeouts.
-type Timeouts []byte
+// MaxFirstWindow is the largest.
+const MaxFirstWindow FirstWindow = 10
 
-// Pop takes the first, or returns zero if there is none.
-func (ts *Timeouts) Pop() Timeout {
-	b := *ts
-	if len(b) < TimeoutSize {
-		return 0
+// Load returns 64 KiB and 128 messages for the least window, and twice the bytes for each after it.
+func (w FirstWindow) Load() Load {
+	if w == 0 {
+		return Load{}
 	}
-	*ts = b[TimeoutSize:]
-	return Timeout(le.Uint32(b)) | Timeout(le.Uint16(b[4:]))<<32
+	bytes := uint64(64<<10) << (min(w, MaxFirstWindow) - 1)
+	return Load{bytes, max(128, bytes>>14)}
 }
 
 // A Signal is what one end of a call tells the other about it. It is the type of a
@@ -47,16 +42,24 @@ const (
 	// SignalCancel says that the caller has given up, and SignalExpired that its deadline made it.
 	SignalCancel Signal = iota + 1
 	SignalExpired
-	// SignalWindow says how much may be sent on a stream, counting from its start.
-	SignalWindow
-	// SignalWant says that a stream's next message, of so many bytes, waits for the window.
-	SignalWant
-	// SignalEnd says that the sender has no more for the stream.
+	// SignalGrant lets a stream's sender send so much more.
+	SignalGrant
+	// SignalAsk says that a stream's next message, of so many bytes, does not fit its window.
+	SignalAsk
+	// SignalReturn gives back a part of a window that has gone unused.
+	SignalReturn
+	// SignalEnd says that the caller has no more for the stream.
 	SignalEnd
 )
 
+// PassesData reports whether the signal may overtake the messages of its stream.
+func (s Signal) PassesData() bool { return s <= SignalGrant }
+
 // LoadSize is the size of a signal's front.
 const LoadSize = 16
+
+// maxSignal keeps sums of signals far from overflow.
+const maxSignal = 1 << 32
 
 // Append encodes the load.
 func (l Load) Append(b []byte) []byte {
@@ -68,28 +71,33 @@ func ParseLoad(b []byte) (Load, error) {
 	if len(b) < LoadSize {
 		return Load{}, Malformed("a call's signal has %d bytes, not %d", len(b), LoadSize)
 	}
-	return Load{min(le.Uint64(b), maxNoteBytes), min(le.Uint64(b[8:]), maxNoteBytes)}, nil
+	return Load{min(le.Uint64(b), maxSignal), min(le.Uint64(b[8:]), maxSignal)}, nil
 }
 
-// A Status is the middle of an error: its code (1 byte), and whether the call is known
-// not to have run (1).
+// A Refusal says why a call did not run. Zero means that it may have.
+type Refusal uint8
+
+// The refusals.
+const (
+	RefusedUnhandled Refusal = iota + 1
+	RefusedGoingAway
+	RefusedOverloaded
+)
+
+// A Status is the middle of an error: a byte each for its code and its refusal.
 type Status struct {
-	Code   uint8
-	NotRun bool
+	Code    uint8
+	Refusal Refusal
 }
 
 // Append encodes the status.
-func (s Status) Append(b []byte) []byte {
-	if s.NotRun {
-		return append(b, s.Code, 1)
-	}
-	return append(b, s.Code, 0)
-}
+func (s Status) Append(b []byte) []byte { return append(b, s.Code, byte(s.Refusal)) }
 
-// ParseErrorStatus returns the status in an error's middle. An error with no code has none.
-func ParseErrorStatus(middle []byte) (s Status, ok bool) {
+// ParseErrorStatus returns the status in an error's middle. It is zero if the receiver's limit
+// left no room for one.
+func ParseErrorStatus(middle []byte) Status {
 	if len(middle) < 2 {
-		return Status{}, false
+		return Status{}
 	}
-	return Status{middle[0], middle[1] == 1}, true
+	return Status{middle[0], Refusal(middle[1])}
 }

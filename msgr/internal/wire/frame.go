@@ -36,13 +36,12 @@ const (
 	TagCompressionDone
 )
 
-// Our frames, which are sent only to a peer that has offered their extension.
+// Our frames, which are never sent to Ceph.
 const (
-	TagCredit Tag = iota + 0xc0
+	TagNotes Tag = iota + 0xc0
 	TagGoodbye
 	TagBundle
 	TagGoingAway
-	TagRoom
 	TagBegin
 )
 
@@ -54,8 +53,8 @@ var tagNames = [256]string{
 	TagRetry: "RETRY", TagRetryGlobal: "RETRY_GLOBAL", TagReconnectOK: "RECONNECT_OK", TagWait: "WAIT",
 	TagMessage: "MESSAGE", TagKeepalive: "KEEPALIVE2", TagKeepaliveAck: "KEEPALIVE2_ACK", TagAck: "ACK",
 	TagCompressionRequest: "COMPRESSION_REQUEST", TagCompressionDone: "COMPRESSION_DONE",
-	TagCredit: "CREDIT", TagGoodbye: "GOODBYE", TagBundle: "BUNDLE", TagGoingAway: "GOING_AWAY",
-	TagRoom: "ROOM", TagBegin: "BEGIN",
+	TagNotes: "NOTES", TagGoodbye: "GOODBYE", TagBundle: "BUNDLE", TagGoingAway: "GOING_AWAY",
+	TagBegin: "BEGIN",
 }
 
 func (t Tag) String() string {

@@ -20,7 +20,18 @@ type Header struct {
 	CompatVersion uint16
 	Kind          Kind
 	Level         Level
+	Window        FirstWindow // of a request that opens a stream
 }
+
+// Lens are the lengths of a message's front, middle and data.
+type Lens [MaxSegments - 1]uint32
+
+// Size returns their sum.
+func (l *Lens) Size() int { return int(l[0]) + int(l[1]) + int(l[2]) }
+
+// Level and Window share a byte.
+func (h *Header) roomByte() byte     { return byte(h.Level) | byte(h.Window)<<4 }
+func (h *Header) setRoomByte(b byte) { h.Level, h.Window = Level(b&0xf), FirstWindow(b>>4) }
 
 // Put encodes the header at the start of b. It writes whole words, because the
 // checksum reads them back at once, and a load that spans stores stalls.
@@ -31,7 +42,7 @@ func (h *Header) Put(b []byte) {
 	le.PutUint64(b[16:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32|uint64(h.Timeout)<<48)
 	le.PutUint64(b[24:], uint64(h.Timeout)>>16|uint64(h.Ack)<<32)
 	le.PutUint64(b[32:], uint64(h.Ack)>>32|headerFlags<<32|uint64(h.CompatVersion)<<40|uint64(h.Kind)<<56)
-	b[40] = byte(h.Level)
+	b[40] = h.roomByte()
 }
 
 // Parse parses a message's first segment.
@@ -53,5 +64,6 @@ func (h *Header) Get(b *[HeaderSize]byte) {
 	h.Timeout = Timeout(le.Uint64(b[20:]) >> 16)
 	h.Ack = Seq(le.Uint64(b[28:]))
 	h.CompatVersion = le.Uint16(b[37:])
-	h.Kind, h.Level = Kind(b[39]), Level(b[40])
+	h.Kind = Kind(b[39])
+	h.setRoomByte(b[40])
 }

@@ -1,17 +1,15 @@
 package wire
 
 // Kind is a message's part in a call. It travels in a field that Ceph reserves,
-// and only with ExtCalls.
+// and never to Ceph.
 type Kind uint8
 
-// The kinds of message. Those after KindUnhandled need ExtLevels.
+// The kinds of message.
 const (
 	KindPlain Kind = iota
 	KindRequest
 	KindReply
-	KindError     // the front holds the text, the middle a [Status], and the data any details
-	KindUnhandled // an error: nothing handles the request's type
-	KindGoingAway // an error: the request came too late, and did not run
+	KindError // the front holds the text, the middle a [Status], and the data any details
 	// KindFragment is no message, but a part of one. See [Begin].
 	KindFragment
 	// KindOpen is a request that opens a stream.
@@ -34,28 +32,27 @@ const FirstCallTID = 1 << 62
 type trait uint8
 
 const (
-	known   trait = 1 << iota
-	call          // it starts a call
-	inCall        // it belongs to a call that has started, and so travels at LevelAnswer
-	answer        // it ends a call
-	failure       // the messenger made it, to say why the call has no reply
-	signal        // the messenger made it, and the application never sees it
+	known      trait = 1 << iota
+	call             // it starts a call
+	inCall           // it belongs to a call that has started, and so takes no level's room
+	answer           // it ends a call
+	signal           // the messenger made it, and the application never sees it
+	fromCaller       // its TID is one of the sender's
 )
 
 var kinds = func() (all [256]trait) {
 	for kind, traits := range map[Kind]trait{
-		KindRequest:     call,
-		KindOpen:        call,
+		KindRequest:     call | fromCaller,
+		KindOpen:        call | fromCaller,
 		KindReply:       inCall | answer,
-		KindError:       inCall | answer | failure,
-		KindCallerData:  inCall,
+		KindError:       inCall | answer,
+		KindCallerData:  inCall | fromCaller,
 		KindHandlerData: inCall,
 	} {
 		all[kind], all[kind|WithMetadata] = known|traits, known|traits
 	}
 	all[KindPlain] = known
-	all[KindUnhandled], all[KindGoingAway] = all[KindError], all[KindError]
-	all[KindCallerSignal], all[KindHandlerSignal] = known|inCall|signal, known|inCall|signal
+	all[KindCallerSignal], all[KindHandlerSignal] = known|inCall|signal|fromCaller, known|inCall|signal
 	return all
 }()
 
@@ -65,8 +62,8 @@ func (k Kind) Base() Kind { return k &^ WithMetadata }
 // HasMetadata reports whether the message's front starts with metadata.
 func (k Kind) HasMetadata() bool { return k&WithMetadata != 0 }
 
-// NeedsLevels reports whether only a peer with ExtLevels knows the kind.
-func (k Kind) NeedsLevels() bool { return k > KindUnhandled }
+// SuitsCeph reports whether a message of the kind means anything as a plain one.
+func (k Kind) SuitsCeph() bool { return k <= KindReply }
 
 // Known reports whether a whole message can be of kind k.
 func (k Kind) Known() bool { return kinds[k]&known != 0 }
@@ -80,8 +77,8 @@ func (k Kind) InCall() bool { return kinds[k]&inCall != 0 }
 // IsAnswer reports whether the message ends a call.
 func (k Kind) IsAnswer() bool { return kinds[k]&answer != 0 }
 
-// IsFailure reports whether the message ends a call with an error.
-func (k Kind) IsFailure() bool { return kinds[k]&failure != 0 }
+// FromCaller reports whether the message is from the end that made its call.
+func (k Kind) FromCaller() bool { return kinds[k]&fromCaller != 0 }
 
 // IsSignal reports whether the message carries a [Signal].
 func (k Kind) IsSignal() bool { return kinds[k]&signal != 0 }

@@ -17,7 +17,7 @@ type (
 const (
 	// FlagLossy means that the session ends at its first fault.
 	FlagLossy IdentFlags = 1
-	// FlagRedials is ours, with ExtSessions. In a ServerIdent it means that
+	// FlagRedials is ours. In a ServerIdent it means that
 	// the sender dials back when it has something to send after a fault, so
 	// the other end may wait in standby.
 	FlagRedials IdentFlags = 1 << 63

@@ -23,7 +23,6 @@ func (*Wait) tag() Tag               { return TagWait }
 func (*Keepalive) tag() Tag          { return TagKeepalive }
 func (*KeepaliveAck) tag() Tag       { return TagKeepaliveAck }
 func (*Ack) tag() Tag                { return TagAck }
-func (*Credit) tag() Tag             { return TagCredit }
 func (*GoingAway) tag() Tag          { return TagGoingAway }
 func (*Goodbye) tag() Tag            { return TagGoodbye }
 
@@ -71,8 +70,6 @@ func newControl(tag Tag) Control {
 		return &KeepaliveAck{}
 	case TagAck:
 		return &Ack{}
-	case TagCredit:
-		return &Credit{}
 	case TagGoingAway:
 		return &GoingAway{}
 	case TagGoodbye:

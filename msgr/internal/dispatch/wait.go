@@ -1,0 +1,135 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+)
+
+// This file keeps handlers that wait for one slow peer from holding what the others need.
+
+const (
+	// Grace is how long a handler waits for its peer before it gives up its slot.
+	Grace = 5 * time.Millisecond
+	// AsideFactor times the limit bounds the handlers that have done so for a reply, and again
+	// those that have for a stream.
+	AsideFactor = 4
+	// A flow is held back while the replies that wait are one holdBackShare-th of the limit.
+	holdBackShare = 8
+	maxRetry      = time.Second
+)
+
+// A Wait is a running job's, for its own peer to take what it sends.
+type Wait struct {
+	executor *Executor
+	job      *Job
+	fail     func()
+	timer    *time.Timer
+
+	// The executor's lock guards the rest.
+	ended bool
+	retry time.Duration
+	// flow is the one that it holds back, or nil.
+	flow *flow
+	node fairq.Node[*Wait]
+}
+
+// BeginWait says that a job waits for its peer. Fail is nil if that is for a stream. Otherwise it is
+// for a reply, which fail ends if too many wait; that must neither block nor use the executor.
+func (e *Executor) BeginWait(j *Job, fail func()) *Wait {
+	if e == nil || e.serial {
+		return nil
+	}
+	w := &Wait{executor: e, job: j, fail: fail, retry: Grace}
+	w.node.Item = w
+	w.timer = time.AfterFunc(maxRetry, w.stepAside)
+	w.timer.Reset(Grace) // Only now that stepAside can see it.
+	return w
+}
+
+// End ends a wait, which may be nil. A job that has given up its slot goes on without one.
+func (w *Wait) End() {
+	if w == nil {
+		return
+	}
+	e := w.executor
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w.timer.Stop()
+	if w.ended = true; w.flow != nil {
+		w.flow.movedAt = time.Now()
+		w.leaveFlow()
+		e.ensureSpare()
+	}
+}
+
+func (w *Wait) leaveFlow() {
+	f, l := w.flow, w.executor.lineOf(w.job)
+	w.flow = nil
+	f.replies.Remove(&w.node)
+	f.waiting--
+	l.review(f)
+	w.executor.fill(l)
+}
+
+func (w *Wait) stepAside() {
+	e, j := w.executor, w.job
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if w.ended || j.state < running {
+		return
+	}
+	l, aside := e.lineOf(j), asideForStream
+	if w.fail != nil {
+		aside = asideForReply
+		w.holdBack(l)
+	}
+	switch {
+	case j.state != running:
+	case e.aside[aside] < AsideFactor*l.limit:
+		j.state = aside
+		e.aside[aside]++
+		e.freeSlot(l)
+	default:
+		if w.fail != nil {
+			e.failSlowest()
+		}
+		w.retry = min(2*w.retry, maxRetry)
+		w.timer.Reset(w.retry)
+	}
+	e.ensureSpare()
+}
+
+func (w *Wait) holdBack(l *line) {
+	if w.flow != nil {
+		return
+	}
+	key := flowKey{w.job.Task.Source(), w.job.Priority}
+	if w.flow = l.find(key); w.flow == nil {
+		w.flow = l.open(key)
+	}
+	f := w.flow
+	if f.waiting == 0 {
+		f.movedAt = time.Now()
+	}
+	f.replies.Push(&w.node)
+	f.waiting++
+	l.review(f)
+}
+
+// failSlowest fails the waiting replies of the flow that has moved least.
+func (e *Executor) failSlowest() {
+	var slowest *flow
+	for i := range e.lines {
+		for _, f := range e.lines[i].flows {
+			if f.waiting > 0 && (slowest == nil || f.movedAt.Before(slowest.movedAt)) {
+				slowest = f
+			}
+		}
+	}
+	for w := range slowest.replies.All { // The caller's own wait is in some flow.
+		w.ended = true
+		w.leaveFlow()
+		w.fail()
+	}
+}
