@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -20,6 +18,8 @@ var ErrKilled = errors.New("killed")
 type Node struct {
 	Name   string
 	Config proto.Config
+	// Window limits what a conn holds at each level.
+	Window room.Load
 	Conns  []*Conn
 	// Down refuses dials.
 	Down bool
@@ -31,14 +31,13 @@ type Node struct {
 
 // AddNode adds a node. Its Config may be changed before it is used.
 func (w *World) AddNode(name string, policy proto.Policy) *Node {
-	n := &Node{Name: name, world: w, index: len(w.Nodes)}
-	ledger := room.NewLedger(room.Load{Bytes: room.MaxBytes, Messages: room.MaxMessages})
+	n := &Node{Name: name, world: w, index: len(w.Nodes), Window: room.Load{Bytes: 1 << 20, Messages: 1000}}
+	ledger := room.NewLedger(room.Load{Bytes: room.MaxBytes, Messages: room.MaxMessages}, &room.Overdraft{})
 	n.Config = proto.Config{
 		Type: 4, ID: int64(n.index), Instance: w.rand.Uint64(),
-		Extensions: wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtBundles | wire.ExtLevels,
 		Policy:     func(wire.EntityType) proto.Policy { return policy },
 		Methods:    []proto.Method{{ID: 1, Modes: []wire.Mode{wire.ModeCRC}}},
-		MaxMessage: 1 << 20, BulkSize: 1024, Window: wire.Load{Bytes: 1 << 20, Messages: 1000},
+		MaxMessage: 1 << 20, BulkSize: 1024, MaxAnswers: 1000,
 		Liveness: 15 * time.Second, HandshakeTimeout: 10 * time.Second, Expiry: 15 * time.Minute,
 		MinBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second, KeyBytes: proto.KeyBytes,
 		Ledger: func(wire.EntityType) *room.Ledger { return ledger },
@@ -71,7 +70,7 @@ func (n *Node) Kill() {
 	}
 	// Ceph tells processes apart by their nonces, which a node here keeps. So
 	// one that plays Ceph keeps its count.
-	if n.Config.Instance = n.world.rand.Uint64(); n.Config.Extensions != 0 {
+	if n.Config.Instance = n.world.rand.Uint64(); !n.Config.AsCeph {
 		n.globalSeq = 0
 	}
 }
@@ -97,8 +96,8 @@ func (n *Node) find(key proto.Key) *Conn {
 
 func (n *Node) add(key proto.Key, peer *Node) *Conn {
 	c := &Conn{Node: n, Peer: peer, key: key}
-	c.intake.Init(room.Load{Bytes: int(n.Config.Window.Bytes), Messages: int(n.Config.Window.Messages)}, func() {})
-	c.Session = proto.NewSession(&n.Config, n.world.work, n.world.Now, &c.intake, func() bool { return false })
+	c.intake.Init(n.Window, func() {})
+	c.Session = proto.NewSession(&n.Config, n.world.work, n.world.Now, &c.intake, noCalls{})
 	n.Conns = append(n.Conns, c)
 	return c
 }
@@ -126,13 +125,24 @@ func (n *Node) accept(e *End) {
 type Conn struct {
 	Node, Peer *Node
 	Session    *proto.Session
-	// Held are the sizes of the messages that the application has not released.
-	Held []int
+	// Held are the messages that the application has not released.
+	Held []Held
 
 	intake room.Intake
 	key    proto.Key
 	end    *End
 }
+
+// Held is the room that a message takes.
+type Held struct {
+	Level wire.Level
+	Size  int
+}
+
+type noCalls struct{}
+
+func (noCalls) Any() bool          { return false }
+func (noCalls) Awaits(uint64) bool { return false }
 
 // Send queues a message. Data goes by reference, in two pieces.
 func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
@@ -147,22 +157,19 @@ func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
 	c.Queue(e)
 }
 
-// Queue queues a message or a bundle.
+// Queue queues a message.
 func (c *Conn) Queue(e *proto.Envelope) {
-	if e.Header.Kind.IsAnswer() {
-		e.Level = wire.LevelAnswer
-	}
-	var one fairq.FIFO[*proto.Envelope]
+	var one proto.Envelopes
 	one.Push(&e.Node)
-	c.Session.Queue(c.Node.world.Now, &one)
+	c.Session.Sender.Queue(c.Node.world.Now, &one, false)
+	c.Session.Wake(c.Node.world.Now)
 	c.Settle()
 }
 
 // Release releases the oldest n held messages.
 func (c *Conn) Release(n int) {
-	for _, size := range c.Held[:n] {
-		c.intake.Release(wire.LevelOrdinary, room.One(size))
-		c.Session.Refund(room.One(size))
+	for _, held := range c.Held[:n] {
+		c.intake.Release(held.Level, room.One(held.Size))
 	}
 	c.Held = c.Held[n:]
 	if e := c.end; e != nil && e.needsRoom {
@@ -178,28 +185,11 @@ func (c *Conn) End(cause error) {
 }
 
 func (c *Conn) deliver(m *proto.Incoming) {
-	if !m.Header.Kind.IsAnswer() {
-		c.Held = append(c.Held, m.Size())
-	} else {
-		c.intake.Release(wire.LevelAnswer, room.One(m.Size()))
+	if !m.Header.Kind.InCall() {
+		c.Held = append(c.Held, Held{m.Header.Level, m.Size()})
 	}
 	c.Node.world.Observer.Received(c, m)
-	m.Body.Release()
-	m.Body = chunkpool.Buf{}
-}
-
-// deliverRun takes the first n messages of a run as they lie.
-func (c *Conn) deliverRun(link *proto.Link, n int) {
-	var taken room.Load
-	for run := link.Run(); len(run) > 0 && taken.Messages < n; run = run.Rest() {
-		var m proto.Incoming
-		run.First().Get(&m.Header)
-		m.Segments[0], m.Segments[1], m.Segments[2], _ = run.Payload(0)
-		c.deliver(&m)
-		taken.Messages++
-		taken.Bytes += m.Size()
-	}
-	link.Took(c.Node.world.Now, taken)
+	m.Release()
 }
 
 // Settle does what follows from a change to the session.
@@ -227,26 +217,19 @@ func (c *Conn) Settle() {
 
 func (c *Conn) takeEvents() {
 	n := c.Node
-	finished := c.Session.Finished()
+	finished := c.Session.Sender.Finished()
 	for node := finished.Pop(); node != nil; node = finished.Pop() {
-		for _, e := range node.Item.Messages() {
-			n.world.Observer.Finished(c, e)
-		}
-		node.Item.Tail.Reset()
+		n.world.Observer.Finished(c, node.Item)
+		node.Item.Drop()
 	}
-	for event, ok := c.Session.NextEvent(); ok; event, ok = c.Session.NextEvent() {
+	for c.Session.HasEvents() {
+		event := c.Session.NextEvent()
 		if event.Kind == proto.Ended {
 			n.Conns = slices.DeleteFunc(n.Conns, func(other *Conn) bool { return other == c })
 		}
-		if event.Kind == proto.RemoteReset {
-			for _, size := range c.Held {
-				c.intake.Release(wire.LevelOrdinary, room.One(size))
-			}
-			c.Held = nil
-		}
 		n.world.Observer.Event(c, event)
 		for _, e := range event.Unacked {
-			e.Tail.Reset()
+			e.Drop()
 		}
 	}
 }

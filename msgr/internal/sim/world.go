@@ -120,9 +120,9 @@ func (e *End) Pending() bool {
 
 func (e *End) hasInput() bool { return len(e.Inbound) > 0 || e.link.Unread() > 0 || e.mayHaveRoom }
 
-// paused says that the application holds too much, from a peer with no credits.
+// paused says that the application holds too much, from a peer that plays Ceph.
 func (e *End) paused() bool {
-	return e.needsRoom || e.conn != nil && e.conn.Session.State() == proto.Open && e.conn.Session.Full()
+	return e.needsRoom || e.conn != nil && e.conn.Session.State() == proto.Open && e.conn.Session.Receiver.Full()
 }
 
 // Step makes the next thing happen at this end: its dial ends, up to n bytes
@@ -177,9 +177,6 @@ func (e *End) receive(b []byte) (used int) {
 			e.link.Filled(w.Now, n)
 			used += n
 		}
-		if len(e.link.Run()) > 0 && w.rand.IntN(2) == 0 {
-			e.conn.deliverRun(e.link, 1+w.rand.IntN(4))
-		}
 		// A driver may stop within a bundle, as at a throttle.
 		if e.link.Unread() > 0 && w.rand.IntN(4) == 0 {
 			return used
@@ -195,7 +192,8 @@ func (e *End) receive(b []byte) (used int) {
 		case proto.NeedSession:
 			e.Node.accept(e)
 		case proto.NeedMemory:
-			e.link.Provide(w.Now, w.get(e.link.Need()))
+			in := &e.conn.Session.Receiver
+			in.Provide(w.get(in.Need().Buffer))
 		case proto.GotMessage:
 			e.conn.deliver(e.link.Message())
 		default:
