@@ -181,7 +181,7 @@ func TestAuthorizeSeesTheNameThatThePeerIsServedAs(t *testing.T) {
 			faulty := msgrtest.NewFaulty(tcp.Stack{}, msgrtest.Plan{})
 			client, server := startOn(t, faulty, "", noting(&atClient, name)), start(t, noting(&atServer, msgr.Mon(2)))
 			if ceph {
-				client.PassForCeph()
+				client.SpeakAsCeph()
 			}
 			c := client.connect(server.addr)
 			for _, again := range []bool{false, true} {

@@ -122,7 +122,7 @@ func TestBadBytesEndOneConnAndNameTheCause(t *testing.T) {
 		"unknown status 0x7":                   {open, rawMessage(1, pattern(100, 0), 0x7)},
 		"message 5 follows message 0":          {open, rawMessage(5, pattern(100, 0), 0xe)},
 		"acknowledges message 3":               {open, control(&wire.Ack{Seq: 3})},
-		"unexpected CREDIT frame":              {open, control(&wire.Credit{})},
+		"unexpected NOTES frame":               {open, preamble(wire.TagNotes, wire.NoteSize), summed(wire.Note{Op: wire.OpHurry}.Append(nil))},
 	} {
 		dialRaw(t, server.addr, parts...)
 		assert.ErrorContains(t, testenv.Receive(t, causes), cause)

@@ -180,7 +180,7 @@ func TestCephGetsANewSocketOnlyForAWornKey(t *testing.T) {
 			as := sharedKeyring(t)
 			client, server := clientAndServer(t, stack, msgr.Config{Auth: as("client.a"), Policy: policy, Liveness: time.Hour},
 				msgr.Config{Name: msgr.Mon(0), Auth: as("mon.a"), Policy: policy, Liveness: time.Hour})
-			server.PassForCeph()
+			server.SpeakAsCeph()
 			client.RenewKeysAfter(keyBytes)
 			c := client.connect(server.addr)
 			time.Sleep(2 * time.Hour)
