@@ -102,7 +102,7 @@ func (c *Conn) offerLocked(m *Message, p *posting) (*loan, error) {
 		c.loans++
 		c.lendLocked(m, p, &l.ticket)
 		return l, nil
-	case !worthCopying && c.outbox.Admit(account, p.size):
+	case !worthCopying && c.outbox.Admit(account, p.size), c.outbox.AdmitAlone(account, p.size):
 	case c.outbox.Admit(outbox.Reserve, p.size):
 		account = outbox.Reserve
 	default:
@@ -176,6 +176,9 @@ func (c *Conn) admitLocked(ctx context.Context, p *posting) (outbox.Account, err
 	}
 	if c.outbox.Admit(outbox.OneWay, p.size) {
 		return outbox.OneWay, nil
+	}
+	if c.outbox.AdmitAlone(account, p.size) {
+		return account, nil
 	}
 	if p.noWait {
 		return 0, ErrQueueFull

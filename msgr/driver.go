@@ -78,8 +78,8 @@ func (d *driver) settle() {
 		if d.leaving || d.session.State() == proto.Standby {
 			d.followSession(now)
 		}
-		d.takeEvents(now)
 	}
+	d.takeEvents(now)
 	d.publish(now)
 	d.worker.wakeStreams()
 	d.inbox.handOver(now)

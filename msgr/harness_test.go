@@ -52,7 +52,9 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 	}
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		assert.NoError(t, n.Close())
+		if err := n.Close(); err != nil { // Many a test leaves messages for a peer that has gone.
+			assert.Regexp(t, `^(.* may not have delivered \d+ one-way messages\n?)+$`, err.Error())
+		}
 		// A test's own goroutines may still be releasing what they retained.
 		for giveUp := time.Now().Add(testenv.Patience); n.Stats().ReceiveQueue.Messages > 0 && !t.Failed() && time.Now().Before(giveUp); {
 			time.Sleep(time.Millisecond)

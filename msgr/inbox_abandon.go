@@ -35,7 +35,7 @@ func (b *inbox) callerGaveUp(now proto.Time, h *wire.Header) {
 	case wire.Signal(h.Type) == wire.SignalCancel:
 		b.cancel(now, r, errCallerGaveUp)
 	case r.job.Deadline != 0 && r.job.Deadline-now < expirySlack:
-		b.abandon(now, r)
+		b.abandon(now, r, 0)
 	default:
 		b.cancel(now, r, errCallerExpired)
 	}
@@ -43,7 +43,7 @@ func (b *inbox) callerGaveUp(now proto.Time, h *wire.Header) {
 
 // cancel abandons a call, and ends its context and its stream.
 func (b *inbox) cancel(now proto.Time, r *request, cause error) {
-	b.abandon(now, r)
+	b.abandon(now, r, flagCancelled)
 	(*requestContext)(r).end(flagCancelled, cause)
 	b.endStream(now, r, cause)
 }
@@ -56,8 +56,8 @@ func (b *inbox) endStream(now proto.Time, r *request, cause error) {
 }
 
 // abandon says that nobody waits for a call, and sheds it if it has not begun.
-func (b *inbox) abandon(now proto.Time, r *request) {
-	if r.set(flagAbandoned) {
+func (b *inbox) abandon(now proto.Time, r *request, also requestFlag) {
+	if r.flags.Or(flagAbandoned|also)&flagAbandoned == 0 {
 		r.abandonedAt = uint32(now / time.Second)
 		b.drop(now, r)
 	}
@@ -104,7 +104,7 @@ func (b *inbox) sweep(now proto.Time) {
 		case deadline > now:
 			next = min(next, deadline)
 		case deadline != 0:
-			b.abandon(now, r)
+			b.abandon(now, r, 0)
 			b.endStream(now, r, errCallerExpired) // Its context has a timer of its own.
 		}
 		if r.isCall && r.stream == nil && oldest == 0 {

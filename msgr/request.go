@@ -188,10 +188,10 @@ var (
 )
 
 func (r *request) whyAbandoned() error {
-	if r.expired() {
-		return errCallerExpired
+	if r.has(flagCancelled) && !r.expired() {
+		return errCallerGaveUp
 	}
-	return errCallerGaveUp
+	return errCallerExpired
 }
 
 // handlerName names the handler for a log.

@@ -22,16 +22,20 @@ func (r *request) answer(kind wire.Kind) posting {
 
 // reply sends the reply that has been claimed.
 func (r *request) reply(ctx context.Context, reply *Message) error {
-	p := r.answer(wire.KindReply)
-	var err error
+	c, p := r.in.conn, r.answer(wire.KindReply)
 	if !r.isOver() {
-		err = r.in.conn.offer(ctx, reply, &p)
+		switch err := c.offer(ctx, reply, &p); {
+		case err == nil:
+			return nil
+		case !r.abandoned():
+			r.flags.And(^flagClaimed)
+			return err
+		}
 	}
-	if err != nil && !r.abandoned() {
-		r.flags.And(^flagClaimed)
-		return err
-	}
-	return nil
+	// A reply that nobody waits for is no error, unless that is because the session has ended.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.checkLocked(&posting{answers: &r.in})
 }
 
 // isOver reports whether an answer would come too late. A stream that its deadline has cut short

@@ -67,7 +67,7 @@ func (o *Outbox) Enter(a Account, priority uint8, size int) *Waiter {
 // Retry takes room for a waiter's message, if it is first in line and there is some.
 func (o *Outbox) Retry(w *Waiter) bool {
 	at := o.accounts[w.account]
-	return at.line.first() == w && at.window.Admit(w.size, w.wake)
+	return at.line.first() == w && (at.window.Admit(w.size, w.wake) || at.window.AdmitAlone(w.size))
 }
 
 // Leave takes a waiter out of its line, whether or not it was admitted.

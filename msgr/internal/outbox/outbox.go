@@ -85,6 +85,13 @@ func (o *Outbox) Admit(a Account, size int) bool {
 	return at.line.empty() && at.window.Admit(size, nil)
 }
 
+// AdmitAlone takes a message that has nowhere else to wait, if its account has no other. So what
+// other conns hold never stops one that is keeping up.
+func (o *Outbox) AdmitAlone(a Account, size int) bool {
+	at := o.at(a)
+	return at.line.empty() && at.window.AdmitAlone(size)
+}
+
 // Refund returns room to an account.
 func (o *Outbox) Refund(a Account, l room.Load) {
 	if at := o.accounts[a]; at != nil {

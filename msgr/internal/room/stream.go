@@ -106,11 +106,3 @@ func (w *StreamWindow) Pace(bytes int) (grant Load) {
 	w.promised, w.want, w.starvedOf = w.promised.Plus(grant), Load{}, Load{}
 	return grant
 }
-
-// force makes the window large enough for next, whatever the budget has.
-func (w *StreamWindow) force(next Load) {
-	if short := w.held.Plus(next).Beyond(w.Size()); !short.IsZero() {
-		w.lease = w.lease.Plus(short)
-		w.account.exempt(short)
-	}
-}

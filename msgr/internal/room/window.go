@@ -151,6 +151,14 @@ func (w *Window) cover(next Load, wake func()) bool {
 	return true
 }
 
+// force makes the window large enough for next, whatever the budget has.
+func (w *Window) force(next Load) {
+	if short := w.held.Plus(next).Beyond(w.Size()); !short.IsZero() {
+		w.lease = w.lease.Plus(short)
+		w.account.exempt(short)
+	}
+}
+
 // fund is cover for one more message, within the window's own limit.
 func (w *Window) fund(size int, wake func()) bool {
 	if !w.limit.Admits(w.held, size) {
@@ -218,6 +226,17 @@ func (w *Window) Admit(size int, wake func()) bool {
 		}
 	}
 	w.held = after
+	return true
+}
+
+// AdmitAlone takes a message, whatever the budget has, if the window holds no other.
+func (w *Window) AdmitAlone(size int) bool {
+	if w.held.Messages > 0 {
+		return false
+	}
+	w.Forget()
+	w.force(One(size))
+	w.held = One(size)
 	return true
 }
 
