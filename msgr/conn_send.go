@@ -98,9 +98,9 @@ func (c *Conn) offerLocked(m *Message, p *posting) (*loan, error) {
 	switch {
 	case worthCopying && c.outbox.Admit(account, p.size):
 	case !callerIsOnLoop():
-		l := newLoan(c)
+		l := newLoan(c, p)
 		c.loans++
-		c.lendLocked(m, p, &l.ticket)
+		c.lendLocked(m, p, l.ticket)
 		return l, nil
 	case !worthCopying && c.outbox.Admit(account, p.size), c.outbox.AdmitAlone(account, p.size):
 	case c.outbox.Admit(outbox.Reserve, p.size):

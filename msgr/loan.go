@@ -14,15 +14,20 @@ var errSlowPeer = fmt.Errorf("%w: too many replies wait for slow peers, and this
 // A loan is a sender that waits, with its own memory, until the session has finished with its message.
 type loan struct {
 	conn   *Conn
-	ticket proto.Ticket
+	ticket *proto.Ticket
 	signal eventloop.Signal
 	// cause is why it was withdrawn. The loop sets it, before the signal.
 	cause error
 	done  bool
 }
 
-func newLoan(c *Conn) *loan {
+func newLoan(c *Conn, p *posting) *loan {
 	l := &loan{conn: c}
+	if p.call != nil { // By its ticket a call withdraws its request, and knows whether that has left.
+		l.ticket = &p.call.ticket
+	} else {
+		l.ticket = &proto.Ticket{}
+	}
 	l.ticket.Done = func() {
 		l.done = true
 		c.worker.loop.Fire(&l.signal)
@@ -63,7 +68,7 @@ func (l *loan) withdraw(cause error) {
 	l.conn.onLoop(func(now proto.Time) {
 		if !l.done {
 			l.cause = cause
-			l.conn.driver.session.Withdraw(now, &l.ticket, true)
+			l.conn.driver.session.Withdraw(now, l.ticket, true)
 		}
 	})
 }
