@@ -113,7 +113,6 @@ func (c *Conn) advance(to stage, cause error) {
 
 // retire follows the conn's last event.
 func (c *Conn) retire() {
-	c.cancel(ErrClosed)
 	c.mu.Lock()
 	c.life.advance(stageRetired, nil)
 	c.mu.Unlock()

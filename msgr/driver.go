@@ -225,6 +225,7 @@ func (d *driver) publish(now proto.Time) {
 		d.service.Defer()
 	}
 	if retired && b.requests.Len() == 0 {
+		c.cancel(ErrClosed)
 		c.messenger.forget(c)
 	}
 	d.setTimer(now, tend)

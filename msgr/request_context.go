@@ -73,7 +73,7 @@ func (x *requestContext) Done() <-chan struct{} { return x.standard().Done() }
 
 func (x *requestContext) Err() error {
 	r := (*request)(x)
-	if r.context.Load() != nil || r.has(flagCancelled|flagReleased) || r.in.conn.fenced.Load() || r.expired() {
+	if r.context.Load() != nil || r.has(flagCancelled|flagReleased) || r.in.conn.context.Err() != nil || r.expired() {
 		return x.standard().Err()
 	}
 	return nil
