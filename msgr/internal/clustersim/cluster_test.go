@@ -56,8 +56,9 @@ type node struct {
 // A process is one life of a node's messenger.
 type process struct {
 	*msgr.Messenger
-	node *node
-	life int
+	node        *node
+	life        int
+	predecessor *process
 }
 
 func (p *process) String() string { return fmt.Sprintf("node %d.%d", p.node.id, p.life) }
@@ -117,7 +118,7 @@ func (c *cluster) multipathStack(n *node) multipath.Stack {
 func (c *cluster) start(n *node) {
 	p := &process{node: n}
 	if last := n.process.Load(); last != nil {
-		p.life = last.life + 1
+		p.life, p.predecessor = last.life+1, last
 	}
 	var stack msgr.Stack = n.sockets
 	if !c.multipath {
@@ -197,7 +198,13 @@ func (c *cluster) run() {
 		}
 	}
 	for _, n := range c.nodes {
-		c.finishes("Close", func() { c.close(n.process.Load()) })
+		for p := n.process.Load(); p != nil; p = p.predecessor {
+			c.finishes("Close", func() {
+				for tries := patience / time.Second; !c.close(p) && tries > 0; tries-- {
+					time.Sleep(time.Second)
+				}
+			})
+		}
 	}
 	c.finishes("a handler", c.retainers.Wait)
 	for _, n := range c.nodes {

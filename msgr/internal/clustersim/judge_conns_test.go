@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -31,8 +32,9 @@ func (c *connRecord) String() string { return fmt.Sprintf("%v conn %d", c.proces
 
 // A life is what the judge knows of a process.
 type life struct {
-	stopped   bool
-	stoppedAt time.Duration
+	// stopped says that its Close or Shutdown has returned, and quiet that no handler was left running then.
+	stopped, quiet bool
+	stoppedAt      time.Duration
 	// graceful says that its Shutdown returned nil.
 	graceful bool
 }
@@ -68,7 +70,7 @@ func (j *judge) connected(p *process, to nodeID, conn *msgr.Conn, err error) {
 
 // checkLiveLocked judges whether a conn may still call the application.
 func (j *judge) checkLiveLocked(c *connRecord, with string) {
-	if c.over || c.fenced || j.lives[c.process].stopped {
+	if c.over || c.fenced || j.lives[c.process].quiet {
 		j.failLocked("%v has %s after its end: %+v", c, with, *c)
 	}
 }
@@ -153,10 +155,9 @@ func (j *judge) closedConn(p *process, conn *msgr.Conn, err error) {
 }
 
 func (j *judge) shutDown(p *process, err error) {
-	stats := p.Stats()
 	defer j.lock()()
 	j.note("%v has shut down: %v", p, err)
-	j.stoppedLocked(p, stats)
+	j.stoppedLocked(p, err)
 	j.lives[p].graceful = err == nil
 	if err != nil && j.soleShutdownLocked() {
 		j.failLocked("the Shutdown of %v failed for no reason: %v", p, err)
@@ -164,26 +165,32 @@ func (j *judge) shutDown(p *process, err error) {
 }
 
 func (j *judge) closed(p *process, err error) {
-	j.expectNil("Close", err)
-	stats := p.Stats()
 	defer j.lock()()
-	if !j.lives[p].stopped {
-		j.note("%v has closed", p)
-		j.stoppedLocked(p, stats)
+	j.note("%v has closed: %v", p, err)
+	j.stoppedLocked(p, err)
+	if err != nil && !errors.Is(err, msgr.ErrClosed) {
+		j.failLocked("the Close of %v failed: %v", p, err)
 	}
 }
 
-func (j *judge) stoppedLocked(p *process, stats msgr.Stats) {
-	*j.lives[p] = life{stopped: true, stoppedAt: j.now()}
-	for _, c := range j.conns {
-		if c.process == p && c.running > 0 {
-			j.failLocked("%v has stopped, and a dispatcher is still running", p)
-		}
+// leftHandlers reports whether an error of Close or Shutdown says that a handler is still running.
+func leftHandlers(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "has not returned")
+}
+
+func (j *judge) stoppedLocked(p *process, err error) {
+	life := j.lives[p]
+	if !life.stopped {
+		life.stopped, life.stoppedAt = true, j.now()
 	}
-	j.reached[featReplayed] += int(stats.Replayed)
-	j.reached[featShed] += int(stats.Shed)
-	j.reached[featPaused] += int(stats.Pauses)
-	j.reached[featPoolFull] += int(min(stats.Pool.Exhaustions, 1))
+	life.quiet = !leftHandlers(err)
+	running := false
+	for _, c := range j.conns {
+		running = running || c.process == p && c.running > 0
+	}
+	if running == life.quiet {
+		j.failLocked("%v has stopped with %v, and it is %v that a dispatcher is still running", p, err, running)
+	}
 }
 
 func (j *judge) concludeConnsLocked() {
@@ -196,7 +203,12 @@ func (j *judge) concludeConnsLocked() {
 		}
 	}
 	for p := range j.lives {
-		if s := p.Stats(); s.Conns != 0 || s.SendQueue != (msgr.Throttle{}) || s.ReceiveQueue != (msgr.Throttle{}) {
+		s := p.Stats()
+		j.reached[featReplayed] += int(s.Replayed)
+		j.reached[featShed] += int(s.Shed)
+		j.reached[featPaused] += int(s.Pauses)
+		j.reached[featPoolFull] += int(min(s.Pool.Exhaustions, 1))
+		if s.Conns != 0 || s.SendQueue != (msgr.Throttle{}) || s.ReceiveQueue != (msgr.Throttle{}) {
 			j.failLocked("%v still counts %d conns, %+v to send and %+v received", p, s.Conns, s.SendQueue, s.ReceiveQueue)
 		}
 	}

@@ -86,6 +86,7 @@ func (j *judge) checkExcuseLocked(l *letter, err error) {
 	case errors.Is(err, msgr.ErrQueueFull) && (l.way == byTrySend || l.parent != nil && l.way != byCall):
 	case errors.Is(err, msgr.ErrOverloaded) && (l.nesting() > maxNesting || l.nesting() > 0 && l.root().way != byCall):
 		// A one-way message may arrive as nested already, to make way for a call behind it.
+	case errors.Is(err, msgr.ErrOverloaded) && (l.stream != nil || !j.fates[l.id].deadline.IsZero()):
 	case j.soleShutdownLocked() && j.hasBegunLocked(l):
 		j.failLocked("%v had begun, and a Shutdown failed it: %v", l, err)
 	case isAny(err, msgr.ErrReset, msgr.ErrClosed, msgr.ErrGoingAway) && j.mayResetLocked(l.from, l.to):
@@ -117,6 +118,9 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	defer j.lock()()
 	arrival := j.connLocked(p, conn)
 	j.checkLiveLocked(arrival, "a message")
+	if j.lives[p].stopped {
+		j.failLocked("%v dispatches a message after its messenger has stopped", arrival)
+	}
 	arrival.running++
 	l := j.letterLocked(m)
 	if l == nil {
@@ -208,7 +212,8 @@ func (j *judge) giveUpLocked(conn *connRecord, m *msgr.Message) {
 	}
 	if l := j.letterLocked(m); l != nil {
 		f := &j.fates[l.id]
-		if f.givenUp || f.conn != conn {
+		// What a handler sends may go by the conn to a peer that is shutting down, in place of that to its successor.
+		if f.givenUp || f.conn != conn && (l.parent == nil || f.conn.process != conn.process) {
 			j.failLocked("%v was given up twice, or by the wrong conn", l)
 		}
 		f.givenUp = true

@@ -86,10 +86,10 @@ func (t *tap) begin() {
 	)
 	switch {
 	case p.Tag == wire.TagBegin && begin.Parse(first) == nil:
-		t.transfers[begin.ID] = &transfer{begin.Header, int(begin.Lens[0] + begin.Lens[1] + begin.Lens[2])}
-	case p.Tag == wire.TagBundle && bundle.Parse(first) == nil:
-		for records := bundle.Records; len(records) > 0; records = records.Rest() {
-			records.First().Get(&h)
+		t.transfers[wire.TransferOf(&begin.Header)] = &transfer{begin.Header, begin.Lens.Size()}
+	case p.Tag == wire.TagBundle && bundle.Parse(first, wire.MaxBundled) == nil:
+		for bundle.Left() > 0 {
+			bundle.Next(&h)
 			t.saw(&h, whole)
 		}
 	case p.Tag == wire.TagMessage && h.Parse(first) == nil:
@@ -99,7 +99,7 @@ func (t *tap) begin() {
 
 func (t *tap) beginMessage(h wire.Header, size int) {
 	t.current = &transfer{header: h}
-	if begun := t.transfers[wire.TransferID(h.TID)]; h.Kind == wire.KindFragment && begun != nil {
+	if begun := t.transfers[wire.FragmentOf(&h)]; h.Kind == wire.KindFragment && begun != nil {
 		t.current = begun
 		begun.left -= size
 	}

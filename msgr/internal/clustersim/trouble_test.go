@@ -169,7 +169,10 @@ func (c *cluster) shutdown(p *process, limit time.Duration) {
 	c.judge.shutDown(p, p.Shutdown(ctx))
 }
 
-func (c *cluster) close(p *process) {
+// close reports whether it has left nothing running.
+func (c *cluster) close(p *process) (freed bool) {
 	c.judge.upset(p.node.id)
-	c.judge.closed(p, p.Close())
+	err := p.Close()
+	c.judge.closed(p, err)
+	return !leftHandlers(err)
 }

@@ -1,0 +1,83 @@
+package msgr_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+)
+
+// These are corners that the seeds of internal/clustersim reach only by chance.
+
+func TestARetainedOneWayMessageOutlivesItsConn(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		var kept context.Context
+		var retained *msgr.Message
+		server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+			m.Retain()
+			kept, retained = ctx, m
+			return nil
+		})})
+		conn := startOn(t, stack, "", msgr.Config{}).connect(server.addr)
+		require.NoError(t, conn.Send(t.Context(), &msgr.Message{}))
+		require.NoError(t, conn.Close(t.Context()))
+		synctest.Wait()
+		derived, cancel := context.WithCancel(kept)
+		defer cancel()
+		require.NoError(t, derived.Err())
+
+		retained.Release()
+		<-derived.Done()
+		assert.Error(t, kept.Err())
+	})
+}
+
+func TestAStreamWhoseRequestFoundNoRoomIsStillItsCallers(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Dispatcher: handler(func(ctx context.Context, _ *msgr.Message) error {
+			<-ctx.Done()
+			return nil
+		})})
+		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+		conn := startOn(t, faulty, "", msgr.Config{ConnSend: msgr.Throttle{Messages: 1}}).connect(server.addr)
+		// The second request waits with its caller's memory, since the first has taken the room.
+		openTwo := func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_, err := conn.OpenStream(ctx, &msgr.Message{})
+			require.NoError(t, err)
+			second, err := conn.OpenStream(ctx, &msgr.Message{})
+			require.NoError(t, err)
+			_, err = second.Finish()
+			return err
+		}
+
+		faulty.Stall()
+		began := time.Now()
+		require.ErrorIs(t, openTwo(), msgr.ErrNotRun)
+		assert.Equal(t, time.Second, time.Since(began))
+
+		time.AfterFunc(time.Millisecond, faulty.Resume)
+		synctest.Wait()
+		err := openTwo()
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.NotErrorIs(t, err, msgr.ErrNotRun)
+	})
+}
+
+func TestMarkDownEndsAConnThatHasNoSocket(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		conn := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient}).connect("127.0.0.1:1")
+		synctest.Wait()
+		conn.MarkDown()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		assert.NoError(t, conn.Wait(ctx))
+	})
+}
