@@ -6,6 +6,7 @@ package counters
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -40,6 +41,11 @@ func Total(name string, value uint64, help string) Counter {
 // Level returns a counter that rises and falls.
 func Level(name string, value int, help string) Counter {
 	return Counter{Name: name, Help: help, Kind: KindLevel, Value: uint64(max(value, 0))}
+}
+
+// Duration returns a counter that is a length of time.
+func Duration(name string, value time.Duration, help string) Counter {
+	return Counter{Name: name, Help: help, Kind: KindNanoseconds, Value: uint64(max(value, 0))}
 }
 
 // A Group is the counters of one thing, such as a loop.

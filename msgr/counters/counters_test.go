@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,9 +21,9 @@ import (
 func numbers(of reflect.Type) (n int) {
 	for field := range of.Fields() {
 		switch field.Type {
-		case reflect.TypeFor[int](), reflect.TypeFor[uint64]():
+		case reflect.TypeFor[int](), reflect.TypeFor[uint64](), reflect.TypeFor[time.Duration]():
 			n++
-		case reflect.TypeFor[msgr.Counters](), reflect.TypeFor[msgr.Throttle]():
+		case reflect.TypeFor[msgr.Counters](), reflect.TypeFor[msgr.CallStats](), reflect.TypeFor[msgr.Throttle]():
 			n += numbers(field.Type)
 		}
 	}

@@ -24,6 +24,9 @@ func messengerGroup(s msgr.Stats) Group {
 		Level("send_queue_bytes", s.SendQueue.Bytes, "Bytes that are queued or unacknowledged."),
 		Level("receive_queue_messages", s.ReceiveQueue.Messages, "Messages received and not yet released."),
 		Level("receive_queue_bytes", s.ReceiveQueue.Bytes, "Bytes received and not yet released."),
+		Level("own_calls", s.Calls, "Calls and streams of ours that are in progress."),
+		Level("serving_calls", s.Serving, "Calls and streams of the peers' that are in progress."),
+		Duration("oldest_serving", s.OldestServing, "The age of the oldest of the peers' calls, streams aside."),
 
 		Total("faults", s.Faults, "Sockets lost or refused."),
 		Total("reconnects", s.Reconnects, "Sessions resumed on a new socket."),
@@ -37,6 +40,7 @@ func messengerGroup(s msgr.Stats) Group {
 		Total("unhandled_messages", s.Unhandled, "Messages that nothing handles."),
 		Total("dispatch_errors", s.DispatchErrors, "Other errors from dispatchers."),
 		Total("shed", s.Shed, "Calls of the peers' that were not run, since nobody waited for them."),
+		Total("refused", s.Refused, "Calls of the peers' that were not run, since we were overloaded."),
 		Total("late_replies", s.LateReplies, "Answers to calls that had given up."),
 	}}
 }

@@ -41,7 +41,7 @@ func pathGroup(socket SocketStats, path PathStats) counters.Group {
 		},
 		Counters: []counters.Counter{
 			counters.Level("connected", connected, "1 if the path is connected, and otherwise 0."),
-			{Name: "latency", Kind: counters.KindNanoseconds, Value: uint64(path.Latency), Help: "The heartbeat's round trip."},
+			counters.Duration("latency", path.Latency, "The heartbeat's round trip."),
 			counters.Level("in_flight_bytes", path.InFlight, "Bytes sent that the peer has not read."),
 			counters.Total("sent_bytes", path.SentBytes, "Bytes sent, repeats included."),
 			counters.Total("received_bytes", path.ReceivedBytes, "Bytes received, repeats included."),
