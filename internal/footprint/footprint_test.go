@@ -29,10 +29,12 @@ func list(t *testing.T, format string, packages ...string) []string {
 
 func TestTCPProgramsLinkLittle(t *testing.T) {
 	want := []string{
+		"github.com/KimMachineGun/automemlimit",
 		module,
 		"github.com/google/btree",
 		"github.com/mattn/go-colorable", // zerolog's
 		"github.com/mattn/go-isatty",    // zerolog's
+		"github.com/pbnjay/memory",      // automemlimit's
 		"github.com/rs/zerolog",
 		"golang.org/x/sys",
 	}
