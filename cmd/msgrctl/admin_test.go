@@ -29,6 +29,8 @@ type adminRig struct {
 	conn        *msgr.Conn
 	socket      *admin.Server
 	peer, other string
+	// retained has what the client receives.
+	retained chan *msgr.Message
 }
 
 func newAdminRig(t *testing.T, stack msgr.Stack) *adminRig {
@@ -52,7 +54,13 @@ func newAdminRig(t *testing.T, stack msgr.Stack) *adminRig {
 		require.NoError(t, err)
 		return addr.String()
 	}
-	r := &adminRig{t: t, client: start(msgr.Config{Name: msgr.Client(1), MeasureTypes: true}), peer: listen(), other: listen()}
+	r := &adminRig{t: t, peer: listen(), other: listen(), retained: make(chan *msgr.Message, 1)}
+	retain := msgr.DispatcherFunc(func(_ context.Context, m *msgr.Message) error {
+		m.Retain()
+		r.retained <- m
+		return nil
+	})
+	r.client = start(msgr.Config{Name: msgr.Client(1), MeasureTypes: true, Dispatcher: retain})
 	var err error
 	r.conn, err = r.client.Connect(r.peer)
 	require.NoError(t, err)

@@ -29,8 +29,8 @@ func TestCallsSaysWhatItLeavesOut(t *testing.T) {
 	var output strings.Builder
 	require.NoError(t, showCalls(&output, calls{More: 7, Oldest: []msgr.CallInfo{
 		{Conn: 4, Peer: "a\x1bb", PeerName: msgr.OSD(2), TID: 5, Type: 3, State: msgr.CallRunning, Abandoned: true, Age: time.Minute, Left: -time.Second},
-		{Conn: 6, Peer: "c", Ours: true, State: msgr.CallBlocked, Age: time.Second},
+		{Conn: 6, Peer: "c", Ours: true, State: msgr.CallUnsent, Age: time.Second},
 	}}))
 	assert.Regexp(t, `\n1m0s +-1s +call in +3 +running, abandoned +4 +osd.2 +a\\x1bb +5\n`+
-		`1s +- +call out +0 +blocked +6 +- +c +-\nand 7 more\n$`, output.String())
+		`1s +- +call out +0 +unsent +6 +- +c +-\nand 7 more\n$`, output.String())
 }

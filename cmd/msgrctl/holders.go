@@ -24,8 +24,8 @@ func newHoldersCommand() *cobra.Command {
 		Use:   "holders",
 		Short: "Show which messages take a messenger's room, and why",
 		Long: `Show which messages take a messenger's room: a row for each conn, state and
-message type, up to the 100 largest. A row that is "retained" or "unreleased
-replies", and only gets older, is a forgotten Release.`,
+message type, up to the 100 largest. A row that is "retained", and only gets
+older, is a forgotten Release.`,
 		Example: "  msgrctl holders -s /run/osd.asok",
 		Args:    cobra.NoArgs,
 	}, "holders", nil, showHolders)

@@ -14,12 +14,14 @@ import (
 
 func TestHoldersFindsAForgottenRelease(t *testing.T) {
 	r := newAdminRig(t, tcp.Stack{})
-	reply, err := r.conn.Call(t.Context(), &msgr.Message{Data: make([]byte, 4096)})
+	self, err := r.client.Self()
 	require.NoError(t, err)
-	r.await("holders", `\n1 +`+r.peer+` +unreleased replies +0 +1 +4 KiB +[\d.]+m?s\n$`)
-	assert.Contains(t, r.run(cli.OK, "holders --json"), `"state": "unreleased replies"`)
+	require.NoError(t, self.Send(t.Context(), &msgr.Message{Type: 42, Data: make([]byte, 4096)}))
+	kept := <-r.retained
+	r.await("holders", `\n2 +self +retained +42 +1 +4 KiB +[\d.]+m?s\n$`)
+	assert.Contains(t, r.run(cli.OK, "holders --json"), `"state": "retained"`)
 
-	reply.Release()
+	kept.Release()
 	r.await("holders", `^CONN .* OLDEST\n$`)
 }
 

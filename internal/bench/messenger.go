@@ -149,22 +149,25 @@ func (s *messengerServer) Dispatch(ctx context.Context, m *msgr.Message) error {
 			return nil
 		}
 	}
-	var responder *Responder
-	if tag.IsChecked() {
-		responder = responderOf(m.Conn())
-	}
-	var front [tagLen]byte
-	binary.LittleEndian.PutUint64(front[:], uint64(responder.Answer(tag, m.Data)))
-	return m.Reply(ctx, &msgr.Message{Type: typeReply, Front: front[:]})
+	c := servedOf(m.Conn())
+	binary.LittleEndian.PutUint64(c.front[:], uint64(c.responder.Answer(tag, m.Data)))
+	return m.Reply(ctx, &msgr.Message{Type: typeReply, Front: c.front[:]})
 }
 
-func responderOf(conn *msgr.Conn) *Responder {
-	responder, ok := conn.Value().(*Responder)
+// A served is what the server keeps with a conn, whose messages it gets one at a time.
+type served struct {
+	responder Responder
+	// front is the reply's. On the stack it would escape.
+	front [tagLen]byte
+}
+
+func servedOf(conn *msgr.Conn) *served {
+	c, ok := conn.Value().(*served)
 	if !ok {
-		responder = new(Responder)
-		conn.SetValue(responder)
+		c = new(served)
+		conn.SetValue(c)
 	}
-	return responder
+	return c
 }
 
 func replyTag(m *msgr.Message) (Tag, error) {

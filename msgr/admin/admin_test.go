@@ -30,6 +30,8 @@ type daemon struct {
 	server    *admin.Server
 	path      string
 	client    *msgr.Conn
+	// retained has the one-way messages that it has received.
+	retained chan *msgr.Message
 }
 
 func newDaemon(t *testing.T) *daemon {
@@ -41,10 +43,16 @@ func newDaemon(t *testing.T) *daemon {
 		t.Cleanup(func() { assert.NoError(t, m.Close()) })
 		return m
 	}
+	d := &daemon{t: t, stack: stack, path: testenv.SocketPath(t), retained: make(chan *msgr.Message)}
 	echo := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+		if !m.IsCall() {
+			m.Retain()
+			d.retained <- m
+			return nil
+		}
 		return m.Reply(ctx, &msgr.Message{Type: m.Type, Data: m.Data})
 	})
-	d := &daemon{t: t, stack: stack, messenger: start(msgr.Config{Name: msgr.OSD(3), Dispatcher: echo}), path: testenv.SocketPath(t)}
+	d.messenger = start(msgr.Config{Name: msgr.OSD(3), Dispatcher: echo})
 	addr, err := d.messenger.Listen("127.0.0.1:0")
 	require.NoError(t, err)
 	d.client, err = start(msgr.Config{}).Connect(addr.String())

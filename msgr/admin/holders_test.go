@@ -16,14 +16,11 @@ import (
 
 func TestHoldersListsTheLargestAndSumsTheRest(t *testing.T) {
 	d := newDaemon(t)
-	self, err := d.messenger.Self()
-	require.NoError(t, err)
 	const size = 2048
-	var replies []*msgr.Message
+	var kept []*msgr.Message
 	for i := range 103 {
-		reply, err := self.Call(t.Context(), &msgr.Message{Type: msgr.MessageType(i), Data: make([]byte, size+i)})
-		require.NoError(t, err)
-		replies = append(replies, reply)
+		require.NoError(t, d.client.Send(t.Context(), &msgr.Message{Type: msgr.MessageType(i), Data: make([]byte, size+i)}))
+		kept = append(kept, <-d.retained)
 	}
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		var got struct {
@@ -33,14 +30,14 @@ func TestHoldersListsTheLargestAndSumsTheRest(t *testing.T) {
 		}
 		require.NoError(t, json.Unmarshal([]byte(d.mustCall("holders", nil)), &got))
 		require.Len(t, got.Holders, 100)
-		assert.Equal(t, msgr.HoldReply, got.Holders[0].State)
+		assert.Equal(t, msgr.HoldRetained, got.Holders[0].State)
 		assert.Equal(t, size+102, got.Holders[0].Bytes)
 		assert.Equal(t, 3, got.More)
 		assert.Equal(t, msgr.Throttle{Bytes: 3*size + 0 + 1 + 2, Messages: 3}, got.Rest)
 	}, testenv.Patience, time.Millisecond)
 
-	for _, reply := range replies {
-		reply.Release()
+	for _, m := range kept {
+		m.Release()
 	}
 	assert.JSONEq(t, `{"holders": [], "more_holders": 0, "more_held": {"bytes": 0, "messages": 0}}`, d.mustCall("holders", nil))
 }
