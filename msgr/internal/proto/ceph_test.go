@@ -32,7 +32,7 @@ func newCephWorld(t *testing.T, cephType wire.EntityType) *cephWorld {
 	t.Cleanup(func() { w.Close(); _ = pool.Close() })
 	w.ours, w.ceph = w.AddNode("ours", proto.Policy{Lossy: true}), w.AddNode("ceph", proto.Policy{Lossy: true})
 	c := &w.ceph.Config
-	c.Type, c.Extensions, c.Liveness, c.Window.Messages = cephType, 0, 24*time.Hour, 2
+	c.Type, c.AsCeph, c.Liveness, w.ceph.Window.Messages = cephType, true, 24*time.Hour, 2
 	return w
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -59,7 +58,7 @@ func randomMessage(r *rand.Rand, last *Envelope) *Envelope {
 	if last != nil && r.IntN(2) == 0 {
 		e.Lens = last.Lens
 	}
-	payload := randomBytes(r, e.Load().Bytes)
+	payload := randomBytes(r, e.Size())
 	head := r.IntN(len(payload) + 1)
 	if r.IntN(2) == 0 {
 		head = len(payload)
@@ -92,7 +91,7 @@ func TestTheOnePassEncodersWriteWhatTheGeneralOneDoes(t *testing.T) {
 }
 
 func decodeFrame(d *decoder, frame []byte) (ok bool) {
-	d.in = frame
+	d.input.in = frame
 	for {
 		result, err := d.next()
 		if result != decodedNeed {
@@ -122,13 +121,8 @@ func TestTheWholeFrameDecoderAgreesWithTheGeneralOne(t *testing.T) {
 			frame = slices.Clone(frame)
 			frame[r.IntN(len(frame))] ^= 1 << r.IntN(8)
 		}
-		whole := fast.whole(frame)
-		if whole == nil {
-			continue
-		}
-		fastOK := isBundle && fast.wholeBundle(whole) || !isBundle && fast.wholeMessage(whole)
-		require.True(t, fastOK || damaged)
-		if !fastOK {
+		if fast.takeWhole(frame) == 0 {
+			require.True(t, damaged || fast.wholeSize == 0)
 			continue
 		}
 		// The sum of an empty segment guards nothing, and only the general decoder looks at it.
@@ -152,23 +146,21 @@ func TestTheWholeFrameDecoderAgreesWithTheGeneralOne(t *testing.T) {
 	require.Greater(t, taken, 500)
 }
 
-func TestMessagesLeaveTheLanesAsTheyWouldLeaveTheFreshQueue(t *testing.T) {
+func TestMessagesLeaveAFlowAsTheyWouldLeaveTheFreshQueue(t *testing.T) {
 	r, work := testenv.Rand(t), testWorkspace(t)
-	ledger := room.NewLedger(room.Load{Bytes: 1 << 30, Messages: 1 << 20})
-	config := &Config{BulkSize: testBulkSize, Ledger: func(wire.EntityType) *room.Ledger { return ledger }}
+	ledger := room.NewLedger(room.Load{Bytes: 1 << 30, Messages: 1 << 20}, &room.Overdraft{})
+	config := &Config{MaxMessage: 1 << 20, BulkSize: testBulkSize, Ledger: func(wire.EntityType) *room.Ledger { return ledger }}
 	written := func(seed uint64, sorted bool) []byte {
-		r, s := rand.New(rand.NewPCG(seed, 0)), NewSession(config, work, 0, &room.Intake{}, func() bool { return false })
-		s.Mirror(0, wire.Addr{})
-		var messages fairq.FIFO[*Envelope]
+		r, s := rand.New(rand.NewPCG(seed, 0)), NewSession(config, work, 0, &room.Intake{}, nil)
+		s.OpenToSelf(0, wire.Addr{})
+		require.NoError(t, s.receiveNotes(0, wire.Note{Op: wire.OpGrant, Bytes: 1 << 20, Messages: 20}.Append(nil)))
+		var messages Envelopes
 		for range 20 {
 			messages.Push(&randomMessage(r, nil).Node)
 		}
-		s.Queue(0, &messages)
-		if sorted {
-			s.queue.sort(0)
-		}
+		s.Sender.Queue(0, &messages, sorted)
 		s.link.Fill(0)
-		require.True(t, s.queue.empty())
+		require.True(t, s.Sender.Idle())
 		return s.link.enc.take()
 	}
 	for range 50 {
@@ -196,9 +188,9 @@ func TestShrinkingTheDecoderAtAnyPointChangesNoMessage(t *testing.T) {
 		m.Head, m.Lens[2] = slices.Repeat(randomBytes(r, 10), 500), 5000
 		e.message(m)
 		for frame, result := e.take(), decodedNothing; result != decodedFrame; {
-			if len(d.in) == 0 {
+			if len(d.input.in) == 0 {
 				n := r.IntN(len(frame) + 1)
-				d.in, frame = frame[:n], frame[n:]
+				d.input.in, frame = frame[:n], frame[n:]
 			}
 			d.shrink()
 			if result == decodedNeed {

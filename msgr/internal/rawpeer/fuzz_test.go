@@ -51,10 +51,11 @@ func encode(steps ...step) (script []byte) {
 
 func (s step) header() wire.Header {
 	h := wire.Header{Kind: s.kind, TID: wire.FirstCallTID + uint64(s.call%8), Type: uint16(s.what % 8), Priority: 127}
-	if s.kind.InCall() {
-		h.Level = wire.LevelAnswer
-	} else if s.how&nested != 0 {
-		h.Level = wire.LevelReserve
+	if s.kind.Base() == wire.KindOpen {
+		h.Window = wire.FirstWindow(s.amount % 16)
+	}
+	if s.how&nested != 0 {
+		h.Level = wire.LevelOf(wire.Deepest, 0)
 	}
 	if s.how&timed != 0 {
 		h.Timeout = wire.TimeoutOf(time.Duration(s.amount) * time.Millisecond)
@@ -68,7 +69,7 @@ func (s step) payload() (p segments) {
 	switch {
 	case s.kind.IsSignal():
 		p[0] = wire.Load{Bytes: 1 << (s.amount % 64), Messages: 1 << (s.amount / 4)}.Append(nil)
-	case s.kind.IsFailure():
+	case s.kind.Base() == wire.KindError:
 		p[1] = []byte{s.amount, s.what}
 	}
 	if s.kind.HasMetadata() {
@@ -80,13 +81,13 @@ func (s step) payload() (p segments) {
 	return p
 }
 
-func (s step) play(v *victim, p *peer, extensions wire.Extensions) {
+func (s step) play(v *victim, p *peer) {
 	if s.how&late != 0 {
 		time.Sleep(100 * time.Millisecond)
 	}
 	h, payload := s.header(), s.payload()
-	if extensions&wire.ExtLevels != 0 {
-		p.send(note(wire.Note{Op: wire.OpAsk, Level: h.Level, Bytes: uint64(payload.size())}))
+	if !h.Kind.InCall() {
+		p.note(wire.Note{Op: wire.OpAsk, Level: h.Level, Bytes: uint64(payload.size())})
 	}
 	h.Seq = p.seq + 1
 	start, last := []byte(nil), message(h, payload)
@@ -94,7 +95,7 @@ func (s step) play(v *victim, p *peer, extensions wire.Extensions) {
 	case s.how&bundled != 0 && payload.size() <= wire.MaxBundled:
 		last = bundle(h, payload)
 	case s.how&fragmented != 0 && payload.size() > 0:
-		start, last = fragments(wire.TransferID(h.Seq)<<8|wire.TransferID(s.amount), h, payload)
+		start, last = fragments(h, payload)
 		if s.how&unfinished != 0 {
 			p.send(start)
 			return
@@ -110,22 +111,15 @@ func (s step) play(v *victim, p *peer, extensions wire.Extensions) {
 	p.send(all[cut:])
 }
 
-// dialects are those of this version, of our first release, and of Ceph.
-var dialects = [...]wire.Extensions{
-	wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtBundles | wire.ExtLevels,
-	wire.ExtCalls | wire.ExtCredits | wire.ExtSessions | wire.ExtBundles,
-	0,
-}
-
-func play(v *victim, p *peer, extensions wire.Extensions, script []byte) {
+func play(v *victim, p *peer, script []byte) {
 	const maxSteps = 64
 	for b := range slices.Chunk(script[:min(len(script)/stepSize, maxSteps)*stepSize], stepSize) {
-		step{wire.Kind(b[0]) & (wire.WithMetadata | 0xf), b[1], b[2], b[3], b[4], manner(b[5])}.play(v, p, extensions)
+		step{wire.Kind(b[0]) & (wire.WithMetadata | 0xf), b[1], b[2], b[3], b[4], manner(b[5])}.play(v, p)
 	}
 }
 
 func signal(kind wire.Kind, call uint8, what wire.Signal) step {
-	return step{kind: kind, call: call, what: uint8(what), amount: 40, how: bundled}
+	return step{kind: kind, call: call, what: uint8(what), amount: 17, how: bundled}
 }
 
 // polite does all that a messenger may, and no more.
@@ -134,15 +128,15 @@ var polite = encode(
 	step{kind: wire.KindRequest, call: 2, what: typeWaiting, amount: 60, how: timed | bundled},
 	step{kind: wire.KindRequest, call: 3, what: typeWaiting, how: nested},
 	signal(wire.KindCallerSignal, 3, wire.SignalCancel),
-	step{kind: wire.KindOpen, call: 4, what: typeConcurrent, how: late},
+	step{kind: wire.KindOpen, call: 4, what: typeConcurrent, amount: 1, how: late},
 	step{kind: wire.KindCallerData, call: 4, size: 4, how: fragmented},
 	signal(wire.KindCallerSignal, 4, wire.SignalEnd),
 	step{kind: wire.KindReply | wire.WithMetadata, call: callWithInto, size: 6, amount: 200, how: fragmented},
-	signal(wire.KindHandlerSignal, streamWithReadInto, wire.SignalWindow),
+	signal(wire.KindHandlerSignal, streamWithReadInto, wire.SignalGrant),
 	step{kind: wire.KindHandlerData, call: streamWithReadInto, size: 6, amount: 128},
 	step{kind: wire.KindReply, call: streamWithReadInto},
-	signal(wire.KindHandlerSignal, streamWithReceive, wire.SignalWindow),
-	signal(wire.KindHandlerSignal, streamWithReceive, wire.SignalWant),
+	signal(wire.KindHandlerSignal, streamWithReceive, wire.SignalGrant),
+	signal(wire.KindHandlerSignal, streamWithReceive, wire.SignalAsk),
 	step{kind: wire.KindHandlerData | wire.WithMetadata, call: streamWithReceive, size: 3},
 	step{kind: wire.KindReply, call: streamWithReceive, how: bundled},
 )
@@ -150,8 +144,8 @@ var polite = encode(
 // If this fails, the fuzzer no longer gets past the victim's first checks.
 func TestThePeerIsUnderstood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		v, p := meet(t, dialects[0])
-		play(v, p, dialects[0], polite)
+		v, p := meet(t, false)
+		play(v, p, polite)
 		assert.NoError(t, v.conn.Err())
 		assert.EqualValues(t, 4, v.served.Load())
 		assert.EqualValues(t, 3, v.answered.Load())
@@ -161,27 +155,26 @@ func TestThePeerIsUnderstood(t *testing.T) {
 
 // Whatever the peer sends, nothing may panic, hang or leak.
 func FuzzCalls(f *testing.F) {
-	for dialect := range uint8(len(dialects)) {
-		f.Add(dialect, polite)
+	for _, asCeph := range []bool{false, true} {
+		f.Add(asCeph, polite)
 		for kind := range wire.KindHandlerSignal + 2 {
 			for call := range uint8(streamWithReceive) {
 				again := step{kind: kind, call: call + 1, what: typeWaiting, size: 4, amount: 128}
-				f.Add(dialect, encode(again, again, signal(wire.KindCallerSignal, 7, wire.SignalCancel)))
+				f.Add(asCeph, encode(again, again, signal(wire.KindCallerSignal, 7, wire.SignalCancel)))
 			}
 		}
 	}
 	for amount := uint8(10); amount < 200; amount += 60 {
-		f.Add(uint8(0), encode(step{kind: wire.KindReply | wire.WithMetadata, call: callWithInto, size: 5, amount: amount, how: fragmented | interrupted}))
-		f.Add(uint8(0), encode(
+		f.Add(false, encode(step{kind: wire.KindReply | wire.WithMetadata, call: callWithInto, size: 5, amount: amount, how: fragmented | interrupted}))
+		f.Add(false, encode(
 			step{kind: wire.KindReply, call: callWithInto, size: 5, how: fragmented | unfinished},
 			step{kind: wire.KindHandlerData, call: streamWithReadInto, size: 5, amount: amount, how: interrupted},
 			step{kind: wire.KindError | wire.WithMetadata, call: streamWithReceive, how: garbled}))
 	}
-	f.Fuzz(func(t *testing.T, dialect uint8, script []byte) {
+	f.Fuzz(func(t *testing.T, asCeph bool, script []byte) {
 		synctest.Test(t, func(t *testing.T) {
-			extensions := dialects[int(dialect)%len(dialects)]
-			v, p := meet(t, extensions)
-			play(v, p, extensions, script)
+			v, p := meet(t, asCeph)
+			play(v, p, script)
 			v.part(p)
 		})
 	})

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing/synctest"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
@@ -20,6 +21,7 @@ type peer struct {
 	socket msgr.ConnectedSocket
 	unsent chunkpool.List
 	seq    wire.Seq
+	asCeph bool
 }
 
 func (p *peer) Connected(error) {}
@@ -46,25 +48,34 @@ func (p *peer) send(frames ...[]byte) {
 }
 
 // open opens a lossy session, and gives the victim all the room that it could want.
-func (p *peer) open(extensions wire.Extensions) {
+func (p *peer) open(asCeph bool) {
 	target := wire.Addr{Type: wire.AddrMsgr2, Endpoint: netip.MustParseAddrPort(victimAddr)}
-	offer := &wire.Offer{Extensions: extensions, Instance: 1, Target: target, Window: wire.Load{Bytes: 1 << 30, Messages: 1 << 20}}
+	var offer *wire.Offer
+	if p.asCeph = asCeph; !asCeph {
+		offer = &wire.Offer{Version: wire.OurVersion, Instance: 1, Target: target, MaxMessage: 1 << 30, MaxBundled: wire.MaxBundled, Liveness: time.Minute}
+	}
 	p.send(wire.Banner{Supported: wire.BannerRevision1}.Append(nil), control(&wire.Hello{Type: 8, Peer: target, Offer: offer}),
 		control(&wire.AuthRequest{Method: 1, Modes: []wire.Mode{wire.ModeCRC}}), control(&wire.AuthSignature{}),
 		control(&wire.ClientIdent{Target: target, Ident: wire.Ident{Addrs: []wire.Addr{{Type: wire.AddrAny}}, Flags: wire.FlagLossy}}))
 	p.send(control(&wire.Keepalive{}))
-	for level := range wire.Level(wire.Levels) {
-		if extensions&wire.ExtLevels != 0 {
-			p.send(note(wire.Note{Op: wire.OpGrant, Level: level, Bytes: 1 << 30, Messages: 1 << 20}))
-		}
+	p.note(wire.Note{Op: wire.OpEcho, Bytes: 1}) // A short round trip lets data land in a stream's reader.
+	for level := range wire.Levels {
+		p.note(wire.Note{Op: wire.OpGrant, Level: level, Bytes: 1 << 30, Messages: 1 << 20})
+	}
+}
+
+// note sends a note, unless the peer plays Ceph.
+func (p *peer) note(n wire.Note) {
+	if !p.asCeph {
+		p.send(frame(wire.TagNotes, n.Append(nil), segments{}))
 	}
 }
 
 // segments are a message's front, middle and data.
 type segments [wire.MaxSegments - 1][]byte
 
-func (s segments) lens() [len(segments{})]uint32 {
-	return [...]uint32{uint32(len(s[0])), uint32(len(s[1])), uint32(len(s[2]))}
+func (s segments) lens() wire.Lens {
+	return wire.Lens{uint32(len(s[0])), uint32(len(s[1])), uint32(len(s[2]))}
 }
 
 func (s segments) size() int { return len(s[0]) + len(s[1]) + len(s[2]) }
@@ -94,7 +105,6 @@ func frame(tag wire.Tag, first []byte, payload segments) []byte {
 func control(f wire.Control) []byte {
 	return frame(wire.TagOf(f), wire.AppendControl(nil, f), segments{})
 }
-func note(n wire.Note) []byte { return frame(wire.TagRoom, n.Append(nil), segments{}) }
 
 func message(h wire.Header, payload segments) []byte {
 	header := make([]byte, wire.HeaderSize)
@@ -103,22 +113,15 @@ func message(h wire.Header, payload segments) []byte {
 }
 
 func bundle(h wire.Header, payload segments) []byte {
-	b := make([]byte, wire.BundleHeaderSize)
-	wire.PutBundleHeader(b, h.Seq, 0, h.Level)
-	var r wire.Record
-	r.SetIdentity(h.TID, h.Kind, uint8(h.Priority), h.Type, 0, 0)
-	r.SetLens(len(payload[0]), len(payload[1]), len(payload[2]))
-	b = slices.Concat(b, r[:], payload[0], payload[1], payload[2])
-	if h.Timeout != 0 {
-		b = wire.EndTimeouts(h.Timeout.Append(b), 1)
-	}
-	return frame(wire.TagBundle, b, segments{})
+	var r [wire.RecordHeaderSize]byte
+	wire.PutRecord(&r, &h, new(payload.lens()))
+	return frame(wire.TagBundle, slices.Concat(wire.StartBundle(nil, h.Seq, 0), r[:], payload[0], payload[1], payload[2]), segments{})
 }
 
 // fragments returns a Begin, a fragment with all before the data, and the rest.
-func fragments(id wire.TransferID, h wire.Header, payload segments) (start, last []byte) {
-	start = frame(wire.TagBegin, (&wire.Begin{ID: id, Header: h, Lens: payload.lens()}).Append(nil), segments{})
-	part := wire.Header{Kind: wire.KindFragment, TID: uint64(id)}
+func fragments(h wire.Header, payload segments) (start, last []byte) {
+	start = frame(wire.TagBegin, (&wire.Begin{Header: h, Lens: payload.lens()}).Append(nil), segments{})
+	part := wire.TransferOf(&h).Fragment()
 	before, rest := slices.Concat(payload[0], payload[1]), payload[2]
 	if len(rest) == 0 {
 		before, rest = nil, before

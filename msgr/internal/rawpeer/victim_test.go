@@ -8,12 +8,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 )
 
@@ -90,18 +90,18 @@ func (b *borrower) UnpostBulk() (filled int, ok bool) {
 }
 
 // meet starts a victim, and opens a session with it.
-func meet(t *testing.T, extensions wire.Extensions) (*victim, *peer) {
+func meet(t *testing.T, asCeph bool) (*victim, *peer) {
 	pool, err := chunkpool.New(chunkpool.Config{MaxBytes: 16 << 20})
 	require.NoError(t, err)
 	v, stack := &victim{t: t, pool: pool}, &borrowingStack{Memory: msgrtest.NewMemory()}
-	v.Messenger, err = msgr.New(stack, msgr.Config{Dispatcher: v.dispatcher(), Pool: pool, Loops: 1, BulkSize: 2 << 10})
+	v.Messenger, err = msgr.New(stack, msgr.Config{Dispatcher: v.dispatcher(), Pool: pool, Loops: 1, BulkSize: 2 << 10, Logger: zerolog.Nop()})
 	require.NoError(t, err)
 	_, err = v.Listen(victimAddr)
 	require.NoError(t, err)
 
 	p := &peer{loop: stack.host.Loops.Pick()}
 	p.do(func() { p.socket = stack.Dial(p.loop, msgr.DialTarget{Addr: victimAddr}, p) })
-	p.open(extensions)
+	p.open(asCeph)
 	require.Len(t, v.Conns(), 1)
 	v.conn = v.Conns()[0]
 	v.startCalls()

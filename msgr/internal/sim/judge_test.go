@@ -137,7 +137,7 @@ func (j *judge) Event(c *sim.Conn, event proto.Event) {
 		j.total.RemoteResets++
 		j.require(!j.calm, "%s was reset for no reason", c.Node.Name)
 	case proto.Ended:
-		j.total.Replayed += int(c.Session.Replayed)
+		j.total.Replayed += int(c.Session.Sender.Replayed)
 		j.require(!j.calm, "%s's conn ended for no reason: %v", c.Node.Name, event.Err)
 		if event.Err == nil {
 			j.checkDrained(c)

@@ -101,7 +101,7 @@ func (s *script) do(command string, args []string) {
 	case "node":
 		require.Contains(s.t, policies, args[1])
 		if n := s.AddNode(args[0], policies[args[1]]); len(args) > 2 {
-			n.Config.Extensions = 0
+			n.Config.AsCeph = true
 		}
 	case "send":
 		s.node(args[0]).Connect(s.node(args[1])).Send(wire.Header{Priority: 127}, []byte(args[2]), nil, nil)

@@ -14,6 +14,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/sim"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -105,7 +106,7 @@ func (r *run) oneIn(n int) bool { return r.rand.IntN(n) == 0 }
 
 func (r *run) populate() {
 	secure, compressed, likeCeph, lossy := r.oneIn(5), r.oneIn(6), r.oneIn(6), r.oneIn(10)
-	served, levels := r.oneIn(4), !r.oneIn(4)
+	served := r.oneIn(4)
 	r.corrupts, r.crashes = r.oneIn(3), r.oneIn(2)
 	// Damage to a first handshake can look like a refusal, and without our
 	// extensions a cut in a race can look like a restart.
@@ -119,12 +120,7 @@ func (r *run) populate() {
 		if !policy.Server {
 			r.clients = append(r.clients, n)
 		}
-		if !levels && r.oneIn(2) {
-			c.Extensions &^= wire.ExtLevels
-		}
-		if likeCeph {
-			c.Extensions = 0
-		}
+		c.AsCeph = likeCeph
 		if secure {
 			c.Methods[0].Modes = []wire.Mode{wire.ModeSecure}
 		}
@@ -132,7 +128,7 @@ func (r *run) populate() {
 			c.Compressors, c.CompressMin = []proto.Compressor{{Method: 1, Codec: runLength{}}}, 100
 		}
 		if r.oneIn(2) {
-			c.Window = wire.Load{Bytes: 1 + r.rand.Uint64N(4000), Messages: 1 + r.rand.Uint64N(8)}
+			n.Window = room.Load{Bytes: 1 + r.rand.IntN(4000), Messages: 1 + r.rand.IntN(8)}
 		}
 		if c.Expiry = 100 * time.Hour; r.crashes && r.oneIn(3) {
 			c.Expiry = time.Minute
@@ -231,23 +227,9 @@ func (r *run) send(c *sim.Conn) {
 	if r.oneIn(6) {
 		header.Kind = wire.KindReply
 	}
-	next := func() *message {
-		return r.record(c, &header, [...]int{r.rand.IntN(3) * 20, r.rand.IntN(2) * 7, r.rand.IntN(size + 1)})
-	}
-	if size > 900 || r.oneIn(2) {
-		m := next()
-		c.Send(header, m.segment(0), m.segment(1), m.segment(2))
-		return
-	}
-	e := proto.NewEnvelope()
-	e.StartBundle(uint8(priority), header.Kind)
-	for range 1 + r.rand.IntN(8) {
-		m, record := next(), e.Add()
-		record.SetIdentity(header.TID, header.Kind, uint8(priority), 0, 0, 0)
-		record.SetLens(m.lens[0], m.lens[1], m.lens[2])
-		e.Head = append(e.Head, slices.Concat(m.segment(0), m.segment(1), m.segment(2))...)
-	}
-	c.Queue(e)
+	header.Level = wire.LevelOf(0, uint8(priority))
+	m := r.record(c, &header, [...]int{r.rand.IntN(3) * 20, r.rand.IntN(2) * 7, r.rand.IntN(size + 1)})
+	c.Send(header, m.segment(0), m.segment(1), m.segment(2))
 }
 
 // recover stops the faults, and gives everything two minutes to get through.

@@ -18,13 +18,13 @@ import (
 // The sender's heartbeats are stuck behind its message all the while, and the
 // receiver has nothing to say. The conn is lossy, so any fault would end it.
 func TestALongMessageOnASlowLinkIsNotADeadPeer(t *testing.T) {
-	for name, extensions := range map[string]wire.Extensions{"ours": wire.ExtCredits | wire.ExtSessions, "like Ceph": 0} {
+	for name, asCeph := range map[string]bool{"ours": false, "like Ceph": true} {
 		t.Run(name, func(t *testing.T) {
 			pool, err := chunkpool.New(chunkpool.Config{})
 			require.NoError(t, err)
 			w := sim.NewWorld(rand.New(rand.NewPCG(1, 1)), pool.NewCache(), indifferent{})
 			a, b := w.AddNode("a", proto.Policy{Lossy: true}), w.AddNode("b", proto.Policy{Lossy: true})
-			a.Config.Extensions, b.Config.Extensions = extensions, extensions
+			a.Config.AsCeph, b.Config.AsCeph = asCeph, asCeph
 			c := a.Connect(b)
 			c.Send(wire.Header{}, nil, nil, make([]byte, 1<<20))
 

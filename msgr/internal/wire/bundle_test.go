@@ -1,9 +1,9 @@
 package wire_test
 
 import (
-	"encoding/hex"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -11,41 +11,49 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
+var (
+	sampleRequest = wire.Header{
+		Seq: 7, Ack: 3, TID: 0x0102, Type: 0x0a0b, Priority: 127, Version: 2, CompatVersion: 1,
+		Kind: wire.KindOpen, Level: 6, Window: 4, Timeout: 0x0c0d,
+	}
+	samplePlain = wire.Header{Seq: 8, Ack: 3, TID: 9, Type: 5, Priority: 127}
+)
+
+func record(h wire.Header, front, middle, data []byte) []byte {
+	var r [wire.RecordHeaderSize]byte
+	wire.PutRecord(&r, &h, &wire.Lens{uint32(len(front)), uint32(len(middle)), uint32(len(data))})
+	return slices.Concat(r[:], front, middle, data)
+}
+
 func sampleBundle() []byte {
-	var start [wire.BundleHeaderSize]byte
-	var first, second wire.Record
-	wire.PutBundleHeader(start[:], 7, 3, wire.LevelOrdinary)
-	first.SetIdentity(0x0102, wire.KindRequest, 127, 0x0a0b, 2, 1)
-	first.SetLens(1, 2, 3)
-	second.SetIdentity(9, wire.KindPlain, 127, 5, 0, 0)
-	return slices.Concat(start[:], first[:], []byte("fmmddd"), second[:])
+	return slices.Concat(wire.StartBundle(nil, 7, 3), record(sampleRequest, []byte("f"), []byte("mm"), []byte("ddd")), record(samplePlain, nil, nil, nil))
 }
 
 func TestABundlesBytes(t *testing.T) {
-	require.Equal(t, "0700000000000000"+"0300000000000000"+
-		"0201000000000000"+"0b0a"+"0200"+"0100"+"7f"+"01"+"010002000300"+"666d6d646464"+
-		"0900000000000000"+"0500"+"0000"+"0000"+"7f"+"00"+"000000000000", hex.EncodeToString(sampleBundle()))
+	requireBytes(t, "0700000000000000 0300000000000000"+
+		"0201000000000000 0b0a 0200 0100 7f 05 0100 0200 0300 46 00 0d0c000000000000 666d6d646464"+
+		"0900000000000000 0500 0000 0000 7f 00 0000 0000 0000 00 00 0000000000000000", sampleBundle())
 
 	var f wire.Bundle
-	require.NoError(t, f.Parse(sampleBundle()))
-	assert.Equal(t, wire.Bundle{Simple: true, First: 7, Ack: 3, Records: f.Records, Load: wire.Load{Bytes: 6, Messages: 2}}, f)
 	var h wire.Header
-	f.Records.First().Get(&h)
-	assert.Equal(t, wire.Header{TID: 0x0102, Type: 0x0a0b, Priority: 127, Version: 2, CompatVersion: 1, Kind: wire.KindRequest}, h)
-	assert.Len(t, f.Records.Rest(), wire.RecordHeaderSize)
+	require.NoError(t, f.Parse(sampleBundle(), wire.MaxBundled))
+	front, middle, data := f.Next(&h)
+	assert.Equal(t, sampleRequest, h)
+	assert.Equal(t, []string{"f", "mm", "ddd"}, []string{string(front), string(middle), string(data)})
+	f.Next(&h)
+	assert.Equal(t, samplePlain, h)
+	assert.Zero(t, f.Left())
 }
 
 func TestBadBundlesAreNamed(t *testing.T) {
-	var large wire.Record
-	large.SetLens(1, 0, wire.MaxBundled)
 	whole := sampleBundle()
 	for want, b := range map[string][]byte{
 		"holds no message":               whole[:wire.BundleHeaderSize],
 		"cannot hold a message of 6":     whole[:wire.BundleHeaderSize+wire.RecordHeaderSize+5],
 		"ends within a message's header": whole[:len(whole)-1],
-		"cannot hold a message of 1025":  slices.Concat(whole, large[:], make([]byte, wire.MaxBundled+1)),
+		"cannot hold a message of 1025":  slices.Concat(whole, record(samplePlain, []byte{0}, nil, make([]byte, wire.MaxBundled))),
 	} {
-		err := new(wire.Bundle).Parse(b)
+		err := new(wire.Bundle).Parse(b, wire.MaxBundled)
 		require.ErrorIs(t, err, wire.ErrMalformed)
 		assert.ErrorContains(t, err, want)
 	}
@@ -56,18 +64,25 @@ func FuzzBundle(f *testing.F) {
 	f.Add(sampleBundle())
 	f.Fuzz(func(t *testing.T, b []byte) {
 		var bundle wire.Bundle
-		if err := bundle.Parse(b); err != nil {
+		if err := bundle.Parse(b, wire.MaxBundled); err != nil {
 			require.ErrorIs(t, err, wire.ErrMalformed)
 			return
 		}
-		var load wire.Load
-		answers := false
-		for records := bundle.Records; len(records) > 0; records = records.Rest() {
-			load.Messages++
-			load.Bytes += uint64(records.First().Size())
-			answers = answers || records.First().Kind() > wire.KindRequest
+		size := wire.BundleHeaderSize
+		for bundle.Left() > 0 {
+			var h wire.Header
+			front, middle, data := bundle.Next(&h)
+			require.LessOrEqual(t, len(front)+len(middle)+len(data), wire.MaxBundled)
+			require.GreaterOrEqual(t, h.Timeout.Duration(), time.Duration(0))
+			encoded := record(h, front, middle, data)
+			size += len(encoded)
+
+			var again wire.Bundle
+			var same wire.Header
+			require.NoError(t, again.Parse(append(wire.StartBundle(nil, h.Seq, h.Ack), encoded...), wire.MaxBundled))
+			again.Next(&same)
+			require.Equal(t, h, same)
 		}
-		require.Equal(t, load, bundle.Load)
-		require.Equal(t, !answers && len(bundle.Timeouts) == 0, bundle.Simple)
+		require.Len(t, b, size)
 	})
 }

@@ -61,54 +61,40 @@ func FuzzLoad(f *testing.F) {
 	})
 }
 
-// Only the very bytes that we write may say that a call did not run.
+// An error that is cut short must not say that its call did not run.
 func FuzzErrorStatus(f *testing.F) {
 	f.Add(wire.Status{Code: 5}.Append(nil))
-	f.Add(wire.Status{Code: 8, NotRun: true}.Append(nil))
+	f.Add(wire.Status{Code: 8, Refusal: wire.RefusedOverloaded}.Append(nil))
 	f.Add([]byte{8, 2, 1})
 	f.Add([]byte{8})
 	f.Fuzz(func(t *testing.T, middle []byte) {
-		status, ok := wire.ParseErrorStatus(middle)
-		encoded := status.Append(nil)
-		require.Equal(t, len(middle) >= len(encoded), ok)
-		switch {
-		case !ok:
+		status := wire.ParseErrorStatus(middle)
+		if encoded := status.Append(nil); len(middle) < len(encoded) {
 			require.Zero(t, status)
-		case status.NotRun:
-			require.Equal(t, encoded, middle[:len(encoded)])
-		default:
-			require.Equal(t, middle[0], status.Code)
+		} else {
+			require.Equal(t, middle[:len(encoded)], encoded)
 		}
 	})
 }
 
-// A timed bundle parses only if it has one timeout for each record, and then yields them.
-func FuzzTimedBundle(f *testing.F) {
-	record := make([]byte, wire.RecordHeaderSize)
-	two := slices.Concat(record, record)
-	f.Add(two, wire.Timeout(1<<47).Append(wire.Timeout(1).Append(nil)), uint16(2))
-	f.Add(two, wire.Timeout(1).Append(nil), uint16(1))
-	f.Add(two, []byte{}, uint16(0))
-	f.Add(record, []byte{}, uint16(0xffff))
-	f.Fuzz(func(t *testing.T, records, timeouts []byte, count uint16) {
-		b := make([]byte, wire.BundleHeaderSize)
-		wire.PutBundleHeader(b, 1, 0, wire.LevelNested1)
-		b = wire.EndTimeouts(slices.Concat(b, records, timeouts), int(count))
-		var bundle wire.Bundle
-		if err := bundle.Parse(b); err != nil {
-			require.ErrorIs(t, err, wire.ErrMalformed)
-			return
-		}
-		require.Equal(t, wire.LevelNested1, bundle.Level)
-		require.False(t, bundle.Simple)
-		require.EqualValues(t, count, bundle.Load.Messages)
+func TestAFirstWindowDoublesUpToItsLimit(t *testing.T) {
+	for window, want := range map[wire.FirstWindow]wire.Load{
+		0: {}, 1: {Bytes: 64 << 10, Messages: 128}, 2: {Bytes: 128 << 10, Messages: 128},
+		wire.MaxFirstWindow: {Bytes: 32 << 20, Messages: 2048}, 15: {Bytes: 32 << 20, Messages: 2048},
+	} {
+		require.Equal(t, want, window.Load())
+	}
+}
 
-		again := slices.Clone([]byte(bundle.Records))
-		for rest := bundle.Records; len(rest) > 0; rest = rest.Rest() {
-			timeout := bundle.Timeouts.Pop()
-			require.GreaterOrEqual(t, timeout.Duration().Nanoseconds(), int64(0))
-			again = timeout.Append(again)
+func TestEachDepthAndUrgencyHasALevelOfItsOwn(t *testing.T) {
+	var levels []wire.Level
+	for _, priority := range []uint8{wire.Urgent - 1, wire.Urgent} {
+		for depth := range wire.Depths {
+			level := wire.LevelOf(depth, priority)
+			require.Equal(t, depth, level.Depth())
+			require.Equal(t, priority == wire.Urgent, level.IsUrgent())
+			levels = append(levels, level)
 		}
-		require.Equal(t, slices.Concat(records, timeouts), again)
-	})
+	}
+	require.Equal(t, []wire.Level{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, levels)
 }
