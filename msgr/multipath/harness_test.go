@@ -58,6 +58,7 @@ func startMessenger(tb testing.TB, stack msgr.Stack, config msgr.Config) *msgr.M
 	m, err := msgr.New(stack, config)
 	require.NoError(tb, err)
 	tb.Cleanup(func() {
+		m.MarkDownAll() // The proxies have closed, so Close could deliver nothing.
 		assert.NoError(tb, m.Close())
 		assert.NoError(tb, pool.Close())
 	})
