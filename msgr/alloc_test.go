@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,41 +15,66 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
-// roundTrips returns a function that makes one call.
-func roundTrips(tb testing.TB, stack msgr.Stack, policy msgr.Policy, wrap func(msgr.Dispatcher) msgr.Dispatcher, size int) func() {
-	answer := wrap(msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
-		var status [8]byte
-		return m.Reply(ctx, &msgr.Message{Front: status[:]})
-	}))
-	server := startOn(tb, stack, "127.0.0.1:0", msgr.Config{Dispatcher: answer, Policy: policy, Pool: newPool(tb, chunkpool.Config{})})
-	c := startOn(tb, stack, "", msgr.Config{Policy: policy, Pool: newPool(tb, chunkpool.Config{})}).connect(server.addr)
-	data, ctx := make([]byte, size), tb.Context()
-	return func() {
-		reply, err := c.Call(ctx, &msgr.Message{Data: data})
-		if err != nil {
-			require.NoError(tb, err)
-		}
-		reply.Release()
+func TestAFastHandlerAndItsSenderAllocateNothing(t *testing.T) {
+	for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
+		t.Run(policy.String(), func(t *testing.T) {
+			requireNoAllocation(t, tcp.Stack{}, msgr.Config{Policy: policy}, msgr.Config{Policy: policy})
+		})
 	}
 }
 
-func TestTheSteadyStateAllocatesNothing(t *testing.T) {
+// requireNoAllocation has two fast handlers play ping-pong.
+func requireNoAllocation(t *testing.T, stack msgr.Stack, client, server msgr.Config) {
 	if testenv.Race() {
 		t.Skip("skipped: the race detector makes sync.Pool drop items")
 	}
-	bothWays(t, func(t *testing.T, wrap func(msgr.Dispatcher) msgr.Dispatcher) {
-		for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
-			for _, size := range []int{64, 4096, 1 << 20} {
-				t.Run(fmt.Sprint(policy, "/", size), func(t *testing.T) {
-					assert.Zero(t, testing.AllocsPerRun(300, roundTrips(t, tcp.Stack{}, policy, wrap, size)))
-				})
+	back := make(chan struct{}, 1)
+	server.Dispatcher = msgr.Fast(echo)
+	client.Dispatcher = msgr.Fast(handler(func(context.Context, *msgr.Message) error {
+		back <- struct{}{}
+		return nil
+	}))
+	client.Pool, server.Pool = newPool(t, chunkpool.Config{}), newPool(t, chunkpool.Config{})
+	c := startOn(t, stack, "", client).connect(startOn(t, stack, "127.0.0.1:0", server).addr)
+	for _, size := range []int{64, 4096, 256 << 10} {
+		m, ctx := &msgr.Message{Front: []byte("header"), Data: pattern(size, 0)}, t.Context()
+		roundTrip := func() {
+			if err := c.Send(ctx, m); err != nil {
+				require.NoError(t, err)
 			}
+			<-back
 		}
-	})
+		roundTrip() // The handshake allocates.
+		require.Zero(t, testing.AllocsPerRun(200, roundTrip), "%d bytes", size)
+	}
+}
+
+func TestACallAllocatesOnlyItsMessagesRecords(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("skipped: the race detector makes sync.Pool drop items")
+	}
+	for _, size := range []int{64, 4096, 1 << 20} {
+		assert.LessOrEqual(t, testing.AllocsPerRun(300, roundTrips(t, msgr.Fast(acknowledge), size)), 1.0, "%d bytes", size)
+		assert.LessOrEqual(t, testing.AllocsPerRun(300, roundTrips(t, msgr.Concurrent(8, acknowledge), size)), 3.0, "%d bytes", size)
+	}
+}
+
+// roundTrips returns a function that makes one call.
+func roundTrips(tb testing.TB, d msgr.Dispatcher, size int) func() {
+	server := start(tb, msgr.Config{Dispatcher: d, Pool: newPool(tb, chunkpool.Config{})})
+	c := start(tb, msgr.Config{Pool: newPool(tb, chunkpool.Config{})}).connect(server.addr)
+	data := make([]byte, size)
+	ctx, cancel := context.WithTimeout(tb.Context(), time.Hour)
+	tb.Cleanup(cancel)
+	return func() {
+		if err := callWith(ctx, c, &msgr.Message{Data: data}); err != nil {
+			require.NoError(tb, err)
+		}
+	}
 }
 
 func BenchmarkCall(b *testing.B) {
-	roundTrip := roundTrips(b, tcp.Stack{}, msgr.LossyClient, msgr.Fast, 64)
+	roundTrip := roundTrips(b, msgr.Fast(acknowledge), 64)
 	b.ReportAllocs()
 	for b.Loop() {
 		roundTrip()

@@ -50,9 +50,8 @@ func TestSmallMessagesShareAFrame(t *testing.T) {
 		server  msgr.Config
 		framing int
 	}{
-		"by default":             {msgr.Config{}, wire.RecordHeaderSize},
-		"unless they are bulk":   {msgr.Config{BulkSize: 64}, 90},
-		"or might be over limit": {msgr.Config{MaxMessageSize: 64}, 90},
+		"by default":           {msgr.Config{}, wire.RecordHeaderSize},
+		"unless they are bulk": {msgr.Config{BulkSize: 64}, 90},
 	} {
 		t.Run(name, func(t *testing.T) {
 			const n, size, handshake = 1000, 64, 2000

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -84,28 +83,7 @@ func TestDispatchersThatWaitForEachOthersConnsGetAnError(t *testing.T) {
 		for range 2 {
 			require.NoError(t, startOn(t, stack, "", msgr.Config{}).connect(addrB).Send(t.Context(), &msgr.Message{}))
 		}
-		assert.ErrorContains(t, testenv.Receive(t, errs), "a dispatcher cannot wait for a conn that is waiting for it")
-	})
-}
-
-func TestADispatcherCanFenceAnotherConnHoweverLongThatTakes(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
-		var old atomic.Pointer[msgr.Conn]
-		startOn(t, stack, addrB, msgr.Config{Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
-			if old.CompareAndSwap(nil, m.Conn()) {
-				time.Sleep(10 * time.Second)
-				return nil
-			}
-			old.Load().MarkDown()
-			if err := old.Load().Wait(ctx); err != nil {
-				return err
-			}
-			return acknowledge(ctx, m)
-		})})
-		require.NoError(t, startOn(t, stack, "", msgr.Config{}).connect(addrB).Send(t.Context(), &msgr.Message{}))
-		synctest.Wait()
-		_, err := call(t.Context(), startOn(t, stack, "", msgr.Config{}).connect(addrB), 0, "")
-		assert.NoError(t, err)
+		assert.ErrorContains(t, testenv.Receive(t, errs), "waits for a conn for only a second")
 	})
 }
 

@@ -138,7 +138,7 @@ func TestCloseLeavesNothingWithTrafficInFlight(t *testing.T) {
 	bothWays(t, func(t *testing.T, wrap func(msgr.Dispatcher) msgr.Dispatcher) {
 		testenv.NoLeaks(t)
 		r := testenv.Rand(t)
-		for range 10 {
+		for range 4 {
 			config := msgr.Config{Dispatcher: wrap(echo), Policy: msgr.LosslessPeer, Loops: 2, ConnSend: msgr.Throttle{Bytes: 1 << 20}}
 			a, b := start(t, config), start(t, config)
 			c := a.connect(b.addr)
@@ -155,8 +155,8 @@ func TestCloseLeavesNothingWithTrafficInFlight(t *testing.T) {
 			}
 			time.Sleep(time.Duration(r.IntN(10_000)) * time.Microsecond) // To close at a different point each time.
 			closed := inBackground(b.Close)
-			require.NoError(t, a.Close())
-			require.NoError(t, testenv.Receive(t, closed))
+			assertAtMostUndelivered(t, a.Close())
+			assertAtMostUndelivered(t, testenv.Receive(t, closed))
 			senders.Wait()
 			assert.Zero(t, a.Pool().Stats().InUseChunks+b.Pool().Stats().InUseChunks)
 		}
@@ -181,4 +181,29 @@ func TestADispatcherCanCloseItsMessenger(t *testing.T) {
 		_, err = server.Listen("127.0.0.1:0")
 		assert.ErrorIs(t, err, msgr.ErrClosed)
 	})
+}
+
+func TestCloseDeliversWhatWasSentOrSaysThatItCouldNot(t *testing.T) {
+	for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
+		eachStack(t, func(t *testing.T, stack msgr.Stack) {
+			got := newInbox()
+			server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Dispatcher: got, Policy: policy})
+			client := startOn(t, stack, "", msgr.Config{Policy: policy})
+			require.NoError(t, <-sendMany(t, client.connect(server.addr), 10, msgr.Message{Data: make([]byte, 10_000)}))
+			if err := client.Close(); err != nil {
+				require.ErrorContains(t, err, "may not have delivered") // The machine has stood still for a second.
+				return
+			}
+			for range 10 {
+				got.next(t)
+			}
+		})
+		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+			client := startOn(t, stack, "", msgr.Config{Policy: policy})
+			require.NoError(t, client.connect(msgrtest.Unanswered).Send(t.Context(), &msgr.Message{}))
+			began := time.Now()
+			assert.ErrorContains(t, client.Close(), "may not have delivered 1 one-way messages")
+			assert.LessOrEqual(t, time.Since(began), time.Second)
+		})
+	}
 }

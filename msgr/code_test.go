@@ -32,9 +32,11 @@ func TestAHandlersCodeReachesItsCaller(t *testing.T) {
 		assert.Equal(t, code, msgr.CodeOf(err))
 		assert.NotErrorIs(t, err, msgr.ErrNotRun)
 		assert.NotErrorIs(t, err, msgr.ErrUnhandled)
-		assert.Equal(t, "chunk 7: "+code.String(), err.(*msgr.RemoteError).Text) //nolint:errorlint // A released program may do this.
+		var remote *msgr.RemoteError
+		require.ErrorAs(t, err, &remote)
+		assert.Equal(t, "chunk 7: "+code.String(), remote.Text)
 	}
-	assert.Equal(t, &msgr.RemoteError{Text: "plain"}, fail(errors.New("plain")))
+	assert.Equal(t, msgr.CodeUnknown, msgr.CodeOf(fail(errors.New("plain"))))
 	assert.Equal(t, msgr.CodeUnknown, msgr.CodeOf(fail(msgr.CodeOK)))
 
 	_, missing := os.Open("/no/such/chunk")
@@ -150,28 +152,16 @@ func TestCallMiddlewareSeesEveryCallAndStream(t *testing.T) {
 	assert.Nil(t, request.Metadata)
 }
 
-func TestWhatAnOlderPeerCannotDoIsRefusedWithTheReason(t *testing.T) {
-	md := msgr.Metadata{"k": {"v"}}
-	d := handler(func(ctx context.Context, m *msgr.Message) error {
-		switch m.Type {
-		case 1:
-			return &msgr.Error{Code: msgr.CodeNotFound, Text: "no chunk", Details: []byte("d"), Metadata: md}
-		case 2:
-			return m.Reply(ctx, &msgr.Message{Metadata: md})
-		}
-		return m.Reply(ctx, m)
-	})
-	server := start(t, msgr.Config{Dispatcher: msgr.Concurrent(4, d)})
+func TestWhatCephCannotDoIsRefusedWithTheReason(t *testing.T) {
+	server := start(t, msgr.Config{Dispatcher: echo})
 	server.SpeakAsCeph()
 	c := start(t, msgr.Config{}).connect(server.addr)
 
 	_, streamErr := openStream(t, c, &msgr.Message{}).Finish()
-	for _, err := range []error{streamErr, callWith(patient(t), c, &msgr.Message{Metadata: md, Data: make([]byte, 1<<20)})} {
+	for _, err := range []error{streamErr, callWith(patient(t), c, &msgr.Message{Metadata: msgr.Metadata{"k": {"v"}}, Data: make([]byte, 1<<20)})} {
 		assert.ErrorIs(t, err, msgr.ErrIncompatible)
 		assert.ErrorIs(t, err, msgr.ErrNotRun)
 		assert.ErrorIs(t, err, msgr.CodeUnimplemented)
 	}
-	assert.Equal(t, &msgr.RemoteError{Text: "no chunk"}, callWith(patient(t), c, &msgr.Message{Type: 1}))
-	assert.ErrorContains(t, callWith(patient(t), c, &msgr.Message{Type: 2}), "neither streams nor metadata")
-	mustEcho(t, c, "a call with a deadline works as it did")
+	mustEcho(t, c, "a plain call")
 }

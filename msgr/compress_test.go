@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/compress"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
@@ -70,7 +71,7 @@ func TestOnlyWhatIsLargeEnoughAndShrinksIsCompressed(t *testing.T) {
 func TestACompressedMessageThatWaitsForMemoryArrivesAsSent(t *testing.T) {
 	for _, mode := range []msgr.Mode{msgr.ModeCRC, msgr.ModeSecure} {
 		t.Run(fmt.Sprint("mode ", mode), func(t *testing.T) {
-			auth, kept, got := sharedKeyring(t)("osd.1"), make(keeper, 1), newInbox()
+			auth, kept, got := byTLS(t, authtest.NewAuthority(t).Config("osd.1")), make(keeper, 1), newInbox()
 			var mux msgr.Mux
 			mux.Handle(0, msgr.Fast(echo))
 			mux.Handle(1, kept)

@@ -15,9 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
-	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 )
 
 // pairOn starts a server, and a client that is connected to it.
@@ -156,47 +155,28 @@ func TestAFenceDoesNotWaitForOtherConnsHandlers(t *testing.T) {
 	})
 }
 
-func TestAReconnectIsABarrierButCannotWedgeAHandler(t *testing.T) {
-	second := make(chan struct{})
-	var running atomic.Int32
-	runningAtEvent := make(chan int32, 16)
-	entered := make(chan struct{}, 2)
-	server := start(t, msgr.Config{
-		Policy:  msgr.StatefulServer,
-		OnEvent: func(msgr.Event) { runningAtEvent <- running.Load() },
-		Dispatcher: msgr.Concurrent(4, handler(func(ctx context.Context, m *msgr.Message) error {
-			running.Add(1)
-			defer running.Add(-1)
-			entered <- struct{}{}
-			switch string(m.Front) {
-			case "brief":
-				time.Sleep(50 * time.Millisecond)
-			case "waits for the next":
-				<-second
-			default:
-				close(second)
-			}
-			return m.Reply(ctx, m)
-		})),
+func TestOnlyPlainMessagesWaitForAnEventThatIsNoReset(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		const plain, concurrent, fast = 0, 1, 2
+		var mux msgr.Mux
+		mux.Handle(plain, acknowledge)
+		mux.Handle(concurrent, msgr.Concurrent(4, acknowledge))
+		mux.Handle(fast, msgr.Fast(acknowledge))
+		handled := make(chan struct{})
+		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+		startOn(t, faulty, addrB, msgr.Config{Policy: msgr.StatefulServer, Dispatcher: &mux, OnEvent: func(msgr.Event) { <-handled }})
+		c := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient}).connect(addrB)
+		waiting := inBackground(func() error { return callWith(t.Context(), c, &msgr.Message{Type: plain}) })
+		for range 5 {
+			require.NoError(t, callWith(within(t, time.Second), c, &msgr.Message{Type: concurrent}))
+			require.NoError(t, callWith(within(t, time.Millisecond), c, &msgr.Message{Type: fast}))
+			faulty.Cut()
+			time.Sleep(time.Second)
+		}
+		assert.Empty(t, waiting)
+		close(handled)
+		assert.NoError(t, <-waiting)
 	})
-	proxy := testproxy.Start(t, server.addr, testproxy.Config{})
-	c := start(t, msgr.Config{Policy: msgr.LosslessClient}).connect(proxy.Addr().String())
-	cutDuring := func(front string) chan error {
-		done := inBackground(func() error { return callWith(patient(t), c, &msgr.Message{Front: []byte(front)}) })
-		testenv.Receive(t, entered)
-		proxy.Cut()
-		return done
-	}
-	require.NoError(t, testenv.Receive(t, cutDuring("brief")))
-	eventually(t, func() bool { return server.Stats().Reconnects == 1 })
-	for range 2 {
-		assert.Zero(t, testenv.Receive(t, runningAtEvent))
-	}
-
-	done := cutDuring("waits for the next")
-	eventually(t, func() bool { return server.Stats().Reconnects == 2 })
-	mustEcho(t, c, "the next")
-	assert.NoError(t, testenv.Receive(t, done))
 }
 
 func TestShutdownWaitsForConcurrentHandlersAndTheirCalls(t *testing.T) {
@@ -285,20 +265,21 @@ func TestWrapKeepsEachHandlersPlace(t *testing.T) {
 	})
 }
 
-func TestAWrapperByHandStaysConcurrentAndIsWarnedOf(t *testing.T) {
+func TestAWrapperByHandSeesItsHandlersResultAndIsWarnedOf(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
-		var mux msgr.Mux
 		var log logBuffer
-		g := newGate()
-		mux.Handle(0, msgr.Concurrent(3, g))
-		_, c := pairOn(t, stack, msgr.Config{Dispatcher: handler(mux.Dispatch), Logger: zerolog.New(&log)})
-		for range 5 {
-			require.NoError(t, c.Send(t.Context(), &msgr.Message{}))
+		seen := make(chan error, 2)
+		hidden := msgr.Concurrent(3, failing(msgr.CodeNotFound))
+		_, c := pairOn(t, stack, msgr.Config{Logger: zerolog.New(&log), Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+			err := hidden.Dispatch(ctx, m)
+			seen <- err
+			return err
+		})})
+		for range 2 {
+			assert.ErrorIs(t, callWith(t.Context(), c, &msgr.Message{}), msgr.CodeNotFound)
+			assert.ErrorIs(t, <-seen, msgr.CodeNotFound)
 		}
-		synctest.Wait()
-		assert.Len(t, g.entered, 3)
 		assert.Len(t, log.matching("msgr.Wrap"), 1)
-		close(g.tokens)
 	})
 }
 

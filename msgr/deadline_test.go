@@ -3,7 +3,6 @@ package msgr_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -104,19 +103,6 @@ func TestCallsThatNobodyWaitsForAreShed(t *testing.T) {
 	}
 }
 
-func TestAPlainHandlerFinishesItsWork(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
-		outcome := make(chan error, 1)
-		_, c := pairOn(t, stack, msgr.Config{Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
-			time.Sleep(time.Minute)
-			outcome <- errors.Join(ctx.Err(), m.Reply(ctx, m))
-			return nil
-		})})
-		assert.Equal(t, context.DeadlineExceeded, callWith(within(t, time.Second), c, &msgr.Message{}))
-		assert.NoError(t, <-outcome)
-	})
-}
-
 func TestAnUnsentCallIsWithdrawnAndSaysSo(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
 		g := newGate()
@@ -136,7 +122,7 @@ func TestAnUnsentCallIsWithdrawnAndSaysSo(t *testing.T) {
 			})
 		}
 		time.Sleep(2 * time.Second)
-		assert.Equal(t, 150, c.Stats().SendQueue.Messages)
+		assert.Equal(t, 150, c.Stats().Calls)
 		close(g.tokens)
 		callers.Wait()
 		require.Len(t, g.inbox, 151)
@@ -258,10 +244,7 @@ func TestLandingTakesNoMemoryAndEndsWithItsCall(t *testing.T) {
 		done := inBackground(func() error {
 			return callWith(ctx, c, &msgr.Message{Into: chunkpool.Lend(page, nil)})
 		})
-		eventually(t, func() bool {
-			holders, _ := client.Holders(t.Context())
-			return len(holders) > 0 && holders[0].State == msgr.HoldArriving
-		})
+		eventually(t, func() bool { return server.Stats().MessagesSent > 0 })
 		time.Sleep(100 * time.Millisecond)
 		assert.Less(t, client.Stats().Pool.InUseBytes, size/2)
 

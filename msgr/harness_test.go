@@ -52,9 +52,7 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 	}
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		if err := n.Close(); err != nil { // Many a test leaves messages for a peer that has gone.
-			assert.Regexp(t, `^(.* may not have delivered \d+ one-way messages\n?)+$`, err.Error())
-		}
+		assertAtMostUndelivered(t, n.Close())
 		// A test's own goroutines may still be releasing what they retained.
 		for giveUp := time.Now().Add(testenv.Patience); n.Stats().ReceiveQueue.Messages > 0 && !t.Failed() && time.Now().Before(giveUp); {
 			time.Sleep(time.Millisecond)
@@ -69,6 +67,14 @@ func startOn(t testing.TB, stack msgr.Stack, addr string, config msgr.Config) *n
 		n.addr = bound.String()
 	}
 	return n
+}
+
+// assertAtMostUndelivered checks the error of a messenger's Close, where its peers may have gone first.
+func assertAtMostUndelivered(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		assert.Regexp(t, `^(.* may not have delivered \d+ one-way messages\n?)+$`, err.Error())
+	}
 }
 
 func newPool(t testing.TB, config chunkpool.Config) *chunkpool.Pool {

@@ -51,6 +51,9 @@ func (b *inbox) receive(m *proto.Incoming, md Metadata) {
 		return
 	}
 
+	if opens && b.streams >= MaxStreams {
+		d.collect(w.now()) // Some may have ended.
+	}
 	r := &request{handler: handler, executor: where.executor, late: d.leaving}
 	r.fill(d, m, md)
 	r.own()

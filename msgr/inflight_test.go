@@ -114,7 +114,7 @@ func TestCallsThatCannotLeaveAreListed(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		lines, _ := inProgress(t, client, 10)
-		assert.Equal(t, []string{"type 0 unsent for 2s", "type 1 blocked for 1s"}, lines)
+		assert.Equal(t, []string{"type 0 unsent for 2s", "type 1 unsent for 1s"}, lines)
 
 		cancelFirst()
 		time.Sleep(time.Second)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/softroce"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -54,28 +53,6 @@ func TestSecureModeOnEachStack(t *testing.T) {
 func TestGuestSecureModeOnVerbs(t *testing.T) {
 	device, _ := softroce.Devices(t)
 	echoSecurely(t, rdma.Stack{Provider: rdma.Verbs}, device.AnyPort(), sharedKeyring(t), 15)
-}
-
-// requireNoAllocation checks calls with payloads of several sizes, both ways.
-func requireNoAllocation(t *testing.T, stack msgr.Stack, client, server msgr.Config) {
-	if testenv.Race() {
-		t.Skip("skipped: the race detector makes sync.Pool drop items")
-	}
-	server.Dispatcher = msgr.Fast(echo)
-	client.Pool, server.Pool = newPool(t, chunkpool.Config{}), newPool(t, chunkpool.Config{})
-	c := startOn(t, stack, "", client).connect(startOn(t, stack, "127.0.0.1:0", server).addr)
-	for _, size := range []int{64, 4096, 256 << 10} {
-		request, ctx := &msgr.Message{Front: []byte("header"), Data: pattern(size, 0)}, t.Context()
-		roundTrip := func() {
-			reply, err := c.Call(ctx, request)
-			if err != nil {
-				require.NoError(t, err)
-			}
-			reply.Release()
-		}
-		roundTrip() // The handshake allocates.
-		require.Zero(t, testing.AllocsPerRun(200, roundTrip), "%d bytes", size)
-	}
 }
 
 func TestSecureModeAllocatesNothing(t *testing.T) {

@@ -2,7 +2,6 @@ package msgr_test
 
 import (
 	"bytes"
-	"context"
 	"net/netip"
 	"strings"
 	"syscall"
@@ -218,25 +217,23 @@ func TestFeaturesAreIntersectedAndRequired(t *testing.T) {
 	}
 }
 
-func TestFastMessagesDoNotOvertakeEvents(t *testing.T) {
-	proceed, values := make(chan struct{}), make(chan string, 100)
-	server := start(t, msgr.Config{
-		OnEvent: func(e msgr.Event) {
-			<-proceed
-			e.Conn.SetValue("ready")
-		},
-		Dispatcher: msgr.Fast(msgr.DispatcherFunc(func(_ context.Context, m *msgr.Message) error {
-			value, _ := m.Conn().Value().(string)
-			values <- value + string(m.Front)
-			return nil
-		})),
+func TestConnectRestsBetweenDialsToADeadPeer(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		client, dials := startOn(t, stack, "", msgr.Config{}), map[*msgr.Conn]bool{}
+		for range 5000 {
+			c := client.connect(addrB)
+			dials[c] = true
+			err := callWith(t.Context(), c, &msgr.Message{})
+			require.ErrorIs(t, err, msgr.ErrNotRun)
+			require.ErrorIs(t, err, syscall.ECONNREFUSED)
+			time.Sleep(time.Millisecond)
+		}
+		assert.Less(t, len(dials), 30)
+		require.Len(t, client.FailedDials(), 1)
+
+		startOn(t, stack, addrB, msgr.Config{Dispatcher: echo})
+		time.Sleep(time.Second)
+		mustEcho(t, client.connect(addrB), "it is back")
+		assert.Empty(t, client.FailedDials())
 	})
-	c := start(t, msgr.Config{}).connect(server.addr)
-	for _, front := range []string{"1", "2"} {
-		require.NoError(t, c.Send(patient(t), &msgr.Message{Front: []byte(front)}))
-	}
-	require.NoError(t, c.Close(patient(t)))
-	close(proceed)
-	assert.Equal(t, "ready1", testenv.Receive(t, values))
-	assert.Equal(t, "ready2", testenv.Receive(t, values))
 }

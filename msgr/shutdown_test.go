@@ -217,3 +217,59 @@ func TestAConnThatIsDeliveringItsLastMessagesStillRefusesCalls(t *testing.T) {
 		time.Sleep(2 * time.Second)
 	})
 }
+
+func TestAStuckHandlerCannotHoldUpTheEnd(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		disk := make(hungDisk)
+		server, c := pairOn(t, stack, msgr.Config{Dispatcher: msgr.Concurrent(4, disk)})
+		pending := callInBackground(t.Context(), c)
+		synctest.Wait()
+
+		began := time.Now()
+		assert.ErrorIs(t, server.Shutdown(within(t, 200*time.Millisecond)), context.DeadlineExceeded)
+		assert.Less(t, time.Since(began), 400*time.Millisecond)
+		assert.ErrorContains(t, server.Close(), "has not returned")
+		assert.Less(t, time.Since(began), 2*time.Second)
+		assert.NotErrorIs(t, <-pending, msgr.ErrNotRun)
+
+		close(disk)
+		assert.NoError(t, server.Close(), "the rest is freed")
+	})
+}
+
+func TestShutdownWaitsOnlyASecondForAnIdlePeerThatIsFrozen(t *testing.T) {
+	for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
+		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+			frozen := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+			startOn(t, frozen, addrB, msgr.Config{Policy: policy, Dispatcher: echo})
+			n := startOn(t, stack, addrA, msgr.Config{Policy: policy})
+			mustEcho(t, n.connect(addrB), "hello")
+			time.Sleep(time.Second)
+			frozen.Stall()
+			defer frozen.Resume()
+			began := time.Now()
+			assert.NoError(t, n.Shutdown(t.Context()))
+			assert.InDelta(t, 1, time.Since(began).Seconds(), 0.2)
+		})
+	}
+}
+
+func TestAServerThatIsLeavingKeepsNoCallFromItsSuccessor(t *testing.T) {
+	for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
+		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+			config := msgr.Config{Policy: policy, Dispatcher: streaming(echoMessages)}
+			leaving, client := startOn(t, stack, addrB, config), startOn(t, stack, addrA, config)
+			watch := openStream(t, client.connect(addrB), &msgr.Message{})
+			synctest.Wait()
+			left := inBackground(func() error { return leaving.Shutdown(t.Context()) })
+			synctest.Wait()
+
+			startOn(t, stack, addrB, config)
+			mustEcho(t, client.connect(addrB), "the successor")
+			require.NoError(t, watch.Send(&msgr.Message{}))
+			_, err := watch.Finish()
+			assert.NoError(t, err)
+			assert.NoError(t, <-left)
+		})
+	}
+}

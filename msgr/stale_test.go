@@ -114,7 +114,7 @@ func TestADebugPoolNamesTheCodeThatLeakedAMessageOfAnySize(t *testing.T) {
 				err = pool.Close()
 				require.ErrorIs(t, err, chunkpool.ErrLeaked)
 				assert.ErrorContains(t, err, "forgetfulHandler")
-				assert.ErrorContains(t, err, "forgetfulCaller")
+				assert.NotContains(t, err.Error(), "forgetfulCaller", "a reply is only garbage")
 			})
 		}
 	})

@@ -216,6 +216,12 @@ func (s *Stream) endLocked(reply *received, err error) {
 
 // dropTraffic runs on the loop, and frees the messages that are on their way to or from a stream that is over.
 func (s *Stream) dropTraffic(now proto.Time) {
+	s.conn.mu.Lock()
+	l := s.out.loan
+	s.conn.mu.Unlock()
+	if l != nil && !l.done {
+		l.withdraw(nil)
+	}
 	d, from := &s.conn.driver, wire.KindHandlerData
 	if s.request != nil {
 		if from = wire.KindCallerData; s.request.in.epoch != d.epoch {

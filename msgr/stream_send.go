@@ -24,6 +24,8 @@ type outflow struct {
 	asked bool
 	// closed says that this end has called CloseSend.
 	closed bool
+	// loan is the last message, if that was lent. The stream's end takes it back.
+	loan *loan
 }
 
 // Send waits for the stream's window, and then queues a message. It has finished with m and its slices
@@ -160,6 +162,7 @@ func (s *Stream) sendAndUnlock(m *Message, p *posting, err error) error {
 	}
 	s.out.credit.Spend(p.size)
 	l, err := c.offerLocked(m, p)
+	s.out.loan = l
 	c.mu.Unlock()
 	if err = c.complete(s.ctx, p, l, err); err == nil {
 		return nil

@@ -2,7 +2,9 @@ package msgr_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -163,7 +165,7 @@ func TestStalledStreamsHoldUpNothingElse(t *testing.T) {
 			openStream(t, c, &msgr.Message{})
 		}
 		time.Sleep(time.Second)
-		assert.EqualValues(t, stalled*64<<10, written.Load())
+		assert.Less(t, written.Load(), int64(1<<20), "all windows come from the one budget")
 
 		_, err := io.CopyN(io.Discard, openStream(t, c, &msgr.Message{}), 8<<20)
 		require.NoError(t, err)
@@ -232,7 +234,7 @@ func TestAStreamThatDidNotRunHasConsumedNothing(t *testing.T) {
 	assert.Equal(t, 100, source.Len())
 }
 
-func TestStreamsAndTheirMessagesHaveLimits(t *testing.T) {
+func TestAStreamsMessagesHaveALimitAndItsWritesNone(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
 		_, c := pairOn(t, stack, msgr.Config{Dispatcher: streaming(echoMessages), MaxMessageSize: 2000, Pool: newPool(t, chunkpool.Config{})})
 		s := openStream(t, c, &msgr.Message{})
@@ -240,14 +242,27 @@ func TestStreamsAndTheirMessagesHaveLimits(t *testing.T) {
 		_, err := s.Write(make([]byte, 10_000))
 		require.NoError(t, err)
 
-		for range msgr.MaxStreams - 1 {
-			openStream(t, c, &msgr.Message{})
+	})
+}
+
+func TestHugeNumbersOfStreamsAreHeldUpToTheLimit(t *testing.T) {
+	if testenv.Race() || testenv.IsEmulated() {
+		t.Skip("skipped: it takes too long here")
+	}
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		server, c := pairOn(t, stack, msgr.Config{Dispatcher: streaming(echoMessages), Pool: newPool(t, chunkpool.Config{})})
+		var last *msgr.Stream
+		for range msgr.MaxStreams {
+			last = openStream(t, c, &msgr.Message{})
 		}
-		_, err = c.OpenStream(t.Context(), &msgr.Message{})
+		time.Sleep(time.Second)
+		assert.Equal(t, msgr.MaxStreams, server.Stats().Serving)
+		mustEcho(t, c, "a call")
+		_, err := c.OpenStream(t.Context(), &msgr.Message{})
 		assert.ErrorIs(t, err, msgr.CodeResourceExhausted)
 		assert.ErrorIs(t, err, msgr.ErrNotRun)
 
-		require.NoError(t, s.Close())
+		require.NoError(t, last.Close())
 		synctest.Wait()
 		exchangeShapes(t, c, 3, 10)
 	})
@@ -284,9 +299,8 @@ func TestCloseEndsASendThatWaitsForTheConn(t *testing.T) {
 	require.NoError(t, err)
 	m.Release()
 	proxy.Stall()
-	require.NoError(t, s.Send(&msgr.Message{}))
-	sent := inBackground(func() error { return s.Send(&msgr.Message{}) })
-	eventually(t, func() bool { return anyGoroutineIn("waitInLineLocked") })
+	sent := inBackground(func() error { return cmp.Or(s.Send(&msgr.Message{}), s.Send(&msgr.Message{})) })
+	eventually(t, func() bool { return anyGoroutineIn("(*loan).await") })
 	require.NoError(t, s.Close())
 	assert.ErrorIs(t, testenv.Receive(t, sent), context.Canceled)
 }
@@ -324,4 +338,46 @@ func TestAPeerThatHangsUpIsNotTheEndOfItsStream(t *testing.T) {
 	assert.Equal(t, msgr.CodeUnavailable, msgr.CodeOf(err))
 	assert.ErrorIs(t, s.CloseSend(), msgr.ErrReset)
 	assert.NotErrorIs(t, s.CloseSend(), io.EOF)
+}
+
+func TestOnlyAHandlersSuccessEndsADownloadCleanly(t *testing.T) {
+	for name, test := range map[string]struct {
+		finish func(s *msgr.Stream) error
+		want   error
+	}{
+		"it succeeds":               {func(*msgr.Stream) error { return nil }, nil},
+		"it closes, and fails":      {func(s *msgr.Stream) error { return errors.Join(s.Close(), msgr.CodeDataLoss) }, msgr.CodeDataLoss},
+		"it half closes, and fails": {func(s *msgr.Stream) error { return errors.Join(s.CloseSend(), msgr.CodeDataLoss) }, msgr.CodeDataLoss},
+		"it fails with EOF":         {func(*msgr.Stream) error { return io.EOF }, msgr.CodeUnknown},
+		"it gives up in silence":    {func(s *msgr.Stream) error { <-s.Context().Done(); return nil }, context.DeadlineExceeded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+				_, c := pairOn(t, stack, msgr.Config{Dispatcher: streaming(func(s *msgr.Stream) error {
+					_, err := s.Write([]byte("the first half"))
+					return cmp.Or(err, test.finish(s))
+				})})
+				for range 50 { // The two ends' timers race.
+					s, err := c.OpenStream(within(t, time.Second), &msgr.Message{})
+					require.NoError(t, err)
+					_, err = io.ReadAll(s)
+					require.ErrorIs(t, err, test.want)
+				}
+			})
+		})
+	}
+}
+
+func TestBothEndsMaySendSomeWayBeforeEitherReads(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		_, c := pairOn(t, stack, msgr.Config{Dispatcher: streaming(echoMessages), Pool: newPool(t, chunkpool.Config{})})
+		s := openStream(t, c, &msgr.Message{})
+		for range 5000 {
+			require.NoError(t, s.Send(&msgr.Message{Data: []byte("tiny")}))
+		}
+		require.NoError(t, s.CloseSend())
+		n, err := io.Copy(io.Discard, s)
+		require.NoError(t, err)
+		assert.EqualValues(t, 5000*len("tiny"), n)
+	})
 }

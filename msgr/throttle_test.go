@@ -57,9 +57,11 @@ func TestAnAbsentPeerCannotGrowTheQueueOrShutOutOthers(t *testing.T) {
 	stack := msgrtest.NewMemory()
 	client := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient, Send: msgr.Throttle{Messages: 10}})
 	absent := client.connect(addrA)
-	for range 10 {
-		require.NoError(t, absent.Send(patient(t), &msgr.Message{}))
+	queued := 0
+	for ; absent.TrySend(&msgr.Message{}) == nil; queued++ {
+		require.Less(t, queued, 100)
 	}
+	assert.GreaterOrEqual(t, queued, 10)
 	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, absent.Send(brief, &msgr.Message{}), context.DeadlineExceeded)
@@ -107,7 +109,7 @@ func TestAFullMessengerStillAnswersAnotherClient(t *testing.T) {
 	}
 	eventually(t, func() bool { return server.Stats().Pauses >= 3 })
 	mustEcho(t, start(t, msgr.Config{}).connect(server.addr), "still there")
-	assert.Less(t, server.Stats().ReceiveQueue.Bytes, 350_000)
+	assert.Less(t, server.Stats().ReceiveQueue.Bytes, 250_000*3/2+100_000, "Receive, half as much again, and one message")
 
 	close(g.tokens)
 	for _, flood := range floods {
