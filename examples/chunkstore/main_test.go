@@ -104,7 +104,7 @@ func overload(t *testing.T, c *cluster) {
 			if serial%8 == 0 {
 				assert.NoError(t, l.writeAndRead(serial, 3*testenv.Patience))
 			} else if err := l.writeAndRead(serial, took/8); err != nil {
-				assert.ErrorIs(t, err, context.DeadlineExceeded)
+				assert.Contains(t, []msgr.Code{msgr.CodeDeadlineExceeded, msgr.CodeResourceExhausted}, msgr.CodeOf(err), err)
 				expired.Add(1)
 			}
 		})

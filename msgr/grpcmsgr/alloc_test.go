@@ -29,14 +29,14 @@ func TestAllocations(t *testing.T) {
 
 	in, out := &request{}, &response{}
 	call := func() { note(cc.Invoke(t.Context(), unaryMethod, in, out)) }
-	// The handler's request and response, the serverCall, and the messenger's job and goroutine.
-	assert.LessOrEqual(t, testing.AllocsPerRun(1000, call), 5.0)
+	// The handler's request and response, the serverCall, and the messenger's request, its payload and its reply.
+	assert.LessOrEqual(t, testing.AllocsPerRun(1000, call), 6.0)
 
 	stream := openDuplex(t.Context(), t, cc)
 	roundTrip := func() {
 		note(stream.SendMsg(in))
 		note(stream.RecvMsg(out))
 	}
-	assert.Zero(t, testing.AllocsPerRun(1000, roundTrip))
+	assert.LessOrEqual(t, testing.AllocsPerRun(1000, roundTrip), 2.0, "a record for each message that arrives")
 	require.NoError(t, failure)
 }
