@@ -115,9 +115,9 @@ func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
 	}
 }
 
-// ReadInto fills dst with the next bytes of Data, and returns what [io.ReadFull] would. If the
-// round trip is under 2 ms, the sender is given room for only that much, so that the bytes can land
-// there with no copy: on TCP in crc mode, and by READ if dst is from the pool or an adopted region.
+// ReadInto fills dst with the next bytes of Data, and returns what [io.ReadFull] would. On RDMA, or
+// if the round trip is under 2 ms, the sender is given room for only that much, so that the bytes can
+// land there with no copy: on TCP in crc mode, and by READ if dst is from the pool or an adopted region.
 // When it returns, nothing can still write to dst.
 func (s *Stream) ReadInto(dst chunkpool.Buf) (n int, err error) {
 	for n < dst.Len() && err == nil {
@@ -141,7 +141,7 @@ func (s *Stream) readSome(dst chunkpool.Buf) (n int, err error) {
 	}
 	c := s.conn
 	c.mu.Lock()
-	s.in.paced = c.status.roundTrip < pacedTrip
+	s.in.paced = c.status.roundTrip < pacedTrip || c.status.info.Provider != "" // RDMA only seems far, on a busy host.
 	in, err := s.takeLocked()
 	if in == nil && err == nil && s.in.landing != nil {
 		err = errStreamShared
