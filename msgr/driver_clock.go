@@ -34,7 +34,7 @@ func (d *driver) setTimer(now proto.Time, tend bool) {
 	if t.excused < 0 {
 		t.excused = d.worker.clock.Paused()
 	}
-	if t.tickAt == proto.Never && (tend || d.intake.NeedsTending() || d.session.Sender.HasAnswers()) {
+	if t.tickAt == proto.Never && (tend || d.intake.NeedsTending() || d.session.Sender.HasPerishables()) {
 		t.tickAt = now - now%room.Tick + room.Tick // Conns share their wake-ups.
 	}
 	if deadline := min(d.session.DeadlineBefore(t.at), t.tickAt, d.inbox.sweepAt); deadline < t.at {
@@ -77,7 +77,7 @@ func (d *driver) tend(now proto.Time) {
 	c, path, last := d.conn, d.session.Path(), d.clock.path
 	d.clock.path = path
 	delivered, received := max(int(path.Delivered-last.Delivered), 0), max(int(path.Received-last.Received), 0)
-	d.session.Sender.DropExpired(now)
+	d.session.Sender.DropEnded(now)
 	d.intake.Tend(received, d.session.Receiver.InPayload(), func(level wire.Level, stall room.Stall) {
 		d.stalled(limitOf(stall, limitConnReceive, limitReceive), level.String())
 	})

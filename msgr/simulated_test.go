@@ -81,3 +81,33 @@ func TestMarkDownEndsAConnThatHasNoSocket(t *testing.T) {
 		assert.NoError(t, conn.Wait(ctx))
 	})
 }
+
+func TestALosslessConnKeepsNoAnswerPastItsDeadline(t *testing.T) {
+	for name, opens := range map[string]bool{"reply": false, "stream": true} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+				faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+				server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Policy: msgr.StatefulServer, Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+					faulty.Stall()
+					if opens {
+						return m.Stream().Send(&msgr.Message{Data: pattern(1000, 0)})
+					}
+					return m.Reply(ctx, &msgr.Message{Data: pattern(1000, 0)})
+				})})
+				conn := startOn(t, faulty, "", msgr.Config{Policy: msgr.LosslessClient}).connect(server.addr)
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				if opens {
+					go conn.OpenStream(ctx, &msgr.Message{}) //nolint:errcheck // Only the server's end matters.
+				} else {
+					go conn.Call(ctx, &msgr.Message{}) //nolint:errcheck // As above.
+				}
+
+				time.Sleep(time.Second / 2)
+				require.Equal(t, 1000, server.Stats().SendQueue.Bytes)
+				time.Sleep(time.Second)
+				assert.Zero(t, server.Stats().SendQueue)
+			})
+		})
+	}
+}

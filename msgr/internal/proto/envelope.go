@@ -52,6 +52,15 @@ func (e *Envelope) Size() int { return e.Lens.Size() }
 
 func (e *Envelope) priority() uint8 { return uint8(min(e.Header.Priority, math.MaxUint8)) }
 
+// perishable reports whether e's call can end with no word from the peer, and with no ticket to withdraw it by.
+func (e *Envelope) perishable() bool {
+	return e.Stream != nil || e.Deadline != 0 && e.Header.Kind.IsAnswer()
+}
+
+func (e *Envelope) expiredAnswer(now Time) bool {
+	return e.Deadline != 0 && e.Deadline <= now && e.Header.Kind.IsAnswer()
+}
+
 // Segments returns front, middle and data in a copy of the payload, which it
 // appends to buf.
 func (e *Envelope) Segments(buf []byte) (segments [payloadSegments][]byte) {

@@ -27,6 +27,8 @@ type Sender struct {
 	// acknowledged, and lastOneWay is the last of them.
 	oneWays    int
 	lastOneWay wire.Seq
+	// lastPerishable is the last in unacked that may outlast its call.
+	lastPerishable wire.Seq
 
 	// Replayed counts the messages that were sent again.
 	Replayed uint64
@@ -85,6 +87,9 @@ func (s *Sender) number(e *Envelope, lossless bool) {
 	}
 	if lossless {
 		s.unacked.Push(&e.Node)
+		if e.perishable() {
+			s.lastPerishable = s.sent
+		}
 		return
 	}
 	if e.Header.Kind == wire.KindPlain {

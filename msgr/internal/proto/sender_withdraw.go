@@ -75,15 +75,32 @@ func (s *Sender) DropAnswer(now Time, tid uint64) {
 	}
 }
 
-// DropExpired drops the waiting answers whose callers' deadlines have passed.
-func (s *Sender) DropExpired(now Time) {
+// DropEnded drops the answers whose callers' deadlines have passed, and what a lossless session
+// still keeps of streams that have ended.
+func (s *Sender) DropEnded(now Time) {
 	s.sort(now)
 	for tid, e := range s.queue.answers {
-		if e.Deadline != 0 && e.Deadline <= now {
+		if e.expiredAnswer(now) {
 			s.DropAnswer(now, tid)
+		}
+	}
+	s.lastPerishable = 0
+	for e := range s.unacked.All {
+		if e.Stream != nil && e.expiredAnswer(now) {
+			e.Stream.dropped = true
+		}
+	}
+	for e := range s.unacked.All {
+		switch {
+		case !e.perishable():
+		case e.expiredAnswer(now) || e.Stream != nil && e.Stream.dropped:
+			s.unacked.Remove(&e.Node)
+			s.finish(e)
+		default:
+			s.lastPerishable = e.Header.Seq
 		}
 	}
 }
 
-// HasAnswers reports whether any answer has had to wait, and still does.
-func (s *Sender) HasAnswers() bool { return len(s.queue.answers) > 0 }
+// HasPerishables reports whether DropEnded may find something, now or later.
+func (s *Sender) HasPerishables() bool { return len(s.queue.answers) > 0 || s.lastPerishable > s.acked }
