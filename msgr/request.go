@@ -158,8 +158,8 @@ func (r *request) dispatch() {
 // finish follows the handler, or takes its place.
 func (r *request) finish() {
 	c := r.in.conn
+	r.in.drop(handlerRef) // First, so that whoever waits for the handler finds its memory free.
 	r.flags.Or(flagReturned)
-	r.in.drop(handlerRef)
 	c.noteProgress()
 }
 

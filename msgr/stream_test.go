@@ -299,7 +299,13 @@ func TestCloseEndsASendThatWaitsForTheConn(t *testing.T) {
 	require.NoError(t, err)
 	m.Release()
 	proxy.Stall()
-	sent := inBackground(func() error { return cmp.Or(s.Send(&msgr.Message{}), s.Send(&msgr.Message{})) })
+	sent := inBackground(func() error {
+		for {
+			if err := s.Send(&msgr.Message{}); err != nil {
+				return err
+			}
+		}
+	})
 	eventually(t, func() bool { return anyGoroutineIn("(*loan).await") })
 	require.NoError(t, s.Close())
 	assert.ErrorIs(t, testenv.Receive(t, sent), context.Canceled)

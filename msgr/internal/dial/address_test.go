@@ -59,7 +59,7 @@ func FuzzAddress(f *testing.F) {
 		if a, err := Parse(text); err == nil && a.Literal.IsValid() && a.Literal.Addr().Zone() == "" {
 			again, err := Parse(fmt.Sprintf("v2:%v/%d", a.Literal, a.Nonce))
 			require.NoError(t, err)
-			require.Equal(t, a.key(), again.key())
+			require.Equal(t, a.Key(), again.Key())
 		}
 	})
 }

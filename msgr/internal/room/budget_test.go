@@ -1,90 +1,128 @@
 package room_test
 
 import (
+	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
-// A user takes one message's room at a time, and gives it back in any order.
-type user struct {
-	room.Account
+var noLimit = room.Load{Bytes: room.MaxBytes, Messages: room.MaxMessages}
+
+// A sender admits one message at a time, and has them refunded in any order.
+type sender struct {
+	room.Window
 	sizes  []int
 	wanted int // negative unless it waits
 	woken  bool
 }
 
-func (u *user) claim() {
-	u.woken = false
-	if u.Claim(room.One(u.wanted), len(u.sizes) == 0, func() { u.woken = true }) {
-		u.sizes, u.wanted = append(u.sizes, u.wanted), -1
-	}
+func newSender(budget *room.Budget) *sender {
+	return &sender{Window: room.NewWindow(budget, room.Load{}, noLimit), wanted: -1}
 }
 
-func (u *user) giveOne(i int) {
-	u.Give(room.One(u.sizes[i]))
-	u.sizes = append(u.sizes[:i], u.sizes[i+1:]...)
-	if u.wanted >= 0 {
-		u.claim()
+func (s *sender) send(size int) bool {
+	s.woken, s.wanted = false, size
+	if s.Admit(size, func() { s.woken = true }) {
+		s.sizes, s.wanted = append(s.sizes, size), -1
+	}
+	return s.wanted < 0
+}
+
+func (s *sender) refund(i int) {
+	s.Refund(room.One(s.sizes[i]))
+	s.sizes = slices.Delete(s.sizes, i, i+1)
+	if s.wanted >= 0 {
+		s.send(s.wanted)
 	}
 }
 
 func TestABudgetKeepsItsBoundAndServesEveryClaim(t *testing.T) {
 	r := testenv.Rand(t)
 	for range 200 {
-		limit, largest := room.Load{Bytes: r.IntN(10_000), Messages: r.IntN(20)}, 1+r.IntN(20_000)
-		budget, users := room.NewBudget(limit), make([]user, 1+r.IntN(8))
-		for i := range users {
-			users[i] = user{Account: room.NewAccount(budget), wanted: -1}
+		limit, largest := room.Load{Bytes: r.IntN(100_000), Messages: r.IntN(20)}, 1+r.IntN(200_000)
+		overdraft := &room.Overdraft{Limit: r.IntN(2) * r.IntN(100_000)}
+		budget, senders := room.NewBudget(limit, overdraft), make([]*sender, 1+r.IntN(8))
+		for i := range senders {
+			senders[i] = newSender(budget)
+		}
+		most := limit.Bytes*3/2 + room.One(largest).Weight()
+		if overdraft.Limit > 0 { // The last write-off may take it past its limit.
+			most += overdraft.Limit + limit.Bytes/2 + room.One(largest).Weight()
 		}
 		for range 300 {
-			switch u := &users[r.IntN(len(users))]; {
-			case u.woken && u.wanted >= 0:
-				u.claim()
-			case u.wanted >= 0 && r.IntN(10) == 0:
-				u.Withdraw()
-				u.wanted = -1
-			case u.wanted < 0 && r.IntN(2) == 0:
-				u.wanted = r.IntN(largest)
-				u.claim()
-			case len(u.sizes) > 0:
-				u.giveOne(r.IntN(len(u.sizes)))
+			switch s := senders[r.IntN(len(senders))]; {
+			case r.IntN(3) == 0:
+				s.Tend(s.wanted >= 0, 0)
+			case s.woken && s.wanted >= 0:
+				s.send(s.wanted)
+			case s.wanted >= 0 && r.IntN(10) == 0:
+				s.Forget()
+				s.wanted = -1
+			case s.wanted < 0 && r.IntN(2) == 0:
+				s.send(r.IntN(largest))
+			case len(s.sizes) > 0:
+				s.refund(r.IntN(len(s.sizes)))
 			}
-			var held room.Load
-			for i := range users {
-				held = held.Plus(users[i].Held())
+			held := 0
+			for _, s := range senders {
+				held += s.Held().Weight()
 			}
-			require.True(t, held.Within(limit.Plus(limit.Div(room.HeadroomShare)).Plus(room.One(largest))), "%v of %v", held, limit)
+			require.LessOrEqual(t, held, most)
 		}
 		for moved := true; moved; {
 			moved = false
-			for i := range users {
-				if u := &users[i]; u.woken && u.wanted >= 0 {
-					u.claim()
-					moved = true
-				} else if len(u.sizes) > 0 {
-					u.giveOne(0)
-					moved = true
+			for _, s := range senders {
+				moved = moved || s.woken && s.wanted >= 0 || len(s.sizes) > 0 || s.wanted < 0 && s.Leased()
+				switch {
+				case s.woken && s.wanted >= 0:
+					s.send(s.wanted)
+				case len(s.sizes) > 0:
+					s.refund(0)
+				default:
+					s.Trim()
 				}
 			}
+			moved = moved || slices.ContainsFunc(senders, func(s *sender) bool { return s.woken && s.wanted >= 0 })
 		}
-		for i := range users {
-			require.Negative(t, users[i].wanted, "a claim was never served")
+		for _, s := range senders {
+			require.Negative(t, s.wanted, "a claim was never served")
 		}
 		require.Zero(t, budget.Used())
 	}
 }
 
-func TestALightAccountPassesHeavyOnes(t *testing.T) {
-	budget := room.NewBudget(room.Load{Bytes: 800, Messages: 100})
-	heavy, light := room.NewAccount(budget), room.NewAccount(budget)
-	for heavy.Claim(room.One(50), false, func() {}) {
-		require.LessOrEqual(t, heavy.Held().Bytes, 800)
+func TestWhatHasStoppedIsWrittenOffForWhatMoves(t *testing.T) {
+	const size = 100_000
+	budget := room.NewBudget(room.Load{Bytes: 10 * size, Messages: 1000}, &room.Overdraft{Limit: 40 * size})
+	var frozen []*sender
+	for s := newSender(budget); s.send(size); s = newSender(budget) {
+		frozen = append(frozen, s)
+		require.Less(t, len(frozen), 20)
 	}
-	require.Equal(t, 800, heavy.Held().Bytes)
-	require.True(t, light.Take(room.One(50)))
-	require.False(t, light.Take(room.One(50)), "it would hold more than it leaves")
+	healthy := newSender(budget)
+	require.False(t, healthy.send(size))
+	for range 2 {
+		for _, s := range frozen {
+			s.Tend(false, 0)
+		}
+	}
+	require.True(t, healthy.woken)
+	assert.True(t, healthy.send(size))
+	assert.False(t, frozen[0].send(size), "one that holds a message and has not moved gets no more")
+}
+
+func TestAWindowThatHoldsNothingAlwaysTakesOneMessage(t *testing.T) {
+	budget := room.NewBudget(room.Load{}, &room.Overdraft{})
+	require.True(t, newSender(budget).send(1000), "it has the slot")
+	w := newSender(budget)
+	require.False(t, w.send(1000))
+	assert.True(t, w.AdmitAlone(1000))
+	assert.False(t, w.AdmitAlone(1))
+	w.Refund(room.One(1000))
+	assert.False(t, w.Leased())
 }
