@@ -46,7 +46,7 @@ type Config struct {
 	// unhandled.
 	Dispatcher Dispatcher
 	// OnEvent hears of each change in a conn. It runs as a plain dispatcher
-	// does, in order with the conn's messages, fast ones included.
+	// does, in order with the conn's plain messages. Only a reset holds up other handlers.
 	OnEvent func(Event)
 	// WrapCall and WrapOpen are middleware around every [Conn.Call] and [Conn.OpenStream].
 	// Each is called once, by New. The request is a copy whose fields it may set. For
@@ -136,15 +136,14 @@ type Config struct {
 	// Loop configures them.
 	Loop eventloop.Config
 	// Pool supplies buffers, and stays the caller's to close. Nil means a pool
-	// of the messenger's own. A pool under 2 GiB shrinks the default throttles
-	// in proportion.
+	// of the messenger's own: a third of the process's memory limit, and at most 2 GiB. A
+	// pool under 2 GiB shrinks the default throttles in proportion.
 	Pool *chunkpool.Pool
 
 	// Logger gets a line for each change of state. The zero Logger sends warnings to
 	// slog.Default, and zerolog.Nop() is silent.
 	Logger zerolog.Logger
-	// Trace is called on the loops for each message, and must not block. With
-	// it, small messages each take a frame of their own, which is slower.
+	// Trace is called on the loops for each message, and must not block.
 	Trace func(Trace)
 	// MeasureTypes keeps latencies and errors by message type, in [Stats.Served] and
 	// [Stats.Called]. It costs each handler and each call two readings of the clock.

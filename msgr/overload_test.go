@@ -295,7 +295,7 @@ func TestRoomThatIsNotUsedGoesBackToTheBudget(t *testing.T) {
 	})
 }
 
-// The first release reads on to the replies to its calls, whatever others hold. So must we, for it.
+// Ceph needs no promise of room, so its reply may lie behind messages for which there is none.
 func TestCephsRepliesGetPastAFullBudget(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
 		disk := make(stalled)
