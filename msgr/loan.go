@@ -53,7 +53,9 @@ func (l *loan) await(ctx context.Context, p *posting) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.loans--
+	if c.loans--; p.stream != nil && p.stream.out.loan == l {
+		p.stream.out.loan = nil
+	}
 	if l.ticket.Seq() != 0 {
 		return nil
 	}
@@ -65,10 +67,18 @@ func (l *loan) await(ctx context.Context, p *posting) error {
 
 // withdraw ends the wait soon. Any goroutine may call it.
 func (l *loan) withdraw(cause error) {
-	l.conn.onLoop(func(now proto.Time) {
+	l.conn.mu.Lock()
+	defer l.conn.mu.Unlock()
+	l.withdrawLocked(cause)
+}
+
+func (l *loan) withdrawLocked(cause error) {
+	c := l.conn
+	c.mail.errands = append(c.mail.errands, func(now proto.Time) {
 		if !l.done {
 			l.cause = cause
-			l.conn.driver.session.Withdraw(now, l.ticket, true)
+			c.driver.session.Withdraw(now, l.ticket, true)
 		}
 	})
+	c.driver.service.Post()
 }

@@ -111,3 +111,24 @@ func TestALosslessConnKeepsNoAnswerPastItsDeadline(t *testing.T) {
 		})
 	}
 }
+
+func TestFailingAStreamEndsAWriteThatWaitsForTheLink(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		faulty, waited := msgrtest.NewFaulty(stack, msgrtest.Plan{}), make(chan time.Duration)
+		config := msgr.Config{Policy: msgr.StatefulServer, ConnSend: msgr.Throttle{Messages: 1}}
+		config.Dispatcher = handler(func(_ context.Context, m *msgr.Message) (err error) {
+			faulty.Stall()
+			began := time.Now()
+			time.AfterFunc(time.Second, func() { m.Fail(msgr.CodeAborted) })
+			for err == nil { // The second finds no room, and so waits to be acknowledged.
+				_, err = m.Stream().Write([]byte("piece"))
+			}
+			waited <- time.Since(began)
+			return nil
+		})
+		server := startOn(t, stack, "127.0.0.1:0", config)
+		_, err := startOn(t, faulty, "", msgr.Config{Policy: msgr.LosslessClient}).connect(server.addr).OpenStream(t.Context(), &msgr.Message{})
+		require.NoError(t, err)
+		assert.Equal(t, time.Second, <-waited)
+	})
+}

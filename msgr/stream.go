@@ -205,6 +205,9 @@ func (s *Stream) endLocked(reply *received, err error) {
 				s.conn.streams.opened--
 			}
 		}
+		if s.out.loan != nil {
+			s.out.loan.withdrawLocked(nil)
+		}
 		s.in.window.Revoke()
 		s.reader.wake()
 		s.writer.wake()
@@ -216,12 +219,6 @@ func (s *Stream) endLocked(reply *received, err error) {
 
 // dropTraffic runs on the loop, and frees the messages that are on their way to or from a stream that is over.
 func (s *Stream) dropTraffic(now proto.Time) {
-	s.conn.mu.Lock()
-	l := s.out.loan
-	s.conn.mu.Unlock()
-	if l != nil && !l.done {
-		l.withdraw(nil)
-	}
 	d, from := &s.conn.driver, wire.KindHandlerData
 	if s.request != nil {
 		if from = wire.KindCallerData; s.request.in.epoch != d.epoch {

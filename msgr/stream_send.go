@@ -24,7 +24,7 @@ type outflow struct {
 	asked bool
 	// closed says that this end has called CloseSend.
 	closed bool
-	// loan is the last message, if that was lent. The stream's end takes it back.
+	// loan is the message that waits for the link, or nil. The stream's end takes it back.
 	loan *loan
 }
 
