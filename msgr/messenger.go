@@ -46,6 +46,7 @@ type Messenger struct {
 	sendRoom *outbox.Ledger
 	// streamRoom is what the windows of streams come from.
 	streamRoom *room.Budget
+	overdraft  *room.Overdraft
 	spills     atomic.Uint64
 	stallLog   stallLog
 	// types is nil without Config.MeasureTypes.

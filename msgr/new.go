@@ -46,12 +46,12 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 		}
 	}
 	m.backoff.Least, m.backoff.Most = m.config.MinBackoff, m.config.MaxBackoff
-	overdraft := &room.Overdraft{Limit: overdraftFactor * max(m.config.Send.Bytes, m.config.Receive.Bytes)}
-	m.protocol = protocolConfig(&m.config, overdraft)
+	m.overdraft = &room.Overdraft{Limit: overdraftFactor * max(m.config.Send.Bytes, m.config.Receive.Bytes)}
+	m.protocol = protocolConfig(&m.config, m.overdraft)
 	// Peers are told of this limit, so that their Send refuses what could never fit here.
 	m.protocol.MaxMessage = min(m.protocol.MaxMessage, m.pool.Largest())
-	m.sendRoom = outbox.NewLedger(room.Load(m.config.Send), overdraft)
-	m.streamRoom = room.NewBudget(room.Load{Bytes: m.config.Receive.Bytes, Messages: room.MaxMessages}, overdraft)
+	m.sendRoom = outbox.NewLedger(room.Load(m.config.Send), m.overdraft)
+	m.streamRoom = room.NewBudget(room.Load{Bytes: m.config.Receive.Bytes, Messages: room.MaxMessages}, m.overdraft)
 	m.startMeasuring()
 	m.wrapCalls()
 	m.spareCalls.New = func() any { return &call{} }

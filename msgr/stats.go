@@ -156,6 +156,8 @@ type Stats struct {
 	// SendQueue and ReceiveQueue are what the messenger's throttles hold.
 	SendQueue    Throttle `json:"send_queue"`
 	ReceiveQueue Throttle `json:"receive_queue"`
+	// Budgeted is the bytes that all budgets have given to conns and streams, used or only promised.
+	Budgeted int `json:"budgeted"`
 	CallStats
 	Counters
 	Loops []eventloop.Stats `json:"loops"`
@@ -167,7 +169,7 @@ type Stats struct {
 
 // Stats returns a snapshot of the messenger. It does not wait for the loops.
 func (m *Messenger) Stats() Stats {
-	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), Spills: m.spills.Load()}
+	stats := Stats{Name: m.config.Name, Pool: m.pool.Stats(), Spills: m.spills.Load(), Budgeted: m.overdraft.Total()}
 	for _, loop := range m.loops.Loops() {
 		stats.Loops = append(stats.Loops, loop.Stats())
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()

@@ -24,6 +24,7 @@ func messengerGroup(s msgr.Stats) Group {
 		Level("send_queue_bytes", s.SendQueue.Bytes, "Bytes that are queued or unacknowledged."),
 		Level("receive_queue_messages", s.ReceiveQueue.Messages, "Messages received and not yet released."),
 		Level("receive_queue_bytes", s.ReceiveQueue.Bytes, "Bytes received and not yet released."),
+		Level("budgeted_bytes", s.Budgeted, "Room that the budgets have given out, used or only promised."),
 		Level("own_calls", s.Calls, "Calls and streams of ours that are in progress."),
 		Level("serving_calls", s.Serving, "Calls and streams of the peers' that are in progress."),
 		Duration("oldest_serving", s.OldestServing, "The age of the oldest of the peers' calls, streams aside."),

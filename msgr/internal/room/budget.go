@@ -35,19 +35,31 @@ type Budget struct {
 	// returns counts the times that room came back while claims waited.
 	returns atomic.Uint64
 
-	mu        sync.Mutex
-	kept      Meter
-	slotTaken bool
-	inTurn    *btree.BTreeG[*claim] // every waiting claim: the modest first, and the lightest first
-	byAge     *btree.BTreeG[*claim] // those that may have the slot
-	tickets   uint64
+	mu      sync.Mutex
+	kept    Meter
+	slot    int                   // the bytes that the slot was taken for, or zero
+	inTurn  *btree.BTreeG[*claim] // every waiting claim: the modest first, and the lightest first
+	byAge   *btree.BTreeG[*claim] // those that may have the slot
+	tickets uint64
 }
 
 // An Overdraft counts the room that a messenger's budgets have written off.
 type Overdraft struct {
 	// Limit is the bytes past which nothing more is written off.
-	Limit int
-	used  atomic.Int64
+	Limit   int
+	used    atomic.Int64
+	budgets []*Budget
+}
+
+// Total returns the bytes that its budgets have given out, with those that they have written off.
+func (o *Overdraft) Total() int {
+	total := int(o.used.Load())
+	for _, b := range o.budgets {
+		b.mu.Lock()
+		total += b.Used().Bytes + b.slot
+		b.mu.Unlock()
+	}
+	return total
 }
 
 // A part is where an account's room is counted. They are in the order of being paid back.
@@ -89,7 +101,9 @@ func NewBudget(limit Load, overdraft *Overdraft) *Budget {
 		}
 		return older(a, b)
 	}
-	return &Budget{limit: limit, overdraft: overdraft, inTurn: btree.NewG(degree, sooner), byAge: btree.NewG(degree, older)}
+	b := &Budget{limit: limit, overdraft: overdraft, inTurn: btree.NewG(degree, sooner), byAge: btree.NewG(degree, older)}
+	overdraft.budgets = append(overdraft.budgets, b)
+	return b
 }
 
 // Used returns what is taken, apart from the slot and what has been written off.
@@ -123,7 +137,9 @@ func (b *Budget) give(to part, l Load) {
 	b.returns.Add(1)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.slotTaken = b.slotTaken && to != partSlot
+	if to == partSlot {
+		b.slot = 0
+	}
 	b.serveLocked()
 }
 
@@ -147,7 +163,7 @@ func (b *Budget) removeLocked(c *claim) {
 	case c.from == partKept:
 		b.kept.Subtract(c.want)
 	default:
-		b.slotTaken = false
+		b.slot = 0
 	}
 }
 
@@ -173,8 +189,8 @@ func (b *Budget) nextLocked() (*claim, part) {
 	case c.modest && b.kept.addWithin(c.want, b.limit.Div(keptShare)):
 		return c, partKept
 	}
-	if c, ok := b.byAge.Min(); ok && !b.slotTaken {
-		b.slotTaken = true
+	if c, ok := b.byAge.Min(); ok && b.slot == 0 {
+		b.slot = c.want.Bytes
 		return c, partSlot
 	}
 	return nil, 0
