@@ -139,7 +139,7 @@ func (d *driver) collect(now proto.Time) {
 	if d.throttled && (len(d.inbox.released) > 0 || d.calls.Any() && !d.pausedWhileCalling) {
 		d.wake.Defer()
 	}
-	d.inbox.takeReleased()
+	d.inbox.takeReleased(now)
 	if hurry && d.session.Lossless() {
 		d.session.Hurry()
 	}

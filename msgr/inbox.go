@@ -171,7 +171,7 @@ func (b *inbox) handOver(now proto.Time) {
 }
 
 // takeReleased forgets requests that the application has finished with.
-func (b *inbox) takeReleased() {
+func (b *inbox) takeReleased(now proto.Time) {
 	for _, r := range b.released {
 		b.unload(r)
 		b.requests.Remove(&r.entry)
@@ -180,6 +180,9 @@ func (b *inbox) takeReleased() {
 		}
 		if r.stream != nil {
 			b.streams--
+			if !r.answered { // Its deadline has passed, and no sweep will see it now.
+				b.endStream(now, r, errCallerExpired)
+			}
 		}
 	}
 	clear(b.released)

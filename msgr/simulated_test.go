@@ -132,3 +132,24 @@ func TestFailingAStreamEndsAWriteThatWaitsForTheLink(t *testing.T) {
 		assert.Equal(t, time.Second, <-waited)
 	})
 }
+
+func TestAStreamThatIsReleasedAsItExpiresGivesBackItsWindow(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Dispatcher: msgr.Concurrent(2, handler(func(_ context.Context, m *msgr.Message) error {
+			<-m.Stream().Context().Done()
+			return nil
+		}))})
+		// The second expires between two sweeps, and the caller's word of that comes later still.
+		conn := startOn(t, stack, "", msgr.Config{}).connect(server.addr)
+		for _, timeout := range []time.Duration{time.Second, time.Second + time.Millisecond} {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			_, err := conn.OpenStream(ctx, &msgr.Message{})
+			require.NoError(t, err)
+		}
+		synctest.Wait()
+		require.NotZero(t, server.Stats().Budgeted)
+		time.Sleep(2 * time.Second)
+		assert.Zero(t, server.Stats().Budgeted)
+	})
+}
