@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,8 +24,13 @@ func (c *cluster) call(ctx context.Context, p *process, conn *msgr.Conn, l *lett
 		ctx, stop = c.impatientContext(ctx, conn, l)
 		defer stop()
 	}
-	deadline, _ := ctx.Deadline()
-	c.judge.calling(l, deadline)
+	end, _ := ctx.Deadline()
+	deadline := end
+	if l.lag > 0 {
+		deadline = slices.MinFunc([]time.Time{end, time.Now().Add(l.timeout)}, time.Time.Compare)
+		ctx = lateContext{ctx, deadline}
+	}
+	c.judge.calling(l, deadline, end)
 	if l.stream != nil {
 		c.openStream(ctx, p, conn, l)
 		return
@@ -53,6 +59,14 @@ func (c *cluster) call(ctx context.Context, p *process, conn *msgr.Conn, l *lett
 	c.judge.watch(l, into)
 }
 
+// A lateContext ends some time after the deadline that it states.
+type lateContext struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c lateContext) Deadline() (time.Time, bool) { return c.deadline, true }
+
 // impatientContext returns a context that ends as the plan says.
 func (c *cluster) impatientContext(ctx context.Context, conn *msgr.Conn, l *letter) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -68,7 +82,7 @@ func (c *cluster) impatientContext(ctx context.Context, conn *msgr.Conn, l *lett
 	if l.timeout == 0 {
 		return ctx, func() { unwatch(); giveUp() }
 	}
-	timer := time.AfterFunc(l.timeout-1, func() {
+	timer := time.AfterFunc(l.timeout+l.lag-1, func() {
 		c.judge.aboutToGiveUp(l, conn.Stats().Calls)
 		if l.cancels {
 			giveUp()
@@ -76,7 +90,7 @@ func (c *cluster) impatientContext(ctx context.Context, conn *msgr.Conn, l *lett
 	})
 	release := giveUp
 	if !l.cancels {
-		ctx, release = context.WithTimeout(ctx, l.timeout)
+		ctx, release = context.WithTimeout(ctx, l.timeout+l.lag)
 	}
 	return ctx, func() { unwatch(); timer.Stop(); release(); giveUp() }
 }
@@ -95,6 +109,8 @@ func (c *cluster) lend(memory []byte, back func([]byte)) chunkpool.Buf {
 // spendTime is a handler's work. It returns the context's error if that cuts it short.
 func (c *cluster) spendTime(ctx context.Context, l *letter) error {
 	switch {
+	case l.hangs:
+		time.Sleep(thawTime - c.judge.now())
 	case l.outwaits:
 		err := sleep(ctx, promptly)
 		c.judge.outwaited(l, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/compress"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 )
@@ -139,7 +140,7 @@ func (c *cluster) config(p *process) msgr.Config {
 	id := p.node.id
 	config := msgr.Config{
 		Name: msgr.Name{Type: entityTypes[id], ID: int64(id)}, Source: id.addr(0).Addr(),
-		Dispatcher: c.dispatcher(p), OnEvent: func(e msgr.Event) { c.judge.heard(p, e) },
+		Dispatcher: c.dispatcher(p), OnEvent: func(e msgr.Event) { c.hear(p, e) },
 		Loops: c.loops, Pool: p.node.pool, BulkSize: c.bulkSize, MaxMessageSize: c.maxSize, CompressMin: c.compressMin,
 		ConnSend: c.connSend, Send: c.send, ConnReceive: c.connRecv, Receive: c.receive,
 		Liveness: liveness, HandshakeTimeout: 2 * liveness, MaxBackoff: liveness,
@@ -168,6 +169,12 @@ func (c *cluster) config(p *process) msgr.Config {
 	return config
 }
 
+func (c *cluster) hear(p *process, e msgr.Event) {
+	c.judge.heard(p, e)
+	time.Sleep(c.eventTime)
+	c.judge.eventHandled(e.Conn)
+}
+
 // processLog puts a messenger's log in the judge's history.
 type processLog struct {
 	judge   *judge
@@ -188,11 +195,17 @@ func (c *cluster) run() {
 	for _, t := range c.troubles {
 		troubles.Go(func() { c.strike(t) })
 	}
+	defer every(auditGap, func() {
+		for _, n := range c.nodes {
+			c.judge.audit(n.process.Load())
+		}
+	})()
 	time.Sleep(troubledTime)
 	for _, n := range c.nodes {
 		n.sockets.SetPlan(msgrtest.Plan{Delay: c.wire.Delay})
 	}
 	if c.finishes("a trouble", troubles.Wait) && c.finishes("a worker", workers.Wait) && c.comesToRest() {
+		c.awaitRefunds()
 		for _, n := range c.nodes {
 			c.finishes("the last Shutdown", func() { c.shutdown(n.process.Load(), shutdownTime) })
 		}
@@ -211,6 +224,17 @@ func (c *cluster) run() {
 		c.judge.expectNil("closing a pool", n.pool.Close())
 	}
 	c.judge.conclude()
+}
+
+// every calls fn at each interval, until it is stopped.
+func every(interval time.Duration, fn func()) (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		for sleep(ctx, interval) == nil {
+			fn()
+		}
+	}()
+	return stop
 }
 
 // finishes runs fn, and reports whether it returns in time.
@@ -238,6 +262,26 @@ func (c *cluster) comesToRest() bool {
 		time.Sleep(pause)
 	}
 	return true
+}
+
+// awaitRefunds waits for the messengers that hold nothing to have all their room back.
+func (c *cluster) awaitRefunds() {
+	if 0 < c.connRecv.Bytes && c.connRecv.Bytes < room.Standing.Bytes {
+		return // An idle sender keeps that much, and only the receiver's limit of it is outside the budget.
+	}
+	giveUpAt := time.Now().Add(refundTime)
+	for _, n := range c.nodes {
+		for p := n.process.Load(); ; time.Sleep(room.ReturnInterval) {
+			stats := p.Stats()
+			if stats.Budgeted == 0 || holdingsOf(&stats) != (holdings{}) || stats.SendQueue.Messages > 0 {
+				break
+			}
+			if time.Now().After(giveUpAt) {
+				c.judge.fail("%v is idle, and its budgets lack %d bytes", p, stats.Budgeted)
+				return
+			}
+		}
+	}
 }
 
 func (c *cluster) hung(what string) {

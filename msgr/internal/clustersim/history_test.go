@@ -33,6 +33,11 @@ const (
 	featStreamed       feat = "streamed"
 	featStreamResumed  feat = "stream-resumed"
 	featStreamGivenUp  feat = "stream-given-up"
+	featBrokenOff      feat = "stream-broken-off"
+	featOverran        feat = "stream-overran"
+	featRefused        feat = "refused"
+	featLeftRunning    feat = "left-running"
+	featPassedEvent    feat = "passed-event"
 )
 
 // These are the points at which callers give up.
@@ -54,7 +59,8 @@ var allFeats = append([]feat{
 	featDelivered, featAnswered, featNested, featReplayed, featPaused, featPoolFull,
 	featRemoteReset, featGivenUp, featUndispatched, featOrphanedCall, featGoingAway,
 	featCoded, featShed, featHandlerStopped, featUnposted, featUnpostRefused,
-	featStreamed, featStreamResumed, featStreamGivenUp,
+	featStreamed, featStreamResumed, featStreamGivenUp, featBrokenOff, featOverran,
+	featRefused, featLeftRunning, featPassedEvent,
 	pointWaitingForRoom, pointQueued, pointBundled, pointLanding,
 }, pointAt[midFrame:]...)
 

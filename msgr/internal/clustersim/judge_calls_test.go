@@ -20,8 +20,13 @@ const atOnce = 3 * cardTime
 type callFate struct {
 	stage  stage
 	cancel func()
-	// These are zero if it has no deadline, and if its caller has not cancelled it.
-	deadline, cancelledAt time.Time
+	// deadline is the one that its caller states, and handlerDeadline that of its handler. Its context
+	// ends at expiresAt, or at cancelledAt. Each is zero if there is none.
+	deadline, handlerDeadline, expiresAt, cancelledAt time.Time
+	// readAt is when its request was last read from a socket, if that is tapped.
+	readAt time.Duration
+	// succeeded says that its stream's handler has, and unwanted that its handler has failed since nobody waited.
+	succeeded, unwanted bool
 	// callsBefore counts its conn's calls, just before its timeout.
 	callsBefore int
 }
@@ -39,9 +44,9 @@ func (j *judge) cancelBy(l *letter, cancel func()) {
 	j.fates[l.id].cancel = cancel
 }
 
-func (j *judge) calling(l *letter, deadline time.Time) {
+func (j *judge) calling(l *letter, deadline, expiresAt time.Time) {
 	defer j.lock()()
-	j.fates[l.id].deadline = deadline
+	j.fates[l.id].deadline, j.fates[l.id].expiresAt = deadline, expiresAt
 }
 
 func (j *judge) aboutToGiveUp(l *letter, calls int) {
@@ -61,6 +66,9 @@ func (j *judge) advance(l *letter, to stage) {
 	f := &j.fates[l.id]
 	if to > f.stage || f.stage < written { // Frames and the gaps between them alternate.
 		f.stage = to
+	}
+	if to == received {
+		f.readAt = j.now()
 	}
 	cancel := f.cancel
 	j.mu.Unlock()
@@ -82,9 +90,18 @@ func (j *judge) sawWritten(h *wire.Header, how progress) {
 	switch l := j.callIn(h); {
 	case l == nil:
 	case h.Kind.IsCall():
+		j.checkDepth(l, h.Level.Depth())
 		j.advance(l, [...]stage{inFrame: midFrame, afterFragment: betweenFragments, whole: written}[how])
 	default:
 		j.advance(l, replyWritten)
+	}
+}
+
+// checkDepth judges the depth of a request on the wire.
+func (j *judge) checkDepth(l *letter, depth wire.Depth) {
+	// A one-way message may arrive as nested already, to make way for a call behind it.
+	if least := wire.Depth(min(l.nesting(), int(wire.Deepest))); depth < least || depth > least && l.root().way == byCall {
+		j.fail("%v is nested in %d handlers, and goes at depth %d", l, l.nesting(), depth)
 	}
 }
 
@@ -144,25 +161,50 @@ func (j *judge) checkPlace(l *letter, reply *msgr.Message, into []byte) {
 	}
 }
 
-// serving judges the context of a concurrent handler.
+// serving judges the context of a handler.
 func (j *judge) serving(ctx context.Context, l *letter) {
 	deadline, has := ctx.Deadline()
 	defer j.lock()()
-	if theirs := j.fates[l.id].deadline; has == theirs.IsZero() || deadline.Before(theirs) {
-		j.failLocked("%v has the deadline %v, and its handler %v", l, theirs, deadline)
+	f := &j.fates[l.id]
+	f.handlerDeadline = deadline
+	// What travels is the time that is left, rounded up.
+	latest := f.deadline.Add(j.now() - f.sentAt + time.Microsecond)
+	if has == f.deadline.IsZero() || deadline.Before(f.deadline) || deadline.After(latest) {
+		j.failLocked("%v has the deadline %v, and its handler %v", l, f.deadline, deadline)
 	}
 	if !sameMetadata(msgr.MetadataFrom(ctx), l.metadata) {
 		j.failLocked("the context of %v has the wrong metadata", l)
 	}
 }
 
+// checkContextLocked judges whether a handler's context may have ended.
+func (j *judge) checkContextLocked(ctx context.Context, l *letter) {
+	mayEnd := j.nodes[l.to].upsets > 0
+	if l.way == byCall {
+		mayEnd = j.mayBeAbandonedLocked(l)
+	}
+	select {
+	case <-ctx.Done():
+		if !mayEnd || ctx.Err() == nil {
+			j.failLocked("the context of %v has ended for no reason: %v", l, context.Cause(ctx))
+		}
+	default:
+	}
+}
+
+// stopped is told of a handler that fails because its context has ended.
+func (j *judge) stopped(l *letter, err error) {
+	j.replied(l, err)
+	defer j.lock()()
+	j.fates[l.id].unwanted = true
+}
+
 // outwaited is told whether a handler's context has ended, as its caller gave up long ago.
 func (j *judge) outwaited(l *letter, err error) {
 	defer j.lock()()
-	disturbed := func(n nodeRecord) bool { return n.shaken || n.upsets > 0 }
 	if err != nil {
 		j.reached[featHandlerStopped]++
-	} else if !disturbed(j.nodes[l.from]) && !disturbed(j.nodes[l.to]) {
+	} else if !j.disturbedLocked(l) {
 		j.failLocked("the handler of %v was never told that its caller had given up", l)
 	}
 }
@@ -174,7 +216,7 @@ func (j *judge) mayBeAbandonedLocked(l *letter) bool {
 
 func (j *judge) checkPromptLocked(l *letter) {
 	f := &j.fates[l.id]
-	for _, end := range [...]time.Time{f.deadline, f.cancelledAt} {
+	for _, end := range [...]time.Time{f.expiresAt, f.cancelledAt} {
 		if late := time.Since(end); !end.IsZero() && late > atOnce && l.givesUp() && f.sentAt < end.Sub(j.began) {
 			j.failLocked("%v outlasted its context by %v", l, late)
 		}
@@ -202,5 +244,18 @@ func (j *judge) concludeCallsLocked() {
 		if !isPoisoned(w.memory) {
 			j.failLocked("the memory of %v was written to after it had come back", w.letter)
 		}
+	}
+	// An answer may cross the news that its caller has given up. But none is sent once that is known.
+	late := 0
+	for p := range j.lives {
+		late += int(p.Stats().LateReplies)
+	}
+	for _, l := range j.plan.letters {
+		if f := &j.fates[l.id]; l.way == byCall && f.err != nil && !f.unwanted && !errors.As(f.err, new(*msgr.RemoteError)) {
+			late--
+		}
+	}
+	if late > 0 {
+		j.failLocked("%d calls were answered, though it was known that nobody waited", late)
 	}
 }

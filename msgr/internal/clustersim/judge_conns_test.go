@@ -15,8 +15,9 @@ type connRecord struct {
 	process *process
 	id      msgr.ConnID
 	peer    nodeID
-	// running counts its dispatchers that have not returned.
-	running      int
+	// running counts its dispatchers that have not returned, by type, and event is the one that OnEvent has, or zero.
+	running      [typeUnhandled]int
+	event        msgr.EventKind
 	undispatched int
 	// opened says that it has had a socket, and resumedAt when it last got another.
 	opened    bool
@@ -29,6 +30,8 @@ type connRecord struct {
 }
 
 func (c *connRecord) String() string { return fmt.Sprintf("%v conn %d", c.process, c.id) }
+
+func (c *connRecord) dispatching() bool { return slices.Max(c.running[:]) > 0 }
 
 // A life is what the judge knows of a process.
 type life struct {
@@ -84,6 +87,13 @@ func (j *judge) heard(p *process, e msgr.Event) {
 	}
 	j.note("%v to node %d: %v, %d unacked, %d undispatched: %v", c, c.peer, e.Kind, len(e.Unacked), e.Undispatched, e.Err)
 	j.checkLiveLocked(c, "an event")
+	if c.event != 0 || c.running[typeQueued] > 0 || c.dispatching() && j.isBarrier(e.Kind) {
+		j.failLocked("%v has %v while it has %v, and these dispatchers are running: %v", c, e.Kind, c.event, c.running)
+	}
+	c.event = e.Kind
+	if errors.Is(e.Err, msgr.ErrPeerClosed) && c.peer != unknownPeer && !j.nodes[c.peer].polite {
+		j.failLocked("%v was told goodbye by a peer that has only been closed or marked down", c)
+	}
 	for _, m := range e.Unacked {
 		j.giveUpLocked(c, m)
 	}
@@ -102,7 +112,9 @@ func (j *judge) heard(p *process, e msgr.Event) {
 		j.reached[featRemoteReset]++
 	case msgr.EventRefused:
 		// A nested call may need a new socket to a node whose listeners have closed.
-		j.refused = j.refused || j.plan.rings
+		j.refused = j.refused || j.plan.rings || slices.ContainsFunc(j.plan.letters, func(l *letter) bool {
+			return l.parent != nil && j.fates[l.id].conn == c
+		})
 		return
 	case msgr.EventReset:
 		c.over, c.undispatched = true, e.Undispatched
@@ -112,6 +124,35 @@ func (j *judge) heard(p *process, e msgr.Event) {
 	}
 	if c.peer != unknownPeer && !j.mayResetLocked(p.node.id, c.peer) {
 		j.failLocked("%v has a false %v: %v", c, e.Kind, e.Err)
+	}
+}
+
+func (j *judge) eventHandled(conn *msgr.Conn) {
+	defer j.lock()()
+	j.conns[conn].event = 0
+}
+
+// isBarrier reports whether an event keeps its order with every kind of handler. A remote reset
+// gives way to nested calls in the end, since the handlers before it may be waiting for those.
+func (j *judge) isBarrier(kind msgr.EventKind) bool {
+	return kind == msgr.EventReset || kind == msgr.EventRemoteReset && !j.plan.rings
+}
+
+// checkBarriersLocked judges a dispatcher that begins.
+func (j *judge) checkBarriersLocked(c *connRecord, kind msgr.MessageType) {
+	switch {
+	case kind == typeQueued && (c.event != 0 || c.running[kind] > 0), j.isBarrier(c.event):
+		j.failLocked("%v dispatches type %d while it has %v, and these dispatchers are running: %v", c, kind, c.event, c.running)
+	case c.event != 0:
+		j.reached[featPassedEvent]++
+	}
+}
+
+// checkUnhinderedLocked judges how long a call has waited for a handler that nothing but a reset may hold up.
+func (j *judge) checkUnhinderedLocked(l *letter) {
+	free := l.kind == typeFast || l.kind == typeConcurrent && j.plan.slots == manySlots && l.nesting() == 0 && !j.plan.hanging
+	if waited := j.now() - j.fates[l.id].readAt; free && waited > atOnce && l.way == byCall && j.plan.tapped() && !j.mayResetLocked(l.from, l.to) {
+		j.failLocked("%v has waited %v for its handler", l, waited)
 	}
 }
 
@@ -141,8 +182,23 @@ func (j *judge) fenced(conns []*msgr.Conn) {
 		c := j.conns[conn]
 		j.note("%v is fenced", c)
 		c.fenced = true
-		if c.running > 0 {
+		if c.dispatching() || c.event != 0 {
 			j.failLocked("%v is fenced, and a dispatcher is still running", c)
+		}
+	}
+}
+
+func (j *judge) closingConn(id nodeID) {
+	defer j.lock()()
+	j.nodes[id].polite = true
+}
+
+// takes is for the first line of what must end in time: defer j.takes(what, most)().
+func (j *judge) takes(what string, most time.Duration) (ended func()) {
+	began := time.Now()
+	return func() {
+		if took := time.Since(began); took > most {
+			j.fail("%s has taken %v, and may take %v", what, took, most)
 		}
 	}
 }
@@ -184,9 +240,12 @@ func (j *judge) stoppedLocked(p *process, err error) {
 		life.stopped, life.stoppedAt = true, j.now()
 	}
 	life.quiet = !leftHandlers(err)
+	if !life.quiet {
+		j.reached[featLeftRunning]++
+	}
 	running := false
 	for _, c := range j.conns {
-		running = running || c.process == p && c.running > 0
+		running = running || c.process == p && (c.dispatching() || c.event != 0)
 	}
 	if running == life.quiet {
 		j.failLocked("%v has stopped with %v, and it is %v that a dispatcher is still running", p, err, running)
@@ -206,6 +265,7 @@ func (j *judge) concludeConnsLocked() {
 		s := p.Stats()
 		j.reached[featReplayed] += int(s.Replayed)
 		j.reached[featShed] += int(s.Shed)
+		j.reached[featRefused] += int(s.Refused)
 		j.reached[featPaused] += int(s.Pauses)
 		j.reached[featPoolFull] += int(min(s.Pool.Exhaustions, 1))
 		if s.Conns != 0 || s.SendQueue != (msgr.Throttle{}) || s.ReceiveQueue != (msgr.Throttle{}) {

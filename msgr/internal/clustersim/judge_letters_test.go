@@ -2,11 +2,13 @@ package clustersim
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // promptly bounds how long a call outlives the process that took it, once that has
@@ -29,7 +31,7 @@ type fate struct {
 	handled  bool
 	replyErr error
 
-	sentAt, dispatchedAt time.Duration
+	sentAt, endedAt, dispatchedAt, handledAt time.Duration
 	callFate
 }
 
@@ -43,6 +45,13 @@ type lane struct {
 
 func (b body) is(m *msgr.Message) bool {
 	return bytes.Equal(m.Front, b[0]) && bytes.Equal(m.Middle, b[1]) && bytes.Equal(m.Data, b[2])
+}
+
+func (l *letter) isAnsweredBy(reply *msgr.Message) bool {
+	if l.stream != nil && l.ending == forgets {
+		return body{}.is(reply)
+	}
+	return l.ending == replies && reply.Version == l.id && l.answer.is(reply) && sameMetadata(reply.Metadata, l.answerMetadata)
 }
 
 func isAny(err error, targets ...error) bool {
@@ -72,7 +81,7 @@ func (j *judge) sending(l *letter, by sender, p *process, conn *msgr.Conn) {
 func (j *judge) sent(l *letter, err error) {
 	defer j.lock()()
 	f := &j.fates[l.id]
-	f.ended, f.err = true, err
+	f.ended, f.endedAt, f.err = true, j.now(), err
 	if err != nil {
 		j.note("%v is not sent: %v", l, err)
 		j.checkExcuseLocked(l, err)
@@ -121,7 +130,8 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	if j.lives[p].stopped {
 		j.failLocked("%v dispatches a message after its messenger has stopped", arrival)
 	}
-	arrival.running++
+	j.checkBarriersLocked(arrival, m.Type)
+	arrival.running[m.Type]++
 	l := j.letterLocked(m)
 	if l == nil {
 		return nil
@@ -137,6 +147,7 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	}
 	f.arrival, f.dispatchedAt = arrival, j.now()
 	j.reached[featDelivered]++
+	j.checkUnhinderedLocked(l)
 	if l.nesting() == maxNesting {
 		j.reached[featNested]++
 	}
@@ -149,15 +160,16 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	return l
 }
 
-func (j *judge) dispatched(conn *msgr.Conn) {
+func (j *judge) dispatched(conn *msgr.Conn, kind msgr.MessageType) {
 	defer j.lock()()
-	j.conns[conn].running--
+	j.conns[conn].running[kind]--
 }
 
 // handled is told when the application is about to let go of m.
-func (j *judge) handled(l *letter, m *msgr.Message) {
+func (j *judge) handled(ctx context.Context, l *letter, m *msgr.Message) {
 	defer j.lock()()
-	j.fates[l.id].handled = true
+	j.fates[l.id].handled, j.fates[l.id].handledAt = true, j.now()
+	j.checkContextLocked(ctx, l)
 	j.letterLocked(m)
 }
 
@@ -171,21 +183,21 @@ func (j *judge) called(l *letter, reply *msgr.Message, err error) {
 	defer j.lock()()
 	j.note("%v returns %v", l, err)
 	f := &j.fates[l.id]
-	f.ended, f.err = true, err
+	f.ended, f.endedAt, f.err = true, j.now(), err
 	j.checkPromptLocked(l)
 	var remote *msgr.RemoteError
 	switch {
 	case err == nil:
 		j.reached[featAnswered]++
-		if f.arrival == nil || l.ending != replies || reply.Version != l.id || !l.answer.is(reply) || !sameMetadata(reply.Metadata, l.answerMetadata) {
+		if f.arrival == nil || !l.isAnsweredBy(reply) || l.stream != nil && !f.succeeded {
 			j.failLocked("%v had the wrong reply", l)
 		}
 	case isContextError(err):
 		j.checkExcuseLocked(l, err)
 	case errors.Is(err, msgr.ErrTooLarge) && 0 < l.into && l.into < len(l.answer[2]):
 	case errors.As(err, &remote):
-		if f.arrival == nil || l.ending == replies && f.replyErr == nil {
-			j.failLocked("%v failed with an error that no handler gave: %v", l, err)
+		if f.arrival == nil || f.unwanted || (l.ending == replies || f.succeeded) && f.replyErr == nil {
+			j.failLocked("%v failed with an error that no handler gave, or that nobody waited for: %v", l, err)
 		}
 		if l.ending == fails && f.replyErr == nil {
 			j.checkFailureLocked(l, err, remote.Text)
@@ -207,7 +219,7 @@ func (j *judge) called(l *letter, reply *msgr.Message, err error) {
 
 // giveUpLocked takes a message of Event.Unacked.
 func (j *judge) giveUpLocked(conn *connRecord, m *msgr.Message) {
-	if m.CompatVersion == answerMark {
+	if emptyReply := m.TID > wire.FirstCallTID && (body{}).is(m) && m.Version == 0; emptyReply || m.CompatVersion == answerMark {
 		return
 	}
 	if l := j.letterLocked(m); l != nil {

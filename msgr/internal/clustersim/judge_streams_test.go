@@ -51,6 +51,10 @@ func (r *reader) reachedEOF() {
 	if len(r.data) > 0 || len(r.messages) > 0 {
 		r.judge.fail("the stream of %v has a clean end, and lacks %d bytes and %d messages", r.letter, len(r.data), len(r.messages))
 	}
+	defer r.judge.lock()()
+	if r.flow == &r.letter.stream.down && !r.judge.fates[r.letter.id].succeeded {
+		r.judge.failLocked("the stream of %v has a clean end, and its handler has not succeeded", r.letter)
+	}
 }
 
 // streamEnded is told how many pieces the caller has sent, and the outcome.
@@ -64,6 +68,8 @@ func (j *judge) streamEnded(l *letter, sent int, err error) {
 		j.reached[featStreamed]++
 	case errors.Is(err, msgr.ErrNotRun) && sent > 0:
 		j.failLocked("the stream of %v did not run, and has consumed %d pieces", l, sent)
+	case l.stream.breaksOff && errors.As(err, new(*msgr.RemoteError)):
+		j.reached[featBrokenOff]++
 	case isContextError(err) && f.arrival != nil:
 		j.reached[featStreamGivenUp]++
 	}
@@ -77,6 +83,7 @@ func (j *judge) isOrphaned(l *letter) bool {
 // streamServed is told whether the handler could send and read all.
 func (j *judge) streamServed(l *letter, err error) {
 	defer j.lock()()
+	j.fates[l.id].succeeded = err == nil && l.ending != fails && !l.stream.overruns
 	if err != nil && !j.mayBeAbandonedLocked(l) {
 		j.failLocked("the stream of %v failed its handler for no reason: %v", l, err)
 	}

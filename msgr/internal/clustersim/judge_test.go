@@ -43,6 +43,8 @@ type nodeRecord struct {
 	upsets int
 	// drains counts those of them that were a Shutdown with time enough.
 	drains int
+	// polite says that it has begun a Shutdown or a Conn.Close, and so may say goodbye.
+	polite bool
 }
 
 func newJudge(p *plan) *judge {
@@ -103,6 +105,7 @@ func (j *judge) upset(id nodeID) {
 func (j *judge) shuttingDown(id nodeID, limit time.Duration) {
 	defer j.lock()()
 	j.nodes[id].upsets++
+	j.nodes[id].polite = true
 	if limit == shutdownTime {
 		j.nodes[id].drains++
 	}
@@ -124,6 +127,12 @@ func (j *judge) soleShutdownLocked() bool {
 func (j *judge) troubleEnded() {
 	defer j.lock()()
 	j.calmSince = j.now()
+}
+
+// disturbedLocked reports whether anything has befallen either end of a letter's way.
+func (j *judge) disturbedLocked(l *letter) bool {
+	disturbed := func(n nodeRecord) bool { return n.shaken || n.upsets > 0 }
+	return disturbed(j.nodes[l.from]) || disturbed(j.nodes[l.to])
 }
 
 // mayResetLocked reports whether anything so far could have ended a session between

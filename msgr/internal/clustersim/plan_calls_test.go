@@ -36,6 +36,9 @@ type callPlan struct {
 
 	// cancels says that its timeout is no deadline, but when its caller cancels it.
 	cancels bool
+	// lag is how long after its deadline its context ends, as on a busy machine. So the
+	// handler's may end first.
+	lag time.Duration
 	// cancelAt, if not zero, is the stage at which its caller cancels it.
 	cancelAt stage
 	// dither, if not zero, is how long it waits before it does.
@@ -54,6 +57,9 @@ type streamPlan struct {
 	deaf, halfCloses bool
 	// cutShort says that the caller sends half of its pieces, cancels, and at once half-closes.
 	cutShort bool
+	// breaksOff says that the handler defers Close, sends half of its pieces, and fails. Overruns
+	// says that it sends half, waits for its deadline, and returns nil.
+	breaksOff, overruns bool
 }
 
 // A flow is one direction of a stream.
@@ -64,6 +70,19 @@ type flow struct {
 	reading reading
 	buffer  int           // the size of each read
 	pause   time.Duration // before the first read
+}
+
+func (f *flow) half() *flow {
+	half := *f
+	half.pieces = f.pieces[:len(f.pieces)/2]
+	return &half
+}
+
+func (f *flow) size() (n int) {
+	for _, piece := range f.pieces {
+		n += piece.size()
+	}
+	return n
 }
 
 // A reading is the method by which a flow is read.
@@ -110,17 +129,31 @@ func (p *plan) drawCall(l *letter) {
 	case p.oneIn(8):
 		l.stream = &streamPlan{up: p.drawFlow(), down: p.drawFlow(), deaf: p.oneIn(8), halfCloses: p.oneIn(2)}
 		l.retained = l.retained || l.kind != typeConcurrent
-		l.ending = pick(p, replies, replies, fails)
+		l.ending = pick(p, replies, forgets, fails)
 	case p.oneIn(2):
 		l.into = max(len(l.answer[2])+pick(p, 0, 0, 0, 0, 1, kib, kib, -1), 0)
 	}
 	if p.impatient && p.oneIn(2) {
 		p.drawGivingUp(l)
 	}
-	l.heeds = l.kind == typeConcurrent && p.oneIn(2)
+	l.heeds = l.mayBlock() && p.oneIn(2)
 	l.outwaits = l.heeds && l.givesUp() && l.cancelAt <= inHandler && p.oneIn(2)
 	if l.stream != nil {
-		l.stream.cutShort = p.oneIn(8)
+		p.drawStreamEnd(l)
+	}
+	if l.timeout > 0 && !l.cancels && p.oneIn(2) {
+		l.lag = p.upTo(liveness / 10)
+	}
+}
+
+func (p *plan) drawStreamEnd(l *letter) {
+	switch s := l.stream; p.rand.IntN(8) {
+	case 0:
+		s.cutShort = true
+	case 1:
+		s.breaksOff, l.ending = true, fails
+	case 2:
+		s.overruns, l.ending, l.timeout, l.cancels = true, forgets, 1+p.upTo(liveness), false
 	}
 }
 

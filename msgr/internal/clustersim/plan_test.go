@@ -21,8 +21,13 @@ const (
 	// handlerPatience bounds a handler's wait to send a one-way message.
 	handlerPatience = liveness
 
+	// thawTime is when handlers that hang return. That is long after every trouble and every deadline.
+	thawTime = 4 * troubledTime
+
 	// maxNesting is how deeply calls can nest, and still be sure of room.
 	maxNesting = 3
+	// manySlots is more than the workers' calls ever fill.
+	manySlots = 64
 )
 
 // A nodeID numbers a node, from 0.
@@ -55,6 +60,8 @@ type plan struct {
 	works []time.Duration
 	// impatient says that half of the calls give up.
 	impatient bool
+	// hanging says that some handlers hang.
+	hanging bool
 }
 
 // settings are the same for every node.
@@ -78,6 +85,8 @@ type settings struct {
 	card              card
 	// slots is the limit of each concurrent dispatcher.
 	slots int
+	// eventTime is how long OnEvent takes.
+	eventTime time.Duration
 }
 
 // A worker is a goroutine that sends its letters one after another.
@@ -139,6 +148,7 @@ type letter struct {
 
 	retained bool          // its handler hands it to another goroutine
 	work     time.Duration // how long it is held
+	hangs    bool          // it is held until thawTime, whatever becomes of its context
 	onward   []*letter     // what its handler sends, with the handler's context
 	echo     *letter       // a reply, if it is not a call
 	callPlan
@@ -192,7 +202,7 @@ var corpus = func() []byte {
 
 func newPlan(seed uint64) *plan {
 	p := &plan{rand: rand.New(rand.NewPCG(seed, 0))}
-	p.impatient = p.oneIn(2)
+	p.impatient, p.hanging = p.oneIn(2), p.oneIn(8)
 	p.drawSettings()
 	for range 4 {
 		p.sizes = append(p.sizes, pick(p, 1, 64, 64, 1100, 1100, 1100, 2*p.bulkSize, 2*p.bulkSize))
@@ -227,7 +237,10 @@ func (p *plan) drawSettings() {
 		connSend: p.drawThrottle(), send: p.drawThrottle(), connRecv: p.drawThrottle(), receive: p.drawThrottle(),
 		wire: msgrtest.Plan{Seed: p.rand.Uint64(), Delay: p.upTo(pick(p, 1, time.Millisecond, liveness/50))},
 	}
-	p.card, p.slots = p.drawCard(), pick(p, 1, 2, 64)
+	p.card, p.slots = p.drawCard(), pick(p, 1, 2, manySlots)
+	if p.oneIn(4) {
+		p.eventTime = p.upTo(liveness / 2)
+	}
 	if p.impatient && p.oneIn(2) {
 		p.secure, p.compress, p.multipath = false, false, false // Only then is memory used where it lies.
 	}
@@ -316,7 +329,7 @@ func (p *plan) drawLetter(from, to nodeID, way way) *letter {
 		p.drawCall(l)
 	}
 	if l.mayBlock() {
-		l.work = p.upTo(pick(p, p.works...))
+		l.work, l.hangs = p.upTo(pick(p, p.works...)), p.hanging && p.oneIn(6)
 	}
 	p.letters = append(p.letters, l)
 	return l

@@ -23,11 +23,11 @@ func (c *cluster) openStream(ctx context.Context, p *process, conn *msgr.Conn, l
 	var sender sync.WaitGroup
 	var sent int
 	sender.Go(func() {
-		up := l.stream.up
+		up := &l.stream.up
 		if l.stream.cutShort {
-			up.pieces = up.pieces[:len(up.pieces)/2]
+			up = up.half()
 		}
-		sent, _ = feed(s, &up, !l.stream.cutShort)
+		sent, _ = feed(s, up, !l.stream.cutShort)
 		if l.stream.cutShort {
 			cancel()
 			_ = s.CloseSend() // The handler's reader judges what comes of it.
@@ -51,6 +51,17 @@ func (c *cluster) serveStream(m *msgr.Message, l *letter) error {
 	guard.Go(func() { c.failIfOrphaned(ctx, m, l) })
 	defer guard.Wait()
 	defer stop()
+
+	if l.stream.breaksOff || l.stream.overruns {
+		defer s.Close()
+		_, err := feed(s, l.stream.down.half(), false)
+		if l.stream.breaksOff {
+			return err
+		}
+		<-s.Context().Done()
+		c.judge.reach(featOverran)
+		return nil
+	}
 
 	var sender sync.WaitGroup
 	var sendErr, readErr error

@@ -107,17 +107,15 @@ func takeBack(m *msgr.Message) {
 
 func (c *cluster) dispatcher(p *process) msgr.Dispatcher {
 	handler := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
-		conn, l := m.Conn(), c.judge.dispatching(p, m)
-		defer c.judge.dispatched(conn)
+		l := c.judge.dispatching(p, m)
+		defer c.judge.dispatched(m.Conn(), m.Type)
 		if l == nil {
 			return nil
 		}
 		if l.way == byCall {
 			c.judge.advance(l, inHandler)
 		}
-		if l.way == byCall && l.kind == typeConcurrent {
-			c.judge.serving(ctx, l)
-		}
+		c.judge.serving(ctx, l)
 		if !l.retained {
 			return c.handle(ctx, p, l, m)
 		}
@@ -138,12 +136,12 @@ func (c *cluster) dispatcher(p *process) msgr.Dispatcher {
 }
 
 func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Message) error {
-	defer c.judge.handled(l, m)
+	defer c.judge.handled(ctx, l, m)
 	if err := c.spendTime(ctx, l); err != nil {
-		c.judge.replied(l, err)
+		c.judge.stopped(l, err)
 		return err
 	}
-	c.judge.weigh(p)
+	c.judge.audit(p)
 	for _, next := range l.onward {
 		if conn := c.connect(p, next.to, false); conn != nil {
 			c.post(ctx, p, sender{handling: l}, conn, next)

@@ -9,8 +9,14 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
 )
 
-// shutdownTime is enough for any graceful close whose peers are there.
-const shutdownTime = patience / 2
+const (
+	// shutdownTime is enough for any graceful close whose peers are there.
+	shutdownTime = patience / 2
+	// lastMoments is how long Shutdown may outlast its context.
+	lastMoments = 200 * time.Millisecond
+	// closeTime bounds Close: a second to flush, and one for the handlers.
+	closeTime = 2*time.Second + lastMoments
+)
 
 type troubleKind string
 
@@ -133,6 +139,8 @@ func (c *cluster) endConn(p *process, conn *msgr.Conn, t trouble) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 4*t.lasts)
 	defer cancel()
+	defer c.judge.takes("Conn.Close", 4*t.lasts)()
+	c.judge.closingConn(p.node.id)
 	c.judge.closedConn(p, conn, conn.Close(ctx))
 }
 
@@ -165,6 +173,7 @@ func (c *cluster) restart(n *node, t trouble) {
 func (c *cluster) shutdown(p *process, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
+	defer c.judge.takes("Shutdown", limit+lastMoments)()
 	c.judge.shuttingDown(p.node.id, limit)
 	c.judge.shutDown(p, p.Shutdown(ctx))
 }
@@ -172,6 +181,7 @@ func (c *cluster) shutdown(p *process, limit time.Duration) {
 // close reports whether it has left nothing running.
 func (c *cluster) close(p *process) (freed bool) {
 	c.judge.upset(p.node.id)
+	defer c.judge.takes("Close", closeTime)()
 	err := p.Close()
 	c.judge.closed(p, err)
 	return !leftHandlers(err)
