@@ -22,6 +22,7 @@ type call struct {
 	priority        Priority
 	depth           wire.Depth
 	messageType     MessageType
+	failFast        bool
 	since, deadline proto.Time
 	// These are nil unless it has a place for its reply's data, or is a stream.
 	landing *landing

@@ -131,6 +131,7 @@ type status struct {
 	counters       Counters
 	unacked        int // messages written, and not acknowledged
 	lastErr        error
+	outage         outage
 }
 
 func newConn(w *worker, id ConnID, key proto.Key) *Conn {
@@ -147,6 +148,11 @@ func (c *Conn) onLoop(errand func(now proto.Time)) {
 	c.mu.Lock()
 	c.mail.errands = append(c.mail.errands, errand)
 	c.mu.Unlock()
+	c.driver.service.Post()
+}
+
+func (c *Conn) onLoopLocked(errand func(now proto.Time)) {
+	c.mail.errands = append(c.mail.errands, errand)
 	c.driver.service.Post()
 }
 

@@ -120,15 +120,19 @@ func (c *Conn) newRequest(ctx context.Context, kind wire.Kind, k *call) posting 
 // withdraw has the loop end a call, unless it has ended. Only the loop can tell whether its
 // request has left.
 func (c *Conn) withdraw(k *call, cause error, ctx context.Context) { //nolint:revive // The context is only asked why it ended.
-	tid, signal := k.tid, wire.SignalCancel
+	signal := wire.SignalCancel
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		signal = wire.SignalExpired
 	}
-	c.onLoop(func(now proto.Time) {
+	c.onLoop(c.withdrawal(k.tid, cause, signal))
+}
+
+func (c *Conn) withdrawal(tid TID, cause error, signal wire.Signal) (errand func(proto.Time)) {
+	return func(now proto.Time) {
 		if k, ok := c.driver.calls.table.Find(uint64(tid)); ok {
 			c.driver.calls.withdraw(now, k, cause, signal)
 		}
-	})
+	}
 }
 
 // via returns the conn that a message with ctx goes by. That is c, unless it is a handler's, and c

@@ -10,6 +10,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // A message joins a conn's outbox in one of two ways:
@@ -287,7 +288,10 @@ func (c *Conn) lendLocked(m *Message, p *posting, ticket *proto.Ticket) {
 
 func (c *Conn) pushLocked(e *proto.Envelope, m *Message, p *posting, account outbox.Account) {
 	if p.call != nil {
-		p.tid = c.mail.startCall(p.call, m.Type, p)
+		p.tid = c.mail.startCall(p.call, m, p)
+		if down := c.status.outage.down; down != nil && m.FailFast {
+			c.onLoopLocked(c.withdrawal(p.tid, down, wire.SignalCancel))
+		}
 	}
 	p.address(e, m, account)
 	c.outbox.Push(e)

@@ -27,12 +27,17 @@ func (d *driver) take(now proto.Time, event proto.Event) {
 		d.opened(event)
 	case proto.Interrupted:
 		d.faulted(event.Err)
+		if d.session.AwaitsDial() {
+			d.dialFailed(event.Err, true)
+		}
 		d.report(Event{Kind: EventInterrupted, Err: event.Err})
 	case proto.Refused:
 		d.faulted(event.Err)
+		d.dialFailed(event.Err, true)
 		d.report(Event{Kind: EventRefused, Err: event.Err})
 	case proto.DialFailed:
 		d.faulted(event.Err)
+		d.dialFailed(event.Err, false)
 		d.logEvent("dial failed", Event{Err: event.Err}, 0)
 	case proto.RemoteReset:
 		d.remoteReset(now, event)
@@ -78,6 +83,7 @@ func (d *driver) opened(event proto.Event) {
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
 	status.peerLimit, status.peerIsLinux = int(min(p.Offer.MaxMessage, maxMessageSize)), p.Linux
 	status.sizeLimit = min(c.messenger.protocol.MaxMessage, cmp.Or(status.peerLimit, maxMessageSize))
+	status.outage = outage{}
 	c.pings.Repeat()
 	c.life.announce()
 	c.mu.Unlock()

@@ -27,10 +27,11 @@ type mail struct {
 func (m *mail) lastTID() TID { return TID(wire.FirstCallTID + m.calls) }
 
 // startCall lists a call whose request is being queued, and returns its TID.
-func (m *mail) startCall(k *call, t MessageType, p *posting) TID {
+func (m *mail) startCall(k *call, request *Message, p *posting) TID {
 	m.calls++
 	m.nStarted++
-	k.tid, k.priority, k.depth, k.messageType, k.deadline = m.lastTID(), p.priority, p.depth, t, p.deadline
+	k.tid, k.priority, k.depth, k.messageType, k.deadline = m.lastTID(), p.priority, p.depth, request.Type, p.deadline
+	k.failFast = request.FailFast
 	if k.stream != nil {
 		k.stream.tid, k.stream.priority = k.tid, k.priority
 	}

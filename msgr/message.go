@@ -36,6 +36,9 @@ type Message struct {
 	Version, CompatVersion uint16
 	// Priority is PriorityDefault if it is zero.
 	Priority Priority
+	// FailFast, in a request on a lossless conn, makes its call or stream fail with CodeUnavailable
+	// while the peer is down: once a dial has been refused, or two have failed. It still survives a reconnect.
+	FailFast bool
 	// TID is the sender's to set, except that Call and Reply set their own.
 	TID TID
 

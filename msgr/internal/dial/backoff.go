@@ -54,6 +54,14 @@ func (b *Backoff[C]) Failed(addr string, conn C) {
 // Succeeded forgets an address's failures.
 func (b *Backoff[C]) Succeeded(addr string) { delete(b.failures, addr) }
 
+// EndRest lets an address be dialled at once. Its failures still count.
+func (b *Backoff[C]) EndRest(addr string) {
+	if f, ok := b.failures[addr]; ok {
+		f.rest = 0
+		b.failures[addr] = f
+	}
+}
+
 // Last returns the last failure at an address, how long ago it was, and whether its rest goes on.
 func (b *Backoff[C]) Last(addr string) (conn C, ago time.Duration, resting bool) {
 	f, ok := b.failures[addr]

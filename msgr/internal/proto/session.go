@@ -290,6 +290,13 @@ func (s *Session) Wake(now Time) {
 	}
 }
 
+// DialNow is Wake, and cuts short any back-off.
+func (s *Session) DialNow(now Time) {
+	if s.Wake(now); s.state == Backoff && (s.id.opened || s.redial.lastErr != nil) { // Route.Delay stands.
+		s.dial(now)
+	}
+}
+
 // End closes the session, and gives up its messages. It does nothing the second
 // time.
 func (s *Session) End(cause error) {

@@ -1,0 +1,83 @@
+package msgr_test
+
+import (
+	"context"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+)
+
+func TestReachSaysHowOneDialWentAndWaitsOutNoBackoff(t *testing.T) {
+	for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessClient, msgr.LosslessPeer} {
+		t.Run(policy.String(), func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+				const addr = "127.0.0.1:6800"
+				client, began := startOn(t, stack, "", msgr.Config{Policy: policy}), time.Now()
+				for range 10 {
+					_, err := client.Reach(patient(t), addr)
+					require.ErrorIs(t, err, syscall.ECONNREFUSED)
+					assert.Equal(t, msgr.CodeUnavailable, msgr.CodeOf(err))
+				}
+				startOn(t, stack, addr, msgr.Config{Policy: msgr.StatefulServer})
+				c, err := client.Reach(patient(t), addr)
+				require.NoError(t, err)
+				assert.Same(t, client.connect(addr), c)
+				assert.Equal(t, msgr.StateOpen, c.Stats().State)
+				assert.Zero(t, time.Since(began))
+			})
+		})
+	}
+}
+
+func TestFailFastSurvivesAReconnectButNotADeadPeer(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+		config := msgr.Config{Policy: msgr.StatefulServer, Dispatcher: msgr.Concurrent(8, handler(func(ctx context.Context, m *msgr.Message) error {
+			time.Sleep(100 * time.Millisecond)
+			return acknowledge(ctx, m)
+		}))}
+		server := startOn(t, faulty, "127.0.0.1:6800", config)
+		client := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient})
+		c := client.connect(server.addr)
+		begin := func(failFast bool) chan error {
+			result := make(chan error, 1)
+			go func() {
+				_, err := c.Call(patient(t), &msgr.Message{FailFast: failFast})
+				result <- err
+			}()
+			synctest.Wait()
+			return result
+		}
+
+		sent := begin(true)
+		faulty.Cut()
+		require.NoError(t, testenv.Receive(t, sent))
+
+		sent, began := begin(true), time.Now()
+		patientCall := begin(false)
+		go server.Close()
+		err := testenv.Receive(t, sent)
+		assert.ErrorIs(t, err, msgr.CodeUnavailable)
+		assert.NotErrorIs(t, err, msgr.ErrNotRun)
+		assert.ErrorIs(t, testenv.Receive(t, begin(true)), msgr.ErrNotRun)
+		stream, err := c.OpenStream(patient(t), &msgr.Message{FailFast: true, Data: make([]byte, 100<<10)})
+		require.NoError(t, err)
+		_, err = stream.Finish()
+		assert.ErrorIs(t, err, msgr.ErrNotRun)
+		assert.Less(t, time.Since(began), 100*time.Millisecond)
+		assert.Empty(t, patientCall)
+
+		startOn(t, stack, server.addr, config)
+		assert.ErrorIs(t, testenv.Receive(t, patientCall), msgr.ErrRemoteReset)
+		require.NoError(t, c.Ready(patient(t)))
+		assert.NoError(t, testenv.Receive(t, begin(true)))
+	})
+}
