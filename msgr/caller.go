@@ -74,6 +74,15 @@ func nextCallbackCounter() *atomic.Int32 {
 	return &loopsInCallbacks[workersMade.Add(1)%uint32(len(loopsInCallbacks))].Int32
 }
 
+// CanWait returns an error if it is called on a loop, as by a [Fast] dispatcher. A library that
+// waits for other goroutines' calls asks this first, since there it would wait for ever.
+func CanWait() error {
+	if callerIsOnLoop() {
+		return notRun(errWaitOnLoop)
+	}
+	return nil
+}
+
 // callerIsOnLoop is caller() == onLoop, and as a rule costs next to nothing.
 func callerIsOnLoop() bool {
 	n := &loopsInCallbacks

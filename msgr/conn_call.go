@@ -40,7 +40,7 @@ type CallFunc func(ctx context.Context, c *Conn, request *Message) (*Message, er
 // [Conn.Send] says, for any conn of the loop, but no dispatcher or other callback.
 func (c *Conn) Call(ctx context.Context, request *Message) (*Message, error) {
 	if wrapped := c.messenger.wrappedCall; wrapped != nil {
-		return wrapped(ctx, c, request.forMiddleware())
+		return wrapped(ctx, c, request.ShallowCopy())
 	}
 	return c.call(ctx, request)
 }

@@ -43,7 +43,7 @@ type OpenFunc func(ctx context.Context, c *Conn, request *Message) (*Stream, err
 // so a stream that fails with [ErrNotRun] has consumed nothing.
 func (c *Conn) OpenStream(ctx context.Context, request *Message) (*Stream, error) {
 	if wrapped := c.messenger.wrappedOpen; wrapped != nil {
-		return wrapped(ctx, c, request.forMiddleware())
+		return wrapped(ctx, c, request.ShallowCopy())
 	}
 	return c.openStream(ctx, request)
 }

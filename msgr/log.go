@@ -46,6 +46,9 @@ func (m *Messenger) startLog() {
 	m.log = logger.Level(zerolog.TraceLevel).Sample(&m.logLevel)
 }
 
+// Logger returns the messenger's log, for a package that is built on it.
+func (m *Messenger) Logger() zerolog.Logger { return m.log }
+
 // SetLogLevel changes the level of the messenger's and its stack's logs.
 func (m *Messenger) SetLogLevel(level zerolog.Level) { m.logLevel.set.Store(&level) }
 

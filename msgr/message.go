@@ -3,6 +3,7 @@ package msgr
 import (
 	"cmp"
 	"context"
+	"maps"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 )
@@ -74,6 +75,17 @@ func (m *Message) received() *received {
 		panic("msgr: the message was not received, or has been released; Retain it to use it after its dispatcher returns")
 	}
 	return in
+}
+
+// ShallowCopy returns a message to send in m's place, whose fields and metadata's keys can be changed.
+// It shares m's payloads, and lacks any metadata that m was received with.
+func (m *Message) ShallowCopy() *Message {
+	copied := *m
+	copied.Metadata = nil
+	if m.hasOwnMetadata() {
+		copied.Metadata = maps.Clone(m.Metadata)
+	}
+	return &copied
 }
 
 // Conn returns the conn that a received message came by.

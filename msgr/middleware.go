@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"context"
-	"maps"
 	"slices"
 )
 
@@ -36,14 +35,4 @@ func (m *Messenger) wrapCalls() {
 			return c.openStream(ctx, request)
 		})
 	}
-}
-
-// forMiddleware returns a copy of a request that can be changed, its metadata too.
-func (m *Message) forMiddleware() *Message {
-	request := *m
-	request.Metadata = nil
-	if m.hasOwnMetadata() {
-		request.Metadata = maps.Clone(m.Metadata)
-	}
-	return &request
 }

@@ -81,3 +81,32 @@ func TestFailFastSurvivesAReconnectButNotADeadPeer(t *testing.T) {
 		assert.NoError(t, testenv.Receive(t, begin(true)))
 	})
 }
+
+func TestAcceptedSaysWhetherAStreamHasBegun(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		var mux msgr.Mux
+		mux.HandleFunc(1, func(_ context.Context, m *msgr.Message) error {
+			time.Sleep(time.Second)
+			_, err := m.Stream().Receive()
+			return err
+		})
+		mux.Handle(2, acknowledge)
+		server := startOn(t, stack, "127.0.0.1:6800", msgr.Config{Dispatcher: &mux})
+		c := startOn(t, stack, "", msgr.Config{}).connect(server.addr)
+		accepted := func(kind msgr.MessageType, timeout time.Duration) error {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			stream, err := c.OpenStream(ctx, &msgr.Message{Type: kind})
+			require.NoError(t, err)
+			defer stream.Close()
+			return stream.Accepted()
+		}
+
+		began := time.Now()
+		assert.NoError(t, accepted(1, time.Minute))
+		assert.Equal(t, time.Second, time.Since(began))
+		assert.NoError(t, accepted(2, time.Minute), "an answer with no stream")
+		assert.ErrorIs(t, accepted(3, time.Minute), msgr.ErrNotRun)
+		assert.ErrorIs(t, accepted(1, time.Second/2), context.DeadlineExceeded)
+	})
+}

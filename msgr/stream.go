@@ -119,6 +119,28 @@ func (s *Stream) Context() context.Context {
 	return s.ctx
 }
 
+// Accepted waits until the handler has taken its end of the stream, or else returns the call's
+// error. After nil the stream cannot fail with [ErrNotRun]. It counts as sending.
+func (s *Stream) Accepted() error {
+	if s == nil {
+		return errNoStream
+	}
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	for !s.started {
+		switch {
+		case s.ended:
+			return neverEOF(s.err)
+		case s.discarded != nil:
+			return s.failureLocked()
+		}
+		if err := s.waitLocked(&s.writer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Finish is for the caller. It calls CloseSend, drops what it has not read, and returns the
 // reply or the call's error. The stream is then closed.
 func (s *Stream) Finish() (*Message, error) {
