@@ -78,7 +78,7 @@ func (c *Conn) dialStream(handler SocketHandler) ConnectedSocket {
 	}
 	d := &nameDial{
 		network: m.network, loop: loop, target: to, handler: handler,
-		banner: m.protocol.Banner(), last: c.Stats().Socket.Remote,
+		banner: m.protocol.Banner(), last: c.Stats().Socket.Remote, spread: !c.driver.session.Lossless(),
 	}
 	if name := c.name.Load(); name != nil && !c.driver.session.Moved() {
 		d.last = name.addr

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -33,6 +34,8 @@ type nameDial struct {
 	banner  []byte
 	// last is where the conn's session is, if it has been open.
 	last netip.AddrPort
+	// spread says that any address will do, so that a name's clients need not all take its first.
+	spread bool
 
 	entrants  []*entrant // that are still running
 	started   int
@@ -71,6 +74,10 @@ func (d *nameDial) pick(addrs []netip.AddrPort) netip.AddrPort {
 	case slices.Contains(untried, d.last):
 		// Another address may be another process, which would reset the session.
 		addr, lead = d.last, d.target.Timeout/3
+	case len(untried) > 0 && d.spread:
+		preferred := untried[0].Addr().Is4() // The resolver has put the better family first.
+		untried = slices.DeleteFunc(untried, func(a netip.AddrPort) bool { return a.Addr().Is4() != preferred })
+		addr = untried[rand.N(len(untried))]
 	case len(untried) > 0:
 		addr = untried[0]
 	}

@@ -39,8 +39,27 @@ func TestANameIsReachedPastAddressesThatDoNotAnswer(t *testing.T) {
 		hangUp(t, "127.0.9.2"+port)
 		name := names.add("127.0.9.1", "127.0.9.2", "127.0.9.3", "127.0.9.4")
 
-		c := start(t, stack, msgr.Config{}).reach(name + port)
-		assert.Equal(t, "127.0.9.4"+port, c.Stats().Socket.Remote.String())
+		for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessClient} { // The second goes in order.
+			c := start(t, stack, msgr.Config{Policy: policy}).reach(name + port)
+			assert.Equal(t, "127.0.9.4"+port, c.Stats().Socket.Remote.String())
+		}
+	})
+}
+
+func TestLossyClientsSpreadOverANamesAddresses(t *testing.T) {
+	onEachStack(t, func(t *testing.T, stack msgr.Stack) {
+		port := portOf(start(t, stack, msgr.Config{}, "127.0.10.1:0").addr)
+		start(t, stack, msgr.Config{}, "127.0.10.2"+port)
+		start(t, stack, msgr.Config{}, "127.0.10.3"+port)
+		name, client := names.add("127.0.10.1", "127.0.10.2", "127.0.10.3"), start(t, stack, msgr.Config{})
+
+		reached := map[string]bool{}
+		for dials := 0; len(reached) < 3; dials++ {
+			require.Less(t, dials, 60, "only %v were reached", reached) // By chance, once in 10^10 runs.
+			c := client.reach(name + port)
+			reached[c.Stats().Socket.Remote.String()] = true
+			c.MarkDown()
+		}
 	})
 }
 
