@@ -74,7 +74,7 @@ type Config struct {
 	MaxMessage  int
 	// BulkSize is the size from which a message is read into its own buffer.
 	BulkSize int
-	// MaxAnswers is how many answers may wait for the link before the peer is given no more room.
+	// MaxAnswers is how many answers may be unwritten or unacknowledged before the peer is given no more room.
 	MaxAnswers int
 	// Ledger returns the room that the peers of a type share.
 	Ledger func(peer wire.EntityType) *room.Ledger

@@ -38,7 +38,8 @@ const (
 	decodedNothing decoded = iota // it needs more bytes
 	decodedNeed                   // it needs memory
 	decodedFrame
-	decodedPart // it can go on
+	decodedAborted // the sender has withdrawn a frame halfway
+	decodedPart    // it can go on
 )
 
 // A decoder turns bytes into frames.
@@ -302,7 +303,7 @@ func (d *decoder) finish(aborted bool) (decoded, error) {
 	d.stage = stagePreamble
 	if aborted {
 		d.release()
-		return decodedPart, nil
+		return decodedAborted, nil
 	}
 	if d.preamble.Compressed {
 		return decodedPart, d.measureExpansion()

@@ -61,6 +61,13 @@ func (e *Envelope) expiredAnswer(now Time) bool {
 	return e.Deadline != 0 && e.Deadline <= now && e.Header.Kind.IsAnswer()
 }
 
+// restoreLevel is for a message that starts again. A one-way message may have gone at the level of a nested call.
+func (e *Envelope) restoreLevel() {
+	if e.Header.Kind == wire.KindPlain {
+		e.Header.Level = wire.LevelOf(0, e.priority())
+	}
+}
+
 // Segments returns front, middle and data in a copy of the payload, which it
 // appends to buf.
 func (e *Envelope) Segments(buf []byte) (segments [payloadSegments][]byte) {

@@ -1,7 +1,7 @@
 package proto
 
 import (
-	"math"
+	"cmp"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
@@ -30,14 +30,48 @@ type grants struct {
 	// returnAt is when to look for room to give back, or zero. returnDue says that it has come.
 	returnAt  Time
 	returnDue bool
-	// asked has the levels at which the peer knows that a message waits, and askedFor its size.
+	// asked has the levels at which the peer knows that a message waits, and asks says which.
 	// At those in full it has said that it has no room yet.
 	asked, full room.LevelSet
-	askedFor    [wire.Levels]uint32
+	asks        *[wire.Levels]ask
+	// kept has the levels whose room may be for the message that asked, and no other.
+	kept room.LevelSet
 }
 
-// askAgain is no message's size.
-const askAgain = math.MaxUint32
+// An ask is for the first message of a flow.
+//
+// Other flows go on spending while the answer is on its way, and could leave each grant a
+// little short for ever. So once enough has been granted, they wait until it has begun.
+type ask struct {
+	flow  *Flow
+	place place
+	// size is the message's, and lacks how much of that has yet to be granted.
+	size, lacks int
+	// answered says that a grant has come since.
+	answered bool
+}
+
+// waiting returns the message, or nil if it has begun or gone.
+func (a *ask) waiting() *Envelope {
+	if e := a.flow.head(); e != nil && e.place == a.place && !a.flow.begun {
+		return e
+	}
+	return nil
+}
+
+// keptFor returns the one message that may spend a level's room, or nil if any may.
+func (g *grants) keptFor(level wire.Level) (e *Envelope) {
+	if g.kept.Has(level) {
+		if e = g.asks[level].waiting(); e == nil {
+			g.kept.Remove(level)
+		}
+	}
+	return e
+}
+
+func (g *grants) fits(e *Envelope, level wire.Level) bool {
+	return g.levels[level].Fits(e.Size()) && (g.kept == 0 || cmp.Or(g.keptFor(level), e) == e)
+}
 
 func note(op wire.Op, level wire.Level, l room.Load) wire.Note {
 	return wire.Note{Op: op, Level: level, Bytes: uint64(l.Bytes), Messages: uint32(l.Messages)}
@@ -58,7 +92,13 @@ func (g *grants) grant(now Time, level wire.Level, l room.Load) error {
 		return wire.Malformed("the peer promises room for %+v", g.levels[level].Left())
 	}
 	g.full.Remove(level)
-	g.askedFor[level] = askAgain // If this is not enough.
+	if g.asked.Has(level) {
+		a := &g.asks[level]
+		// A one-way message that asks at a nested call's level would wait for ever if that call were withdrawn.
+		if a.answered, a.lacks = true, a.lacks-l.Bytes; a.lacks <= 0 && a.flow.head() != nil && a.flow.head().Header.Level == level {
+			g.kept.Add(level)
+		}
+	}
 	g.planReturn(now, level)
 	return nil
 }
@@ -73,7 +113,7 @@ func (g *grants) planReturn(now Time, level wire.Level) {
 func (g *grants) appendReturns(b []byte, now Time) []byte {
 	g.returnDue = false
 	for level := range wire.Levels {
-		if !g.asked.Has(level) {
+		if !g.asked.Has(level) && g.keptFor(level) == nil {
 			if spare := g.levels[level].Unused(room.Standing); !spare.IsZero() {
 				b = note(wire.OpReturn, level, spare).Append(b)
 			}
@@ -83,39 +123,48 @@ func (g *grants) appendReturns(b []byte, now Time) []byte {
 	return b
 }
 
-// appendAsks tells the peer, for each level, of the message whose turn comes first among those
-// that have no room there.
-func (w *writer) appendAsks(b []byte) []byte {
-	g := &w.grants
-	var wanted room.LevelSet
-	var firsts [wire.Levels]struct {
-		turn *fairq.Turn[*Flow]
-		size uint32
-	}
+// firstsInWant returns, for each level, the flow whose turn comes first among those that have no room there.
+func (w *writer) firstsInWant() (firsts [wire.Levels]*Flow, wanted room.LevelSet) {
+	var turns [wire.Levels]*fairq.Turn[*Flow]
 	for _, waiting := range w.queue.shared {
 		if !waiting.needsRoom() || waiting.envelopes.Empty() {
 			continue
 		}
 		f, level := w.mover(waiting)
-		if first := &firsts[level]; f != nil && !f.begun && !w.hasRoom(f.head(), level) && f.head().Size() <= w.maxMessage &&
-			(first.turn == nil || waiting.turn.Before(first.turn)) {
-			first.turn, first.size = &waiting.turn, uint32(f.head().Size())
+		if f == nil || !w.lacksRoom(f, level) || cmp.Or(w.grants.keptFor(level), f.head()) != f.head() {
+			continue
+		}
+		if turns[level] == nil || waiting.turn.Before(turns[level]) {
+			firsts[level], turns[level] = f, &waiting.turn
 			wanted.Add(level)
 		}
 	}
-	for level := range (wanted | g.asked).All {
-		switch size := firsts[level].size; {
-		case !wanted.Has(level) && g.askedFor[level] == askAgain: // It has been met.
-		case !wanted.Has(level):
-			g.full.Remove(level)
+	return firsts, wanted
+}
+
+// appendAsks tells the peer what has changed of the messages that wait for room.
+func (w *writer) appendAsks(b []byte) []byte {
+	g := &w.grants
+	firsts, wanted := w.firstsInWant()
+	if g.asks == nil && wanted != 0 {
+		g.asks = new([wire.Levels]ask)
+	}
+	for level := range (g.asked &^ wanted).All {
+		if !g.asks[level].answered || g.full.Has(level) {
 			b = note(wire.OpForget, level, room.Load{}).Append(b)
-		case !g.asked.Has(level) || g.askedFor[level] != size:
-			g.askedFor[level] = size
-			b = note(wire.OpAsk, level, room.One(int(size))).Append(b)
-			b = note(wire.OpBacklog, level, w.queue.backlog(level)).Append(b)
 		}
 	}
-	g.asked = wanted
+	for level := range wanted.All {
+		a, f := &g.asks[level], firsts[level]
+		size := f.head().Size()
+		if !g.asked.Has(level) || a.answered || a.size != size {
+			a.size, a.lacks, a.answered = size, size-g.levels[level].Left().Bytes, false
+			b = note(wire.OpAsk, level, room.One(size)).Append(b)
+			b = note(wire.OpBacklog, level, w.queue.backlog(level)).Append(b)
+		}
+		a.flow, a.place = f, f.head().place
+	}
+	g.asked, g.full = wanted, g.full&wanted
 	return b
 }
 

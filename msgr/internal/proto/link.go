@@ -187,9 +187,6 @@ func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {
 	if n = len(b) - len(l.dec.input.in); n > 0 {
 		l.life.heard(now, n)
 	}
-	if step == NeedMemory {
-		l.life.startPayload(now)
-	}
 	l.dec.input.in = nil
 	return n, step
 }
@@ -206,11 +203,18 @@ func (l *Link) stepOpen(now Time) (step Step) {
 		step, err = l.session.receiveMessage(now)
 	case result == decodedNothing:
 		step = NeedInput
+	case result == decodedAborted:
+		step = carryOn
+		l.session.Receiver.pauses.cancel()
 	case result == decodedNeed:
+		l.startPayload(now)
 		step, err = l.session.Receiver.needMemory()
 	case l.dec.preamble.Tag.IsAuth() && l.canRenew():
 		step, err = l.receiveRenewal(now)
 	default:
+		if l.dec.preamble.Tag == wire.TagBegin {
+			l.startPayload(now)
+		}
 		step, err = l.session.receive(now, l)
 	}
 	if err != nil {

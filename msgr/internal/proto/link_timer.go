@@ -39,6 +39,27 @@ func (l *Link) payloadDueAt() Time {
 	return l.life.payloadSince + l.life.patience
 }
 
+// startPayload starts the clock of a payload, unless it runs already for a transfer.
+func (l *Link) startPayload(now Time) {
+	if len(l.session.Receiver.arrivals.byID) == 0 {
+		l.life.startPayload(now)
+		l.life.payloadTraffic = l.session.traffic()
+	}
+}
+
+// traffic changes when a message arrives, or the peer reads more of our bulk.
+func (s *Session) traffic() uint64 {
+	return uint64(s.Receiver.acks.received) + s.Sender.writer.pacer.read
+}
+
+// transfersMayWait reports whether the peer's transfers have had a reason to wait since the last call. They
+// give way to other messages, and need our echoes, which may be behind our own bulk.
+func (l *Link) transfersMayWait() bool {
+	s, before := l.session, l.life.payloadTraffic
+	l.life.payloadTraffic = s.traffic()
+	return len(s.Receiver.arrivals.byID) > 0 && (l.life.payloadTraffic != before || s.Sender.writer.pacer.marks.Len() > 0)
+}
+
 // Deadline returns when Expire is next needed. A link that has a session is
 // covered by the session's Deadline and Expire.
 func (l *Link) Deadline() Time {
@@ -63,10 +84,7 @@ func (l *Link) Expire(now Time) {
 	case now >= l.renewal.deadline():
 		l.expireRenewal(now)
 	case now >= l.payloadDueAt():
-		in := &l.session.Receiver
-		overtaken := in.acks.received != life.payloadAfter && len(in.arrivals.byID) > 0
-		life.payloadAfter = in.acks.received
-		if err := life.checkPayload(now, overtaken); err != nil {
+		if err := life.checkPayload(now, l.transfersMayWait()); err != nil {
 			l.Fail(now, err)
 		}
 	default:

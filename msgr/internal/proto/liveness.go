@@ -3,8 +3,6 @@ package proto
 import (
 	"fmt"
 	"time"
-
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 const (
@@ -34,7 +32,7 @@ type liveness struct {
 	// received counts bytes. It was payloadFrom when the current payload was last checked.
 	received, payloadFrom uint64
 	payloadSince          Time
-	payloadAfter          wire.Seq // the last message before that
+	payloadTraffic        uint64
 }
 
 func (v *liveness) start(now Time, own time.Duration, peer *Peer) {
@@ -75,12 +73,11 @@ func (v *liveness) nextBeat() Time {
 	return due - due%(v.beat/beatSlots)
 }
 
-// checkPayload returns an error if a payload has all but stopped. Overtaken says that other messages
-// have come meanwhile, to which its fragments may be giving way.
-func (v *liveness) checkPayload(now Time, overtaken bool) error {
+// checkPayload returns an error if a payload has all but stopped. It may have had a reason to.
+func (v *liveness) checkPayload(now Time, excused bool) error {
 	got, took := v.received-v.payloadFrom, now-v.payloadSince
 	v.startPayload(now)
-	if overtaken || float64(got) >= minPayloadRate*v.patience.Seconds() {
+	if excused || float64(got) >= minPayloadRate*v.patience.Seconds() {
 		return nil
 	}
 	return fmt.Errorf("%w: it stalled in a payload, sending %d bytes in %v", ErrUnresponsive, got, took.Round(time.Millisecond))

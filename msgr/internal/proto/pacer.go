@@ -28,11 +28,10 @@ const (
 	// windowParts is how many marks, and how many fragments, fill a window.
 	windowParts = 4
 
-	// The least round trip is believed for surveyGap, or for surveyTrips times itself if that is
-	// longer. Unless it has been seen again by then, it is measured afresh, surveySamples times.
-	surveyGap     = 1500 * time.Millisecond
-	surveyTrips   = 40
-	surveySamples = 3
+	// The least delay is believed for surveyGap, or for surveyTrips round trips if that is longer.
+	// Unless it has been seen again by then, it is measured afresh.
+	surveyGap   = 1500 * time.Millisecond
+	surveyTrips = 40
 
 	maxFragment = 4 << 20
 	// A sealed or compressed fragment is a copy, and holds up the loop while it is made.
@@ -46,6 +45,10 @@ const (
 // What is in them can no longer be overtaken. It sends marks among the messages, which the
 // peer echoes, and limits the bytes in flight to what the path moves in a set time. So it
 // works on any stack, and needs no setting.
+//
+// An echo may be late because it has waited behind the peer's own bulk, which a smaller window
+// of ours would not help. So it says when its mark was read, and only a delay on the way
+// there counts as our queue.
 type pacer struct {
 	// These count payload bytes: read <= marked <= sent.
 	sent, marked, read uint64
@@ -55,9 +58,14 @@ type pacer struct {
 
 	// marks have yet to be echoed.
 	marks fifo.Queue[mark]
-	// roundTrip is the least that is still believed, or Never.
+	// The least round trip, or Never, and the least delay on the way there, were last seen at
+	// seenAt. The latter includes the difference between the two clocks.
 	roundTrip time.Duration
+	outbound  wire.Micros
+	seenAt    Time
 	survey    survey
+	// inTimeAt is when an echo last came within the target.
+	inTimeAt Time
 
 	// The last large frame was of this flow, and went at bulkAt.
 	bulkFlow   flowKey
@@ -76,15 +84,13 @@ type mark struct {
 	sentAt                   Time
 }
 
-// A survey finds out whether round trips have grown by a queue of our own, or because the path
-// has: for a moment the window is too small to keep a queue.
+// A survey tells a queue of our own from a path that has changed. It shuts the window until the
+// queue has emptied, and believes the next mark.
 type survey struct {
-	due Time
-	// left counts the samples that are still to come, and least is the least so far.
-	left  int
-	least time.Duration
-	// window is the one to go back to.
+	// window is the one to go back to, or zero if it is not shut.
 	window uint64
+	// mark is the offset of the mark to believe, or zero.
+	mark uint64
 }
 
 // startUnlimited is for Ceph, which echoes no marks.
@@ -93,8 +99,8 @@ func (p *pacer) startUnlimited() {
 }
 
 func (p *pacer) start(plain bool) {
-	// The first mark finds the round trip of the empty path.
-	*p = pacer{sent: 1, minLoose: minLooseWindow, roundTrip: Never, maxFragment: maxCopiedFragment}
+	// The first mark is a survey of the empty path.
+	*p = pacer{sent: 1, survey: survey{mark: 1}, minLoose: minLooseWindow, roundTrip: Never, maxFragment: maxCopiedFragment}
 	if plain {
 		p.maxFragment = maxFragment
 	}
@@ -121,19 +127,21 @@ func (p *pacer) note(now Time, e *Envelope, size int) {
 	switch {
 	case size >= smallMessage:
 		p.bulkFlow, p.bulkStream, p.bulkAt = keyOf(e), e.Stream, now
-	case p.bulkAt != 0 && now-p.bulkAt < p.target(false):
+	case p.bulkAt != 0 && now-p.bulkAt < target(p.roundTrip, false):
 		if e.Size() < smallMessage && !e.Header.Kind.IsSignal() && (keyOf(e) != p.bulkFlow || e.Stream != p.bulkStream) {
 			p.tighten(now)
 		}
 	}
 }
 
-// target is how long a round trip should take.
-func (p *pacer) target(tight bool) time.Duration {
+// target is how long a round trip should take, given what it takes without our queue. Half as much
+// again keeps the path busy between echoes. Twice would make the two ends' queues feed each other.
+func target(unqueued time.Duration, tight bool) time.Duration {
+	busy := min(unqueued, time.Hour) * 3 / 2
 	if tight {
-		return 2*min(p.roundTrip, time.Hour) + tightDelay
+		return busy + tightDelay
 	}
-	return 2*min(p.roundTrip, time.Hour) + looseDelay
+	return busy + looseDelay
 }
 
 func scaled(window uint64, by, over time.Duration) uint64 {
@@ -141,22 +149,26 @@ func scaled(window uint64, by, over time.Duration) uint64 {
 }
 
 func (p *pacer) tighten(now Time) {
-	if now >= p.tightUntil && p.survey.left == 0 {
-		p.setWindow(max(scaled(p.window, p.target(true), p.target(false)), minTightWindow))
+	if now >= p.tightUntil && p.survey.window == 0 {
+		p.setWindow(max(scaled(p.window, target(p.roundTrip, true), target(p.roundTrip, false)), minTightWindow))
 	}
 	p.tightUntil = now + tightPeriod
 }
 
 func (p *pacer) appendMark(b []byte, now Time) []byte {
-	if p.sent-p.marked < p.window/windowParts && p.marked != 0 {
+	if p.sent-p.marked < uint64(p.fragment) && p.marked != 0 {
 		return b
 	}
-	p.marked = p.sent
-	*p.marks.Add() = mark{p.sent, p.sent - p.read, p.window, now}
-	return wire.Note{Op: wire.OpMark, Bytes: p.sent}.Append(b)
+	m := mark{p.sent, p.sent - p.read, p.window, now}
+	p.marked, *p.marks.Add() = p.sent, m
+	if p.survey.window != 0 && m.inFlight <= 2*minTightWindow {
+		p.setWindow(p.survey.window) // What follows the mark cannot delay it.
+		p.survey = survey{mark: m.offset}
+	}
+	return wire.Note{Op: wire.OpMark, Bytes: m.offset}.Append(b)
 }
 
-func (p *pacer) echoed(now Time, offset uint64) error {
+func (p *pacer) echoed(now Time, offset uint64, readAt wire.Micros) error {
 	// An echo stands for the marks before it too.
 	for p.marks.Len() > 0 && p.marks.At(0).offset < offset {
 		p.marks.Drop()
@@ -167,51 +179,46 @@ func (p *pacer) echoed(now Time, offset uint64) error {
 	m := *p.marks.At(0)
 	p.marks.Drop()
 	p.read = offset
-	took := max(now-m.sentAt, time.Microsecond)
+	took, outbound := max(now-m.sentAt, time.Microsecond), readAt-wire.MicrosOf(m.sentAt)
+	if p.survey.mark != 0 && offset >= p.survey.mark {
+		p.survey.mark, p.roundTrip, p.outbound = 0, took, outbound
+	}
+	if p.roundTrip = min(p.roundTrip, took); outbound.Since(p.outbound) < 0 {
+		p.outbound = outbound
+	}
+	queued := min(outbound.Since(p.outbound), took)
 	switch {
-	case p.survey.left > 0:
-		p.surveyed(now, m, took)
+	case p.survey != survey{}:
 		return nil
-	case took-took/8-tightDelay/2 <= p.roundTrip:
-		p.believe(now, min(p.roundTrip, took))
-	case now >= p.survey.due:
-		p.survey = survey{left: surveySamples, least: Never, window: p.window}
-		p.setWindow(max(scaled(p.window, p.roundTrip*3/4, p.target(now < p.tightUntil)), minTightWindow))
+	case queued <= took/8+tightDelay/2:
+		p.seenAt = now
+	case now >= p.seenAt+max(surveyGap, surveyTrips*p.roundTrip):
+		p.survey.window = p.window
+		p.setWindow(minTightWindow)
 		return nil
 	}
-	p.adjust(now, m, took)
+	p.adjust(now, m, took, queued)
 	return nil
 }
 
-func (p *pacer) believe(now Time, roundTrip time.Duration) {
-	p.roundTrip, p.survey.due = roundTrip, now+max(surveyGap, surveyTrips*roundTrip)
-}
-
-func (p *pacer) surveyed(now Time, m mark, took time.Duration) {
-	if m.window != p.window {
-		return // It went before the survey began.
-	}
-	p.survey.least = min(p.survey.least, took)
-	if p.survey.left--; p.survey.left == 0 {
-		p.believe(now, p.survey.least)
-		p.setWindow(p.survey.window)
-	}
-}
-
 // adjust moves the window towards what would make a round trip take the target time.
-func (p *pacer) adjust(now Time, m mark, took time.Duration) {
+func (p *pacer) adjust(now Time, m mark, took, queued time.Duration) {
 	tight := now < p.tightUntil
-	target, least, most := p.target(tight), p.minLoose, m.window*maxGain
+	target, least, most := target(took-queued, tight), p.minLoose, m.window*maxGain
 	if tight {
 		least = minTightWindow
 		if target < looseDelay {
 			most = m.window + m.window/tightGrowth
 		}
 	}
-	window := scaled(m.inFlight, target, took)
-	if took > target {
+	window := scaled(min(m.inFlight, m.window), target, took)
+	switch {
+	case took > target && m.sentAt <= p.inTimeAt:
+		return // It was at the end of a burst, whose start met no queue.
+	case took > target:
 		window = min(max(window, m.window/maxGain), p.window)
-	} else {
+	default:
+		p.inTimeAt = now
 		// A sender with little to send has shown nothing against the window that it has.
 		window = max(min(window, most), p.window)
 	}

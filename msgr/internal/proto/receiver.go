@@ -65,8 +65,11 @@ type offers struct {
 	grants [wire.Levels]room.Load
 	// granted has the levels with a grant, and full those that have none to give.
 	granted, full room.LevelSet
-	// echo is the peer's last mark, or zero.
-	echo uint64
+	// held says that the last review made none, because of the answers that wait.
+	held bool
+	// echo is the peer's last mark, or zero, and echoAt when it was read.
+	echo   uint64
+	echoAt wire.Micros
 }
 
 var errNoRoom = wire.Malformed("the peer sent a message that it had no credit for")
@@ -167,10 +170,10 @@ func (r *Receiver) review(now Time, hold bool) {
 		r.intake.Trim()
 		return
 	}
-	if hold {
+	o := &r.offers
+	if o.held = hold; hold {
 		return
 	}
-	o := &r.offers
 	for level := range r.intake.Due().All {
 		grant, full := r.intake.Review(level, now)
 		if full {
@@ -185,7 +188,7 @@ func (r *Receiver) review(now Time, hold bool) {
 }
 
 // hear takes a note from the peer's writer.
-func (r *Receiver) hear(n wire.Note) error {
+func (r *Receiver) hear(now Time, n wire.Note) error {
 	switch load := (room.Load{Bytes: int(n.Bytes), Messages: int(n.Messages)}); n.Op {
 	case wire.OpAsk:
 		if load.Bytes > r.config.MaxMessage {
@@ -201,7 +204,7 @@ func (r *Receiver) hear(n wire.Note) error {
 			return wire.Malformed("the peer returns room that it was never promised")
 		}
 	case wire.OpMark:
-		r.offers.echo = n.Bytes
+		r.offers.echo, r.offers.echoAt = n.Bytes, wire.MicrosOf(now)
 	case wire.OpHurry:
 		r.acks.due = r.acks.due || r.acks.told < r.acks.received
 	default:
@@ -219,7 +222,7 @@ func (r *Receiver) appendNotes(b []byte) []byte {
 		b = note(wire.OpFull, level, room.Load{}).Append(b)
 	}
 	if o.echo != 0 {
-		b = wire.Note{Op: wire.OpEcho, Bytes: o.echo}.Append(b)
+		b = wire.Note{Op: wire.OpEcho, Bytes: o.echo, Messages: uint32(o.echoAt)}.Append(b)
 	}
 	o.granted, o.full, o.echo = 0, 0, 0
 	return b

@@ -30,6 +30,9 @@ type Sender struct {
 	// lastPerishable is the last in unacked that may outlast its call.
 	lastPerishable wire.Seq
 
+	// These count the answers and the signals that have not finished.
+	answers, signals int
+
 	// Replayed counts the messages that were sent again.
 	Replayed uint64
 }
@@ -45,9 +48,20 @@ func (s *Sender) Queue(now Time, messages *Envelopes, mixed bool) {
 	if first := s.queue.fresh.First(); first != nil && first.Item.Header.Priority != messages.First().Item.Header.Priority {
 		mixed = true
 	}
+	for n := messages.First(); n != nil; n = n.Next() {
+		s.count(n.Item, 1)
+	}
 	s.queue.fresh.Append(messages)
 	if mixed {
 		s.sort(now)
+	}
+}
+
+func (s *Sender) count(e *Envelope, change int) {
+	if kind := e.Header.Kind; kind.IsAnswer() {
+		s.answers += change
+	} else if kind.IsSignal() {
+		s.signals += change
 	}
 }
 
@@ -99,7 +113,7 @@ func (s *Sender) number(e *Envelope, lossless bool) {
 }
 
 func (s *Sender) finish(e *Envelope) {
-	if e.Ticket != nil {
+	if s.count(e, -1); e.Ticket != nil {
 		e.Ticket.finished = true
 	}
 	s.finished.Push(&e.Node)
@@ -173,9 +187,7 @@ func (s *Sender) queueAgain(now Time) {
 	for _, e := range slices.Backward(s.takeUnacked()) {
 		s.Replayed++
 		e.Header.Seq, e.replayed = 0, true
-		if e.Header.Kind == wire.KindPlain { // It may have gone with a nested call.
-			e.Header.Level = wire.LevelOf(0, e.priority())
-		}
+		e.restoreLevel()
 		if e.Ticket != nil {
 			e.Ticket.seq = 0
 		}
@@ -194,6 +206,7 @@ func (s *Sender) takeUnacked() (all []*Envelope) {
 func (s *Sender) surrender() []*Envelope {
 	s.sort(0)
 	all := append(s.takeUnacked(), s.queue.drain()...)
+	s.answers, s.signals = 0, 0
 	for _, e := range all {
 		if e.Ticket != nil {
 			e.Ticket.finished = true

@@ -209,7 +209,7 @@ func (s *Session) open(now Time, l *Link) {
 	s.Receiver.start(l, s.Lossless(), s.calls)
 	s.Sender.writer = newWriter(&s.Sender, l, &s.Receiver.acks, s.Lossless())
 	s.control.restart(&l.peer)
-	s.closing.goingAwayDue = s.closing.goingAway != nil
+	s.closing.restart()
 
 	kind := Accepted
 	if l.dialled {

@@ -31,6 +31,13 @@ const (
 	saidGoodbye
 )
 
+// restart begins a new link, whose peer may have heard nothing of this.
+func (c *closing) restart() {
+	if c.goingAwayDue = c.goingAway != nil; c.step == saidGoodbye {
+		c.step = draining
+	}
+}
+
 // GoAway tells the peer to start no more calls. Vacated says that our listeners have closed.
 func (s *Session) GoAway(vacated bool) {
 	if c := &s.closing; c.goingAway == nil || c.goingAway.Vacated != vacated {

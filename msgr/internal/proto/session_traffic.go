@@ -10,6 +10,12 @@ import (
 // This file is an open session's traffic: it gives each frame to the part that it is for, and
 // gathers what those have to say.
 
+// maxSignals bounds the signals that we keep for a peer. They need no room, and its own messages call
+// them forth. A peer that keeps to its windows leaves only a few waiting for each stream.
+const maxSignals = 1 << 19
+
+var errSignalsUnread = wire.Malformed("the peer goes on sending, and has left over %d of our signals unread or unacknowledged", maxSignals)
+
 // control is what is due of the small frames. Each is a flag until it is written, so a peer that
 // does not read cannot make them pile up.
 type control struct {
@@ -38,7 +44,7 @@ func (s *Session) Ping(now Time) {
 func (s *Session) Review(now Time) {
 	if s.Receiver.intake.Due() != 0 {
 		// A peer that does not read its answers gets no room for more calls.
-		s.Receiver.review(now, len(s.Sender.queue.answers) > s.config.MaxAnswers)
+		s.Receiver.review(now, s.Sender.answers > s.config.MaxAnswers)
 	}
 }
 
@@ -113,6 +119,9 @@ func (s *Session) writeControl(now Time, l *Link) {
 
 func (s *Session) writeNotes(now Time, l *Link) {
 	c, out, acks := &s.control, &s.Sender, &s.Receiver.acks
+	if s.Receiver.offers.held {
+		s.Review(now) // The answers may just have gone.
+	}
 	notes := out.writer.appendNotes(s.Receiver.appendNotes(s.work.notes[:0]), now)
 	closing := s.closing.step != notClosing
 	if (c.hurry || closing) && c.hurried < out.sent && (!out.unacked.Empty() || out.oneWays > 0) && !out.writer.grants.awaited {
@@ -176,6 +185,9 @@ func (s *Session) receiveMessage(now Time) (Step, error) {
 			return Failed, err
 		}
 	}
+	if s.Sender.signals > maxSignals {
+		return Failed, errSignalsUnread
+	}
 	if offer, err := s.Receiver.take(now); !offer {
 		return carryOn, err
 	}
@@ -197,7 +209,7 @@ func (s *Session) receiveNotes(now Time, notes []byte) (err error) {
 		case wire.OpAck:
 			err = s.Sender.acknowledged(wire.Seq(n.Bytes))
 		case wire.OpEcho:
-			err = w.pacer.echoed(now, n.Bytes)
+			err = w.pacer.echoed(now, n.Bytes, wire.Micros(n.Messages))
 		case wire.OpGrant:
 			err = w.grants.grant(now, n.Level, room.Load{Bytes: int(n.Bytes), Messages: int(n.Messages)})
 			w.queue.unpark()
@@ -205,7 +217,7 @@ func (s *Session) receiveNotes(now Time, notes []byte) (err error) {
 			w.full(n.Level)
 			w.queue.unpark()
 		default:
-			err = s.Receiver.hear(n)
+			err = s.Receiver.hear(now, n)
 		}
 	}
 	return err

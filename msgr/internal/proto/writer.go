@@ -69,6 +69,7 @@ func newWriter(s *Sender, l *Link, acks *acks, lossless bool) *writer {
 	w.queue.parked = nil
 	for f := range w.queue.flows.All {
 		f.begun, f.sent = false, 0
+		f.head().restoreLevel()
 		w.queue.schedule.Resume(&f.turn)
 	}
 	return w
@@ -122,7 +123,12 @@ func (w *writer) goesAtOnce(e *Envelope) bool {
 }
 
 func (w *writer) hasRoom(e *Envelope, level wire.Level) bool {
-	return e.Header.Kind.InCall() || w.ceph || w.grants.levels[level].Fits(e.Size())
+	return e.Header.Kind.InCall() || w.ceph || w.grants.fits(e, level)
+}
+
+// lacksRoom reports whether a flow must wait for a grant. None would come for a message that is too large.
+func (w *writer) lacksRoom(f *Flow, level wire.Level) bool {
+	return !f.begun && !w.hasRoom(f.head(), level) && f.head().Size() <= w.maxMessage
 }
 
 // next returns the flow whose turn it is, among those that can move, and the level whose room it is to use.
@@ -143,7 +149,7 @@ func (w *writer) next() (*Flow, wire.Level) {
 		}
 		first := q.schedule.First()
 		switch f, level := w.mover(first); {
-		case f == nil || !f.begun && !w.hasRoom(f.head(), level) && f.head().Size() <= w.maxMessage:
+		case f == nil || w.lacksRoom(f, level):
 			q.park(first)
 		case f.key.class == streamFlow && !f.begun && w.streamTransfers == maxStreamTransfers && w.needsFragments(f.head()):
 			q.schedule.Remove(&f.turn)
@@ -229,11 +235,14 @@ func (w *writer) send(now Time, e *Envelope) {
 
 func (w *writer) writeFrame(e *Envelope) {
 	w.endBundle()
-	if h := &e.Header; w.ceph {
+	h := &e.Header
+	kind, level := h.Kind, h.Level
+	if w.ceph { // It reserves their bytes.
 		h.Kind, h.Level = wire.KindPlain, 0
 	}
-	e.Header.Ack = w.acks.take()
+	h.Ack = w.acks.take()
 	w.enc.message(e)
+	h.Kind, h.Level = kind, level
 }
 
 // bundle adds a message to the bundle that is being made, which may be its first.
@@ -278,6 +287,9 @@ func (w *writer) writeFragment(now Time, f *Flow) {
 	if !f.begun {
 		w.start(now, e)
 		w.setBegun(f, true)
+		if f.needsRoom() {
+			w.queue.unpark() // The room may have been kept for it.
+		}
 		work.notes = (&wire.Begin{Header: e.Header, Lens: e.Lens}).Append(work.notes[:0])
 		w.enc.control(wire.TagBegin, work.notes)
 	}

@@ -1,5 +1,7 @@
 package wire
 
+import "time"
+
 // NoteSize is the size of a note. A Notes frame is a run of them, by which two ends agree on
 // what has arrived and what may be sent next. Each is
 //
@@ -33,7 +35,7 @@ const (
 
 	// OpMark says that so many Bytes have been sent, and asks for an OpEcho of that.
 	OpMark
-	// OpEcho says that they have been read.
+	// OpEcho says that they have been read, and in Messages when: see [Micros].
 	OpEcho
 	// OpAck acknowledges the messages up to the number in Bytes. It is also the heartbeat.
 	OpAck
@@ -47,6 +49,17 @@ type Note struct {
 	Level    Level
 	Bytes    uint64
 	Messages uint32
+}
+
+// Micros is the low bits of some clock, in microseconds. Only differences mean anything.
+type Micros uint32
+
+// MicrosOf returns a time since some start as Micros.
+func MicrosOf(d time.Duration) Micros { return Micros(d / time.Microsecond) }
+
+// Since returns m less another, which is within half an hour of it.
+func (m Micros) Since(other Micros) time.Duration {
+	return time.Duration(int32(m-other)) * time.Microsecond
 }
 
 // maxNoteBytes keeps sums of notes far from overflow.
