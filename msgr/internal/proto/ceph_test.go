@@ -18,6 +18,7 @@ import (
 // keepalives of its own.
 type cephWorld struct {
 	*sim.World
+	sim.Indifferent
 	ours, ceph *sim.Node
 	// delivered has the numbers of the messages that reached either node.
 	delivered []wire.Seq
@@ -39,8 +40,6 @@ func newCephWorld(t *testing.T, cephType wire.EntityType) *cephWorld {
 func (w *cephWorld) Received(_ *sim.Conn, m *proto.Incoming) {
 	w.delivered = append(w.delivered, m.Header.Seq)
 }
-
-func (*cephWorld) Finished(*sim.Conn, *proto.Envelope) {}
 
 func (w *cephWorld) Event(c *sim.Conn, event proto.Event) {
 	if c.Node == w.ours && event.Kind == proto.Ended {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/sim"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
@@ -63,7 +64,7 @@ func (s step) header() wire.Header {
 	return h
 }
 
-func (s step) payload() (p segments) {
+func (s step) payload() (p sim.Payload) {
 	sizes := [...]int{0, 1, 500, 3000, 20_000, 64 << 10, placeSize, placeSize + 1}
 	p[2] = make([]byte, sizes[int(s.size)%len(sizes)])
 	switch {
@@ -87,14 +88,14 @@ func (s step) play(v *victim, p *peer) {
 	}
 	h, payload := s.header(), s.payload()
 	if !h.Kind.InCall() {
-		p.note(wire.Note{Op: wire.OpAsk, Level: h.Level, Bytes: uint64(payload.size())})
+		p.note(wire.Note{Op: wire.OpAsk, Level: h.Level, Bytes: uint64(payload.Size())})
 	}
 	h.Seq = p.seq + 1
-	start, last := []byte(nil), message(h, payload)
+	start, last := []byte(nil), sim.Message(h, payload)
 	switch {
-	case s.how&bundled != 0 && payload.size() <= wire.MaxBundled:
-		last = bundle(h, payload)
-	case s.how&fragmented != 0 && payload.size() > 0:
+	case s.how&bundled != 0 && payload.Size() <= wire.MaxBundled:
+		last = sim.Bundle(h, payload)
+	case s.how&fragmented != 0 && payload.Size() > 0:
 		start, last = fragments(h, payload)
 		if s.how&unfinished != 0 {
 			p.send(start)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -20,7 +21,11 @@ type Node struct {
 	Config proto.Config
 	// Window limits what a conn holds at each level.
 	Window room.Load
-	Conns  []*Conn
+	// Ledger is the room that its conns share.
+	Ledger *room.Ledger
+	// Direct says that its sockets bypass the kernel, and WriteCopies that they may be given lent memory.
+	Direct, WriteCopies bool
+	Conns               []*Conn
 	// Down refuses dials.
 	Down bool
 
@@ -29,10 +34,10 @@ type Node struct {
 	globalSeq wire.GlobalSeq
 }
 
-// AddNode adds a node. Its Config may be changed before it is used.
+// AddNode adds a node. Its fields may be changed before it is used.
 func (w *World) AddNode(name string, policy proto.Policy) *Node {
 	n := &Node{Name: name, world: w, index: len(w.Nodes), Window: room.Load{Bytes: 1 << 20, Messages: 1000}}
-	ledger := room.NewLedger(room.Load{Bytes: room.MaxBytes, Messages: room.MaxMessages}, &room.Overdraft{})
+	n.Ledger = room.NewLedger(room.Load{Bytes: room.MaxBytes, Messages: room.MaxMessages}, &room.Overdraft{})
 	n.Config = proto.Config{
 		Type: 4, ID: int64(n.index), Instance: w.rand.Uint64(),
 		Policy:     func(wire.EntityType) proto.Policy { return policy },
@@ -40,7 +45,7 @@ func (w *World) AddNode(name string, policy proto.Policy) *Node {
 		MaxMessage: 1 << 20, BulkSize: 1024, MaxAnswers: 1000,
 		Liveness: 15 * time.Second, HandshakeTimeout: 10 * time.Second, Expiry: 15 * time.Minute,
 		MinBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second, KeyBytes: proto.KeyBytes,
-		Ledger: func(wire.EntityType) *room.Ledger { return ledger },
+		Ledger: func(wire.EntityType) *room.Ledger { return n.Ledger },
 		Random: w.rand.Uint64,
 		NextGlobalSeq: func(floor wire.GlobalSeq) wire.GlobalSeq {
 			n.globalSeq = max(n.globalSeq, floor) + 1
@@ -95,9 +100,9 @@ func (n *Node) find(key proto.Key) *Conn {
 }
 
 func (n *Node) add(key proto.Key, peer *Node) *Conn {
-	c := &Conn{Node: n, Peer: peer, key: key}
-	c.intake.Init(n.Window, func() {})
-	c.Session = proto.NewSession(&n.Config, n.world.work, n.world.Now, &c.intake, noCalls{})
+	c := &Conn{Node: n, Peer: peer, key: key, unwanted: map[wire.TransferID]bool{}, landings: map[wire.TransferID]chunkpool.Buf{}}
+	c.intake.Init(n.Window, func() { n.world.woken = append(n.world.woken, c) })
+	c.Session = proto.NewSession(&n.Config, n.world.work, n.world.Now, &c.intake, (*calls)(c))
 	n.Conns = append(n.Conns, c)
 	return c
 }
@@ -119,117 +124,4 @@ func (n *Node) accept(e *End) {
 		c.end, e.conn = e, c
 	}
 	c.Settle()
-}
-
-// A Conn is a node's session with another.
-type Conn struct {
-	Node, Peer *Node
-	Session    *proto.Session
-	// Held are the messages that the application has not released.
-	Held []Held
-
-	intake room.Intake
-	key    proto.Key
-	end    *End
-}
-
-// Held is the room that a message takes.
-type Held struct {
-	Level wire.Level
-	Size  int
-}
-
-type noCalls struct{}
-
-func (noCalls) Any() bool          { return false }
-func (noCalls) Awaits(uint64) bool { return false }
-
-// Send queues a message. Data goes by reference, in two pieces.
-func (c *Conn) Send(header wire.Header, front, middle, data []byte) {
-	w, e := c.Node.world, proto.NewEnvelope()
-	e.Header, e.Lens = header, [...]uint32{uint32(len(front)), uint32(len(middle)), uint32(len(data))}
-	e.Head = append(slices.Clone(front), middle...)
-	for _, piece := range [][]byte{data[:len(data)/3], data[len(data)/3:]} {
-		buf := w.get(len(piece))
-		copy(buf.Bytes(), piece)
-		e.Tail.Append(buf)
-	}
-	c.Queue(e)
-}
-
-// Queue queues a message.
-func (c *Conn) Queue(e *proto.Envelope) {
-	var one proto.Envelopes
-	one.Push(&e.Node)
-	c.Session.Sender.Queue(c.Node.world.Now, &one, false)
-	c.Session.Wake(c.Node.world.Now)
-	c.Settle()
-}
-
-// Release releases the oldest n held messages.
-func (c *Conn) Release(n int) {
-	for _, held := range c.Held[:n] {
-		c.intake.Release(held.Level, room.One(held.Size))
-	}
-	c.Held = c.Held[n:]
-	if e := c.end; e != nil && e.needsRoom {
-		e.needsRoom, e.mayHaveRoom = false, true
-	}
-	c.Settle()
-}
-
-// End marks the conn down.
-func (c *Conn) End(cause error) {
-	c.Session.End(cause)
-	c.Settle()
-}
-
-func (c *Conn) deliver(m *proto.Incoming) {
-	if !m.Header.Kind.InCall() {
-		c.Held = append(c.Held, Held{m.Header.Level, m.Size()})
-	}
-	c.Node.world.Observer.Received(c, m)
-	m.Release()
-}
-
-// Settle does what follows from a change to the session.
-func (c *Conn) Settle() {
-	w := c.Node.world
-	for settled := false; !settled; {
-		link := c.Session.Link()
-		if c.end != nil && c.end.link != link {
-			c.end.close()
-			c.end = nil
-		}
-		if c.end == nil && link != nil {
-			w.sockets++
-			c.end = &End{Node: c.Node, To: c.Peer, Socket: w.sockets, link: link, conn: c}
-			w.Ends = append(w.Ends, c.end)
-		}
-		c.Session.Review(w.Now)
-		if c.end != nil {
-			c.end.flush()
-		}
-		settled = c.Session.Link() == link
-	}
-	c.takeEvents()
-}
-
-func (c *Conn) takeEvents() {
-	n := c.Node
-	finished := c.Session.Sender.Finished()
-	for node := finished.Pop(); node != nil; node = finished.Pop() {
-		n.world.Observer.Finished(c, node.Item)
-		node.Item.Drop()
-	}
-	for c.Session.HasEvents() {
-		event := c.Session.NextEvent()
-		if event.Kind == proto.Ended {
-			n.Conns = slices.DeleteFunc(n.Conns, func(other *Conn) bool { return other == c })
-		}
-		n.world.Observer.Event(c, event)
-		for _, e := range event.Unacked {
-			e.Drop()
-		}
-	}
 }

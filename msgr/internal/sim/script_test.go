@@ -1,8 +1,10 @@
 package sim_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -29,7 +31,12 @@ var update = flag.Bool("update", false, "rewrite the scripts' expected output, f
 // socket's number. The commands are:
 //
 //	node NAME POLICY [ceph]    add a node; later ones have greater addresses
-//	send FROM TO TEXT          send, and connect if need be
+//	send FROM TO TEXT [K=V]    send, and connect if need be; K is kind, stream, depth, priority or size
+//	withdraw TEXT [wanted]     its sender stops waiting
+//	unwant TEXT                its reader does
+//	limit NODE BYTES           bound what its conns hold at each level
+//	free NODE                  release all that it holds
+//	show notes, show transfers show those frames too
 //	hold FROM TAG              hold the next such frame, and all behind it
 //	alter FIELD VALUE          change the RECONNECT that is held
 //	release [FROM]             let held frames go
@@ -57,18 +64,30 @@ func TestScripts(t *testing.T) {
 
 type script struct {
 	*sim.World
+	sim.Indifferent
 	t       *testing.T
 	out     strings.Builder
 	holds   []string // "FROM TAG"
 	held    map[*sim.End]bool
 	greeted map[*sim.End]bool
+	shown   map[string]bool
+	sent    []*sent
+	streams map[int]*proto.Flow
+}
+
+type sent struct {
+	text   string
+	conn   *sim.Conn
+	header wire.Header
+	ticket proto.Ticket
 }
 
 func runScript(t *testing.T, text string) string {
 	pool, err := chunkpool.New(chunkpool.Config{Debug: true})
 	require.NoError(t, err)
-	s := &script{t: t, held: map[*sim.End]bool{}, greeted: map[*sim.End]bool{}}
+	s := &script{t: t, held: map[*sim.End]bool{}, greeted: map[*sim.End]bool{}, shown: map[string]bool{}, streams: map[int]*proto.Flow{}}
 	s.World = sim.NewWorld(rand.New(rand.NewPCG(1, 1)), pool.NewCache(), s)
+	s.SocketSize = math.MaxInt // Whole frames, always.
 	for block := range strings.SplitSeq(strings.TrimSpace(text), "\n\n") {
 		commands, _, _ := strings.Cut(block, "\n----")
 		s.out.WriteString(commands + "\n----\n")
@@ -104,7 +123,21 @@ func (s *script) do(command string, args []string) {
 			n.Config.AsCeph = true
 		}
 	case "send":
-		s.node(args[0]).Connect(s.node(args[1])).Send(wire.Header{Priority: 127}, []byte(args[2]), nil, nil)
+		s.send(s.node(args[0]).Connect(s.node(args[1])), args[2], args[3:])
+	case "withdraw":
+		m := s.message(args[0])
+		m.conn.Session.Withdraw(s.Now, &m.ticket, len(args) > 1)
+		s.printf("%s: takes back %q seq=%d", m.conn.Node.Name, m.text, m.ticket.Seq())
+		m.conn.Settle()
+	case "unwant":
+		m := s.message(args[0])
+		m.conn.Peer.Conns[0].GiveUp(wire.TransferOf(&m.header))
+	case "limit":
+		s.node(args[0]).Window.Bytes = s.number(args[1])
+	case "free":
+		s.node(args[0]).Conns[0].Release(sim.All)
+	case "show":
+		s.shown[args[0]] = true
 	case "hold":
 		s.holds = append(s.holds, args[0]+" "+args[1])
 	case "alter":
@@ -137,6 +170,45 @@ func (s *script) do(command string, args []string) {
 	}
 }
 
+func (s *script) number(text string) int {
+	n, err := strconv.Atoi(text)
+	require.NoError(s.t, err)
+	return n
+}
+
+func (s *script) message(text string) *sent {
+	return s.sent[slices.IndexFunc(s.sent, func(m *sent) bool { return m.text == text })]
+}
+
+// send gives a message its index as its version, by which it is known even if it is discarded.
+func (s *script) send(c *sim.Conn, text string, options []string) {
+	h := wire.Header{Priority: usualPriority, TID: uint64(len(s.sent)), Version: uint16(len(s.sent))}
+	size, depth, flow := len(text), 0, (*proto.Flow)(nil)
+	for _, option := range options {
+		switch key, value, _ := strings.Cut(option, "="); key {
+		case "kind":
+			h.Kind = map[string]wire.Kind{"request": wire.KindRequest, "reply": wire.KindReply}[value]
+		case "stream":
+			n := s.number(value)
+			flow = cmp.Or(s.streams[n], &proto.Flow{})
+			h.Kind, h.TID, s.streams[n] = wire.KindHandlerData, wire.FirstCallTID+uint64(n), flow
+		case "depth":
+			h.Kind, depth = wire.KindRequest, s.number(value)
+		case "priority":
+			h.Priority = uint16(s.number(value))
+		default:
+			require.Equal(s.t, "size", key)
+			size = s.number(value)
+		}
+	}
+	h.Level = wire.LevelOf(wire.Depth(depth), uint8(h.Priority))
+	m := &sent{text: text, conn: c, header: h}
+	s.sent = append(s.sent, m)
+	e := s.Envelope(h, []byte(text), nil, zeros[:size-len(text)], &m.ticket)
+	e.Stream = flow
+	c.Queue(e)
+}
+
 // cut keeps what is held for an end that does not notice, to arrive late.
 func (s *script) cut(only []string) {
 	for _, e := range s.Ends {
@@ -150,8 +222,6 @@ func (s *script) cut(only []string) {
 }
 
 func (s *script) alter(field, value string) {
-	n, err := strconv.ParseUint(value, 10, 64)
-	require.NoError(s.t, err)
 	for e, held := range s.held {
 		if !held {
 			continue
@@ -163,7 +233,7 @@ func (s *script) alter(field, value string) {
 		*map[string]*uint64{
 			"server_cookie": (*uint64)(&f.ServerCookie), "global_seq": (*uint64)(&f.GlobalSeq),
 			"connect_seq": (*uint64)(&f.ConnectSeq), "received": (*uint64)(&f.Received),
-		}[field] = n
+		}[field] = uint64(s.number(value))
 		sum := wire.Sum(wire.AppendControl(segment[:0], f))
 		sum.Put(segment[len(segment):cap(segment)])
 	}
@@ -209,12 +279,45 @@ func (s *script) step(e *sim.End) {
 		s.printf("#%d %s -> %s %v is held", e.Socket, e.To.Name, e.Node.Name, tag)
 		return
 	}
-	if tag >= wire.TagClientIdent && tag <= wire.TagWait || tag == wire.TagGoodbye || tag == wire.TagAck {
-		frame, err := wire.ParseControl(tag, first)
-		require.NoError(s.t, err)
-		s.printf("#%d %s -> %s %v%s", e.Socket, e.To.Name, e.Node.Name, tag, details(frame))
+	for _, line := range s.describeFrame(tag, first, size) {
+		s.printf("#%d %s -> %s %s", e.Socket, e.To.Name, e.Node.Name, line)
 	}
 	e.Step(size)
+}
+
+func (s *script) describeFrame(tag wire.Tag, first []byte, size int) (lines []string) {
+	switch {
+	case tag >= wire.TagClientIdent && tag <= wire.TagWait || tag == wire.TagGoodbye || tag == wire.TagAck:
+		frame, err := wire.ParseControl(tag, first)
+		require.NoError(s.t, err)
+		return []string{tag.String() + details(frame)}
+	case tag == wire.TagBegin && s.shown["transfers"]:
+		var f wire.Begin
+		require.NoError(s.t, f.Parse(first))
+		return []string{fmt.Sprintf("BEGIN %q tid=%d", s.sent[f.Header.Version].text, uint8(wire.TransferOf(&f.Header).TID))}
+	case tag == wire.TagMessage && s.shown["transfers"]:
+		var h wire.Header
+		if require.NoError(s.t, h.Parse(first)); h.Kind == wire.KindFragment {
+			framing := len(sim.Message(h, sim.Payload{{0}})) - 1
+			return []string{fmt.Sprintf("fragment tid=%d bytes=%d", uint8(h.TID), max(size-framing, 0))}
+		}
+	case tag == wire.TagNotes && s.shown["notes"]:
+		return s.describeNotes(first)
+	}
+	return nil
+}
+
+// describeNotes leaves out those that are not about room.
+func (s *script) describeNotes(b []byte) (lines []string) {
+	names := map[wire.Op]string{wire.OpGrant: "grant", wire.OpFull: "full", wire.OpAsk: "ask", wire.OpForget: "forget", wire.OpReturn: "return"}
+	for len(b) > 0 {
+		n, rest, err := wire.ParseNote(b)
+		require.NoError(s.t, err)
+		if b = rest; names[n.Op] != "" {
+			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s %v bytes=%d", names[n.Op], n.Level, n.Bytes), " bytes=0"))
+		}
+	}
+	return lines
 }
 
 func details(frame wire.Control) string {
@@ -241,7 +344,16 @@ func (s *script) Event(c *sim.Conn, event proto.Event) {
 }
 
 func (s *script) Received(c *sim.Conn, m *proto.Incoming) {
-	s.printf("%s: delivers %q seq=%d", c.Node.Name, m.Segments[0], m.Header.Seq)
+	verb, level := "delivers", ""
+	if m.Discarded {
+		verb = "discards"
+	}
+	if m.Header.Level != 0 {
+		level = " " + m.Header.Level.String()
+	}
+	s.printf("%s: %s %q seq=%d%s", c.Node.Name, verb, s.sent[m.Header.Version].text, m.Header.Seq, level)
 }
 
-func (*script) Finished(*sim.Conn, *proto.Envelope) {}
+func (s *script) Refused(c *sim.Conn, refusal proto.Refusal) {
+	s.printf("%s: refuses %q: %v", c.Node.Name, s.sent[refusal.TID].text, refusal.Err)
+}

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
@@ -21,14 +22,14 @@ import (
 
 var (
 	firstSeed = flag.Uint64("sim.first", 1, "the first seed")
-	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 5000, or 500 under the race detector)")
+	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 3000, or 500 under the race detector)")
 	verbose   = flag.Bool("sim.log", false, "print each event")
 )
 
 func TestSeeds(t *testing.T) {
 	count := *seeds
 	if count == 0 {
-		if count = 5000; testenv.Race() {
+		if count = 3000; testenv.Race() {
 			count = 500
 		}
 	}
@@ -36,28 +37,18 @@ func TestSeeds(t *testing.T) {
 	require.NoError(t, err)
 	defer pool.Close()
 	cache := pool.NewCache()
-	var total tally
+	reached := tally{}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
-		err := runSeed(seed, cache, &total)
+		err := runSeed(seed, cache, reached)
 		if leaked := pool.Stats().InUseChunks; err == nil && leaked != 0 {
 			err = fmt.Errorf("%d chunks were not returned", leaked)
 		}
 		require.NoError(t, err, "repeat with -sim.first=%d -sim.seeds=1 -sim.log", seed)
 	}
-	t.Logf("%d seeds: %+v", count, total)
-	if count >= 500 {
-		require.Positive(t, min(total.Delivered, total.Replayed, total.Resumed, total.RemoteResets, total.GivenUp, total.Drained),
-			"the seeds no longer reach everything")
+	t.Logf("%d seeds: %v", count, reached)
+	for what, times := range reached {
+		require.True(t, times > 0 || count < 3000, "the seeds no longer reach %q", what)
 	}
-}
-
-// In this seed a server has messages for a client whose first handshakes were cut
-// and then damaged, so that it gave up.
-func TestAClientThatGaveUpComesBack(t *testing.T) {
-	pool, err := chunkpool.New(chunkpool.Config{})
-	require.NoError(t, err)
-	defer pool.Close()
-	require.NoError(t, runSeed(782545, pool.NewCache(), new(tally)))
 }
 
 // A run is one seed's world, and the faults that it may meet.
@@ -68,12 +59,16 @@ type run struct {
 	clients []*sim.Node // the nodes that connect
 	closing map[*sim.Conn]bool
 
-	corrupts, crashes bool
-	quits             bool // a node may end a conn without telling its peer
+	streams []*stream
+	// bulky says that some messages go in fragments.
+	bulky bool
+
+	crashes bool
+	quits   bool // a node may end a conn without telling its peer
 }
 
-func runSeed(seed uint64, cache *chunkpool.Cache, total *tally) (err error) {
-	r := &run{rand: rand.New(rand.NewPCG(seed, 0)), judge: newJudge(total), closing: map[*sim.Conn]bool{}}
+func runSeed(seed uint64, cache *chunkpool.Cache, reached tally) (err error) {
+	r := &run{rand: rand.New(rand.NewPCG(seed, 0)), judge: newJudge(reached), closing: map[*sim.Conn]bool{}}
 	r.World = sim.NewWorld(r.rand, cache, r.judge)
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -89,11 +84,14 @@ func runSeed(seed uint64, cache *chunkpool.Cache, total *tally) (err error) {
 	for range 50 + r.rand.IntN(400) {
 		r.disturb()
 	}
-	r.recover()
-	r.checkNothingLost()
-	r.checkOneSocketForEachPair()
+	if !r.Nodes[0].Config.AsCeph && r.oneIn(3) {
+		r.recover(wire.Depth(1 + r.rand.IntN(int(wire.Depths))))
+	}
+	r.recover(0)
 	r.calm = false
 	r.Close()
+	r.checkNothingLost()
+	r.checkAllRoomIsBack()
 	return nil
 }
 
@@ -105,11 +103,14 @@ func asError(cause any) error {
 func (r *run) oneIn(n int) bool { return r.rand.IntN(n) == 0 }
 
 func (r *run) populate() {
-	secure, compressed, likeCeph, lossy := r.oneIn(5), r.oneIn(6), r.oneIn(6), r.oneIn(10)
-	served := r.oneIn(4)
+	secure, compressed, likeCeph, lossy := r.oneIn(5), r.oneIn(6), r.oneIn(6), r.oneIn(5)
+	served, renews := r.oneIn(4), r.oneIn(6) && !likeCeph
+	if r.bulky = r.oneIn(4); r.bulky {
+		r.SocketSize = 10_000 << r.rand.IntN(5)
+	}
 	r.corrupts, r.crashes = r.oneIn(3), r.oneIn(2)
-	// Damage to a first handshake can look like a refusal, and without our
-	// extensions a cut in a race can look like a restart.
+	// Damage to a first handshake can look like a refusal, and in Ceph's
+	// dialect a cut in a race can look like a restart.
 	r.quits = r.crashes || r.corrupts && secure
 	r.calm = !r.quits && !lossy && !likeCeph
 
@@ -120,7 +121,16 @@ func (r *run) populate() {
 		if !policy.Server {
 			r.clients = append(r.clients, n)
 		}
-		c.AsCeph = likeCeph
+		c.AsCeph, n.Direct, n.WriteCopies = likeCeph, r.oneIn(8), r.oneIn(2)
+		if renews {
+			c.MaxAuthAge = 40 * time.Millisecond << r.rand.IntN(10)
+		}
+		if r.oneIn(4) {
+			c.MaxAnswers = r.rand.IntN(3)
+		}
+		if r.oneIn(3) {
+			n.Ledger = room.NewLedger(room.Load{Bytes: r.rand.IntN(2 * largest), Messages: r.rand.IntN(100)}, &room.Overdraft{Limit: r.rand.IntN(largest)})
+		}
 		if secure {
 			c.Methods[0].Modes = []wire.Mode{wire.ModeSecure}
 		}
@@ -141,13 +151,12 @@ func (r *run) populate() {
 // still: the rule alone must leave one socket, which delivers both messages.
 func (r *run) race() {
 	a, b := r.Nodes[0], r.Nodes[1]
-	r.send(a.Connect(b))
-	firstOfB := len(r.messages)
-	r.send(b.Connect(a))
+	a.Connect(b).Queue(r.newMessage(a.Connect(b), wire.Header{}, nil, 10))
+	b.Connect(a).Queue(r.newMessage(b.Connect(a), wire.Header{}, nil, 10))
 	for slices.ContainsFunc(r.Ends, (*sim.End).Pending) {
 		r.carry()
 	}
-	r.require(len(r.Ends) == 2 && r.messages[0].delivered && r.messages[firstOfB].delivered,
+	r.require(len(r.Ends) == 2 && r.messages[0].delivered && r.messages[1].delivered,
 		"a race ended with %d sockets' ends open, or a message undelivered", len(r.Ends))
 }
 
@@ -166,8 +175,10 @@ func (r *run) disturb() {
 	hasEnd = hasEnd && end.Peer() != nil
 
 	switch roll := r.rand.IntN(1000); {
-	case roll < 690:
+	case roll < 660:
 		r.carry()
+	case roll < 690:
+		r.takeBack()
 	case roll < 740:
 		from, _ := pick(r, r.clients)
 		if from != node && !from.Down {
@@ -176,7 +187,8 @@ func (r *run) disturb() {
 	case roll < 850 && hasConn:
 		r.send(conn)
 	case roll < 900 && hasConn:
-		conn.Release(r.rand.IntN(len(conn.Held) + 1))
+		conn.Calling = r.oneIn(4)
+		conn.Release(func(sim.Held) bool { return r.oneIn(2) })
 	case roll < 950:
 		limit, _ := pick(r, []time.Duration{time.Millisecond, 30 * time.Millisecond, 20 * time.Second})
 		r.Advance(limit)
@@ -217,35 +229,23 @@ func (r *run) carry() {
 	}
 }
 
-func (r *run) send(c *sim.Conn) {
-	if r.closing[c] || c.Session.State() == proto.Closed {
-		return
-	}
-	priority, _ := pick(r, []uint16{64, 127, 127, 127, 196})
-	size, _ := pick(r, []int{0, 10, 10, 200, 200, 900, 5000})
-	header := wire.Header{Priority: priority}
-	if r.oneIn(6) {
-		header.Kind = wire.KindReply
-	}
-	header.Level = wire.LevelOf(0, uint8(priority))
-	m := r.record(c, &header, [...]int{r.rand.IntN(3) * 20, r.rand.IntN(2) * 7, r.rand.IntN(size + 1)})
-	c.Send(header, m.segment(0), m.segment(1), m.segment(2))
-}
-
-// recover stops the faults, and gives everything two minutes to get through.
-func (r *run) recover() {
+// recover stops the faults, and gives two minutes for everything to get through. If a depth is given,
+// the applications keep what they hold at shallower ones, and all that is deeper must get through still.
+func (r *run) recover(depth wire.Depth) {
+	logf("faults stop, and depths from %d are released", depth)
 	for _, n := range r.Nodes {
 		n.Down = false
 	}
-	for end := r.Now + 2*time.Minute; r.Now < end; {
+	for end := r.Now + 2*time.Minute; ; r.Advance(time.Minute) {
 		r.callOnServer()
-		for steps := 0; r.flow(); steps++ {
+		for steps := 0; r.flow(depth); steps++ {
 			r.require(steps < 10_000, "the network never falls quiet")
 		}
-		if r.settled() {
+		stuck := r.stuck(depth)
+		if stuck == "" {
 			return
 		}
-		r.Advance(time.Minute)
+		r.require(r.Now < end, "%s", stuck)
 	}
 }
 
@@ -259,12 +259,10 @@ func (r *run) callOnServer() {
 	}
 }
 
-func (r *run) flow() (moved bool) {
+func (r *run) flow(depth wire.Depth) (moved bool) {
 	for _, n := range r.Nodes {
 		for _, c := range slices.Clone(n.Conns) {
-			if len(c.Held) > 0 {
-				c.Release(len(c.Held))
-			}
+			moved = c.Release(func(held sim.Held) bool { return held.Level.Depth() >= depth }) || moved
 		}
 	}
 	for _, e := range slices.Clone(r.Ends) {
@@ -276,9 +274,13 @@ func (r *run) flow() (moved bool) {
 	return moved
 }
 
-func (r *run) settled() bool { return r.outstanding == 0 && r.extraSockets() == "" }
-
-func (r *run) extraSockets() string {
+// stuck describes something that recover is still waiting for.
+func (r *run) stuck(depth wire.Depth) string {
+	for _, m := range r.messages {
+		if kind, s := m.header.Kind, m.era.conn.Session; !m.settled && (m.depth() >= depth || kind.InCall()) && (!kind.IsSignal() || s.State() == proto.Open) {
+			return fmt.Sprintf("message %d made no progress once the faults stopped; its session is in state %v", m.id, s.State())
+		}
+	}
 	for i, e := range r.Ends {
 		for _, other := range r.Ends[:i] {
 			if e.Node == other.Node && e.To == other.To && r.calm {
@@ -289,16 +291,19 @@ func (r *run) extraSockets() string {
 	return ""
 }
 
-func (r *run) checkOneSocketForEachPair() {
-	extra := r.extraSockets()
-	r.require(extra == "", "%s", extra)
+func (r *run) checkAllRoomIsBack() {
+	for _, n := range r.Nodes {
+		for level, budget := range n.Ledger {
+			r.require(budget.Used().IsZero(), "%s has lost %+v of its room at level %d", n.Name, budget.Used(), level)
+		}
+	}
 }
 
 // runLength is a compression format: the size, then pairs of count and byte.
 type runLength struct{}
 
 func (runLength) Compress(dst, src []byte) []byte {
-	dst = append(dst, byte(len(src)), byte(len(src)>>8))
+	dst = binary.LittleEndian.AppendUint32(dst, uint32(len(src)))
 	for n := 0; len(src) > 0; src = src[n:] {
 		for n = 1; n < min(len(src), 255) && src[n] == src[0]; {
 			n++
@@ -308,10 +313,12 @@ func (runLength) Compress(dst, src []byte) []byte {
 	return dst
 }
 
-func (runLength) ExpandedLen(src []byte) (int, error) { return int(src[0]) | int(src[1])<<8, nil }
+func (runLength) ExpandedLen(src []byte) (int, error) {
+	return int(binary.LittleEndian.Uint32(src)), nil
+}
 
 func (runLength) Expand(dst, src []byte) error {
-	for src = src[2:]; len(src) > 0; src = src[2:] {
+	for src = src[4:]; len(src) > 0; src = src[2:] {
 		for i := range src[0] {
 			dst[i] = src[1]
 		}

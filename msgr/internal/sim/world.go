@@ -4,11 +4,8 @@
 package sim
 
 import (
-	"fmt"
-	"io"
 	"math/rand/v2"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
@@ -24,11 +21,15 @@ type World struct {
 	Ends []*End
 	// Observer hears of everything that reaches an application.
 	Observer Observer
+	// SocketSize is what a socket holds, beyond which its writer waits.
+	SocketSize int
 
 	rand    *rand.Rand
 	cache   *chunkpool.Cache
 	work    *proto.Workspace
 	sockets int
+	// woken are the conns that a budget has room for.
+	woken []*Conn
 }
 
 // An Observer stands for the applications of all the nodes.
@@ -37,11 +38,21 @@ type Observer interface {
 	Received(c *Conn, m *proto.Incoming)
 	// Finished is a message that its sender no longer keeps.
 	Finished(c *Conn, e *proto.Envelope)
+	// Refused is a call that will not be sent. Finished follows.
+	Refused(c *Conn, refusal proto.Refusal)
 }
+
+// Indifferent is an Observer that ignores everything.
+type Indifferent struct{}
+
+func (Indifferent) Event(*Conn, proto.Event)        {}
+func (Indifferent) Received(*Conn, *proto.Incoming) {}
+func (Indifferent) Finished(*Conn, *proto.Envelope) {}
+func (Indifferent) Refused(*Conn, proto.Refusal)    {}
 
 // NewWorld returns an empty world whose randomness comes from r.
 func NewWorld(r *rand.Rand, cache *chunkpool.Cache, observer Observer) *World {
-	return &World{Observer: observer, rand: r, cache: cache, work: proto.NewWorkspace(cache)}
+	return &World{Observer: observer, SocketSize: 2000, rand: r, cache: cache, work: proto.NewWorkspace(cache)}
 }
 
 // Close kills every node, which gives back all their chunks.
@@ -74,10 +85,7 @@ func (w *World) Advance(limit time.Duration) {
 	w.Now = max(w.Now, min(w.Now+limit, w.Deadline()))
 	for _, n := range w.Nodes {
 		for _, c := range slices.Clone(n.Conns) {
-			if c.Session.Deadline() <= w.Now {
-				c.Session.Expire(w.Now)
-				c.Settle()
-			}
+			c.expire()
 		}
 	}
 	for _, e := range slices.Clone(w.Ends) {
@@ -86,121 +94,16 @@ func (w *World) Advance(limit time.Duration) {
 			e.settle()
 		}
 	}
+	w.wake()
 }
 
-// An End is one end of a socket.
-type End struct {
-	Node, To *Node
-	// Socket numbers the sockets in the order of their dials.
-	Socket int
-	// Inbound is on its way to this end.
-	Inbound []byte
-
-	link *proto.Link
-	conn *Conn
-	peer *End
-	// ending is what this end finds after Inbound, if anything.
-	ending          error
-	severed, closed bool
-	shutDown        bool
-	// needsRoom says that the link waits for a release, and mayHaveRoom that one has come.
-	needsRoom, mayHaveRoom bool
-}
-
-// window is what a socket holds, beyond which its writer waits.
-const window = 2000
-
-// Dialling reports whether the end is waiting for [End.Step] to connect it.
-func (e *End) Dialling() bool { return !e.link.Started() }
-
-// Pending reports whether [End.Step] has anything to do.
-func (e *End) Pending() bool {
-	return !e.closed && (e.Dialling() || !e.paused() && (e.hasInput() || e.ending != nil))
-}
-
-func (e *End) hasInput() bool { return len(e.Inbound) > 0 || e.link.Unread() > 0 || e.mayHaveRoom }
-
-// paused says that the application holds too much, from a peer that plays Ceph.
-func (e *End) paused() bool {
-	return e.needsRoom || e.conn != nil && e.conn.Session.State() == proto.Open && e.conn.Session.Receiver.Full()
-}
-
-// Step makes the next thing happen at this end: its dial ends, up to n bytes
-// arrive, or it finds that the socket is over.
-func (e *End) Step(n int) {
-	w := e.Node.world
-	switch {
-	case e.Dialling():
-		e.establish()
-	case e.hasInput():
-		used := e.receive(e.Inbound[:min(n, len(e.Inbound))])
-		e.Inbound = e.Inbound[min(used, len(e.Inbound)):]
-	default:
-		e.link.Fail(w.Now, e.ending)
+// wake goes on with the conns that were waiting for room.
+func (w *World) wake() {
+	for len(w.woken) > 0 {
+		c := w.woken[0]
+		w.woken = w.woken[1:]
+		c.roomChanged()
 	}
-	e.settle()
-	if e.peer != nil {
-		e.peer.settle() // There is room for more.
-	}
-}
-
-// Cut makes the socket carry nothing more. What is on its way to this end is cut
-// to keep bytes. If noticed, this end then finds a reset; if not, it is half open.
-func (e *End) Cut(keep int, noticed bool) {
-	e.severed, e.Inbound, e.ending = true, e.Inbound[:min(keep, len(e.Inbound))], nil
-	if noticed {
-		e.ending = syscall.ECONNRESET
-	}
-}
-
-// Peer returns the socket's other end, or nil while it is being dialled.
-func (e *End) Peer() *End { return e.peer }
-
-func (e *End) establish() {
-	w := e.Node.world
-	if e.To.Down {
-		e.link.Fail(w.Now, syscall.ECONNREFUSED)
-		return
-	}
-	e.link.Start(proto.Ends{Remote: e.To.addr().Endpoint, Own: e.Node.addr()})
-	link := proto.NewAcceptedLink(&e.To.Config, w.work, w.Now, proto.Ends{Remote: e.Node.addr().Endpoint, Own: e.To.addr()})
-	e.peer = &End{Node: e.To, To: e.Node, Socket: e.Socket, link: link, peer: e}
-	w.Ends = append(w.Ends, e.peer)
-}
-
-// receive plays the driver's part, and returns how much of b the link took.
-func (e *End) receive(b []byte) (used int) {
-	w := e.Node.world
-	for !e.closed && !e.paused() {
-		if bulk := e.link.Bulk(); bulk.Len() > 0 && w.rand.IntN(2) == 0 {
-			n := copy(bulk.Bytes(), b[used:])
-			e.link.Filled(w.Now, n)
-			used += n
-		}
-		// A driver may stop within a bundle, as at a throttle.
-		if e.link.Unread() > 0 && w.rand.IntN(4) == 0 {
-			return used
-		}
-		n, step := e.link.Receive(w.Now, b[used:])
-		used += n
-		e.needsRoom, e.mayHaveRoom = step == proto.NeedRoom, false
-		switch step {
-		case proto.NeedInput, proto.NeedRoom, proto.Failed:
-			return used
-		case proto.NeedAuth:
-			e.link.AnswerAuth(w.Now, e.authenticate())
-		case proto.NeedSession:
-			e.Node.accept(e)
-		case proto.NeedMemory:
-			in := &e.conn.Session.Receiver
-			in.Provide(w.get(in.Need().Buffer))
-		case proto.GotMessage:
-			e.conn.deliver(e.link.Message())
-		default:
-			e.conn.takeEvents()
-		}
-	}
-	return used
 }
 
 func (w *World) get(n int) chunkpool.Buf {
@@ -209,79 +112,4 @@ func (w *World) get(n int) chunkpool.Buf {
 		panic(err)
 	}
 	return buf
-}
-
-// authenticate is a method of one round trip that always succeeds.
-func (e *End) authenticate() proto.AuthAnswer {
-	step := e.link.AuthStep()
-	if e.link.Dialled() && !step.Finish {
-		return proto.AuthAnswer{}
-	}
-	if !step.Secure {
-		return proto.AuthAnswer{Done: true}
-	}
-	secret := fmt.Appendf(nil, "%-40d", e.Socket)
-	return proto.AuthAnswer{Done: true, Identity: e.To.Name, SessionKey: secret, Secret: secret}
-}
-
-func (e *End) settle() {
-	switch {
-	case e.closed:
-	case e.conn != nil:
-		e.conn.Settle()
-	case e.link.Err() != nil:
-		e.close()
-	default:
-		e.flush()
-	}
-}
-
-func (e *End) flush() {
-	if e.peer == nil {
-		return
-	}
-	w, out := e.Node.world, e.link.Out()
-	e.link.SetPaused(w.Now, e.paused())
-	for len(e.peer.Inbound) < window {
-		if e.link.Fill(w.Now); out.Len() == 0 {
-			break
-		}
-		e.write(min(out.Len(), window))
-	}
-	if e.conn != nil && e.conn.Session.WroteAll() && out.Len() == 0 {
-		e.shutDown = true
-		e.peer.hear(io.EOF)
-	}
-}
-
-func (e *End) write(n int) {
-	out := e.link.Out()
-	if e.peer.severed || e.peer.closed || e.shutDown {
-		out.Discard(n)
-		return
-	}
-	at := len(e.peer.Inbound)
-	e.peer.Inbound = slices.Grow(e.peer.Inbound, n)[:at+n]
-	out.Drain(e.peer.Inbound[at:])
-}
-
-func (e *End) hear(ending error) {
-	if !e.severed && e.ending == nil {
-		e.ending = ending
-	}
-}
-
-func (e *End) close() {
-	w, out := e.Node.world, e.link.Out()
-	switch {
-	case e.peer == nil:
-	case e.link.Graceful():
-		e.write(out.Len())
-		e.peer.hear(io.EOF)
-	default:
-		e.peer.hear(syscall.ECONNRESET)
-	}
-	out.Reset()
-	e.closed = true
-	w.Ends = slices.DeleteFunc(w.Ends, func(other *End) bool { return other == e })
 }
