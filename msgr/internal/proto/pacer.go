@@ -25,7 +25,9 @@ const (
 	// window grows by only a part of itself, since one that has been idle shows too high a rate.
 	maxGain     = 4
 	tightGrowth = 4
-	// windowParts is how many marks, and how many fragments, fill a window.
+	// emptyGain is the least that is tried when all that was in flight has met no queue.
+	emptyGain = 2
+	// windowParts is how many fragments fill a window. A mark follows anything over half of one.
 	windowParts = 4
 
 	// The least delay is believed for surveyGap, or for surveyTrips round trips if that is longer.
@@ -156,7 +158,7 @@ func (p *pacer) tighten(now Time) {
 }
 
 func (p *pacer) appendMark(b []byte, now Time) []byte {
-	if p.sent-p.marked < uint64(p.fragment) && p.marked != 0 {
+	if p.sent-p.marked < uint64(max(p.fragment/2, smallMessage)) && p.marked != 0 {
 		return b
 	}
 	m := mark{p.sent, p.sent - p.read, p.window, now}
@@ -212,6 +214,9 @@ func (p *pacer) adjust(now Time, m mark, took, queued time.Duration) {
 		}
 	}
 	window := scaled(min(m.inFlight, m.window), target, took)
+	if took-took/8 <= p.roundTrip && queued <= took/8 { // The path is not full, and the window may be far too small.
+		window = max(window, emptyGain*m.inFlight)
+	}
 	switch {
 	case took > target && m.sentAt <= p.inTimeAt:
 		return // It was at the end of a burst, whose start met no queue.
