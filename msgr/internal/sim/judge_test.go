@@ -35,11 +35,12 @@ type stream struct {
 }
 
 type message struct {
-	id     int
-	era    era
-	header wire.Header
-	lens   [3]int
-	stream *stream
+	id       int
+	era      era
+	header   wire.Header
+	lens     [3]int
+	stream   *stream
+	deadline proto.Time
 	// ticket is nil unless its sender waits for it. Its data is then lent, until returned.
 	ticket              *proto.Ticket
 	returned, withdrawn bool
@@ -262,7 +263,7 @@ func (j *judge) checkEnd(c *sim.Conn, cause error) {
 			continue
 		}
 		j.require(cause != nil || !s.Lossless() || m.delivered || m.excused || m.header.Kind.IsSignal(), "message %d was lost in a graceful close", m.id)
-		if m.ticket != nil && goodbye && !m.withdrawn { // Its number may have been given again.
+		if m.ticket != nil && goodbye && !m.withdrawn && !m.excused { // Its number may have been given again.
 			acked := m.ticket.Seq() != 0 && m.ticket.Seq() <= s.Sender.Acked()
 			j.require(acked == m.delivered || m.late, "the goodbye's ack is wrong about message %d", m.id)
 			j.reach("beyond a goodbye", m.ticket.Seq() > s.Sender.Acked())

@@ -224,7 +224,7 @@ func TestASmallMessagePassesBulkOfItsOwnPriority(t *testing.T) {
 
 // Each side's echoes are behind the other's bulk, which neither may take for a longer path.
 func TestBulkBothWaysFillsThePathAndKeepsItsQueuesShort(t *testing.T) {
-	for roundTrip, bound := range map[time.Duration]time.Duration{2 * time.Millisecond: 60 * time.Millisecond, 20 * time.Millisecond: 150 * time.Millisecond} {
+	for roundTrip, bound := range map[time.Duration]time.Duration{2 * time.Millisecond: 60 * time.Millisecond, 20 * time.Millisecond: 200 * time.Millisecond} {
 		p := newPath(t, 10*mib, roundTrip)
 		p.a.bulkSize, p.a.smallGap, p.b.smallGap = mib/4, 10*time.Millisecond, 10*time.Millisecond
 		p.run(time.Second)

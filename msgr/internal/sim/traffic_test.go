@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"slices"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/sim"
@@ -75,6 +76,10 @@ func (r *run) newMessage(c *sim.Conn, h wire.Header, s *stream, size int) *proto
 		}}
 	}
 	e := r.Envelope(m.header, m.segment(0), m.segment(1), data, m.ticket)
+	if h.Kind.IsAnswer() && !c.Node.Config.AsCeph && r.oneIn(2) {
+		m.deadline = r.Now + 1 + time.Duration(r.rand.IntN(50))*time.Millisecond
+		e.Deadline = m.deadline
+	}
 	if s != nil {
 		e.Stream, m.excused = &s.flow, s.dropped
 	}
@@ -95,6 +100,8 @@ func (r *run) takeBack() {
 		for _, reader := range c.Peer.Conns {
 			reader.GiveUp(wire.TransferOf(&m.header))
 		}
+	case m.deadline != 0 && r.oneIn(2):
+		r.dropEnded(c)
 	case m.ticket != nil:
 		r.withdraw(m)
 	default:
@@ -128,6 +135,22 @@ func (r *run) dropCall(m *message) {
 	} else {
 		sender.DropAnswer(r.Now, m.header.TID)
 	}
+	r.excuseCall(m)
+}
+
+// dropEnded is a conn's tick.
+func (r *run) dropEnded(c *sim.Conn) {
+	logf("%s drops what has ended", c.Node.Name)
+	for _, m := range r.messages {
+		if m.era.conn == c && m.deadline != 0 && m.deadline <= r.Now {
+			r.excuseCall(m)
+			r.reach("expired", !m.settled)
+		}
+	}
+	c.Session.Sender.DropEnded(r.Now)
+}
+
+func (r *run) excuseCall(m *message) {
 	for _, other := range r.messages {
 		other.excused = other.excused || other.header.TID == m.header.TID
 	}
