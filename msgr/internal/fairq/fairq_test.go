@@ -70,9 +70,31 @@ func TestSharesDoubleEverySixteenStepsAndNoneStarves(t *testing.T) {
 }
 
 func TestASmallTurnThatWasIdleGoesBeforeBulk(t *testing.T) {
+	for _, flows := range []int{1, 8, 40} {
+		var s fairq.Schedule[*flow]
+		for range flows {
+			serve(&s, 0, &flow{priority: 127, size: 64 << 10})
+		}
+		for range 99 {
+			small := &flow{priority: 127, size: 100}
+			serve(&s, 1, small)
+			require.Equal(t, 1, small.served, "beside %d", flows)
+			s.Remove(&small.turn)
+			serve(&s, 1)
+		}
+	}
+}
+
+func TestFlowsThatComeAndGoStarveNone(t *testing.T) {
 	var s fairq.Schedule[*flow]
-	serve(&s, 99, &flow{priority: 127, size: 64 << 10})
-	small := &flow{priority: 127, size: 100}
-	serve(&s, 1, small)
-	assert.Equal(t, 1, small.served)
+	bulk := &flow{priority: 127, size: 10_000}
+	serve(&s, 0, bulk)
+	for range 1000 {
+		small := &flow{priority: 127, size: 100}
+		for serve(&s, 1, small); small.served == 0; {
+			serve(&s, 1)
+		}
+		s.Remove(&small.turn)
+	}
+	assert.InDelta(t, 17, bulk.served, 1)
 }

@@ -22,7 +22,10 @@ type stamp int64
 // A Turn is one flow's place in a [Schedule].
 type Turn[T any] struct {
 	Flow T
-	at   stamp
+	// at is when the turn would finish, and cost how long it would take.
+	at, cost stamp
+	// served says that the flow has had the turn, and has not been idle since.
+	served bool
 	// index is one more than its place in the heap, and zero outside it.
 	index int
 }
@@ -33,10 +36,10 @@ func (t *Turn[T]) Scheduled() bool { return t.index != 0 }
 // Before reports whether t comes before another turn of the same schedule.
 func (t *Turn[T]) Before(other *Turn[T]) bool { return t.at-other.at < 0 }
 
-// A Schedule shares bytes among flows, by self-clocked fair queueing (Golestani, 1994). Each
-// turn is stamped with the virtual time at which it would finish. The earliest goes first, and
-// the clock then moves to its stamp. So a small or urgent turn overtakes bulk, and the lowest
-// priority still moves. The zero Schedule is empty.
+// A Schedule shares bytes among flows, by weighted fair queueing. Each turn is stamped with the
+// virtual time at which it would finish if all flows moved at once, and the earliest goes first. So a
+// small or urgent turn overtakes bulk, however many flows that has, and the lowest priority still
+// moves. The zero Schedule is empty.
 type Schedule[T any] struct {
 	turns turns[T]
 	now   stamp
@@ -50,7 +53,11 @@ func (s *Schedule[T]) First() T { return s.turns[0].Flow }
 
 // Set gives a flow its next turn, of so many bytes, in place of any that it has.
 func (s *Schedule[T]) Set(t *Turn[T], priority uint8, size int) {
-	t.at = s.now + stamp(int64(size+itemCost)*Price(priority))
+	if !t.served || t.at-s.now < 0 {
+		t.at = s.now
+	}
+	t.cost = stamp(int64(size+itemCost) * Price(priority))
+	t.at, t.served = t.at+t.cost, false
 	switch {
 	case !t.Scheduled():
 		heap.Push(&s.turns, t)
@@ -61,14 +68,12 @@ func (s *Schedule[T]) Set(t *Turn[T], priority uint8, size int) {
 
 // Served says that a flow has had its turn. Set or Remove it next.
 func (s *Schedule[T]) Served(t *Turn[T]) {
-	if t.at-s.now > 0 {
-		s.now = t.at
-	}
+	s.now, t.served = s.now+t.cost/stamp(len(s.turns)), true
 }
 
 // Remove takes a flow out, if it is in.
 func (s *Schedule[T]) Remove(t *Turn[T]) {
-	if t.Scheduled() {
+	if t.served = false; t.Scheduled() {
 		heap.Remove(&s.turns, t.index-1)
 	}
 }
