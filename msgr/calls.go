@@ -24,6 +24,8 @@ type call struct {
 	messageType     MessageType
 	failFast        bool
 	since, deadline proto.Time
+	// front is the start of its request's, if that is an RPC, which reports know by it.
+	front []byte
 	// These are nil unless it has a place for its reply's data, or is a stream.
 	landing *landing
 	stream  *Stream

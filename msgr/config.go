@@ -145,6 +145,9 @@ type Config struct {
 	Logger zerolog.Logger
 	// Trace is called on the loops for each message, and must not block.
 	Trace func(Trace)
+	// TypeNames are what the log, traces, stats and tools call message types, in place of their
+	// numbers. Each begins with a letter, and no two are the same. gRPC's methods need none.
+	TypeNames map[MessageType]string
 	// MeasureTypes keeps latencies and errors by message type, in [Stats.Served] and
 	// [Stats.Called]. It costs each handler and each call two readings of the clock.
 	MeasureTypes bool
@@ -163,7 +166,7 @@ func (c Config) withDefaults(poolBytes int) (Config, error) {
 	if c.Name.Type == 0 {
 		c.Name = Client(cmp.Or(c.Name.ID, -1))
 	}
-	c.Policies, c.Auth = maps.Clone(c.Policies), slices.Clone(c.Auth)
+	c.Policies, c.Auth, c.TypeNames = maps.Clone(c.Policies), slices.Clone(c.Auth), maps.Clone(c.TypeNames)
 	c.Features |= c.RequiredFeatures
 	c.Advertise = dial.Unmap(c.Advertise)
 
@@ -187,6 +190,7 @@ func (c Config) withDefaults(poolBytes int) (Config, error) {
 		setting("MinBackoff", &c.MinBackoff, min(20*time.Millisecond, c.MaxBackoff), c.MaxBackoff),
 		setting("Loops", &c.Loops, min(max(runtime.GOMAXPROCS(0)/2, 1), 4), kib),
 		c.checkChoices(),
+		checkTypeNames(c.TypeNames),
 	)
 	for _, overall := range [...]*Throttle{&c.Send, &c.Receive} {
 		overall.Bytes = min(overall.Bytes, poolBytes/2)

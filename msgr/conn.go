@@ -79,8 +79,7 @@ type Conn struct {
 	// fenced says that no more messages may be dispatched, and watched that the loop wants to
 	// hear of each handler that returns.
 	fenced, watched atomic.Bool
-	tally           dispatchTally
-	errorLog        logLimiter
+	tally           connTally
 
 	// mu guards the rest. Methods whose names end in Locked are called with it held.
 	mu      sync.Mutex
@@ -97,9 +96,14 @@ type Conn struct {
 	status      status
 }
 
-// A dispatchTally counts messages that came to no good: nothing handles them, their handler failed,
-// they came to the fence, nobody waited for them, or they could not wait.
-type dispatchTally struct{ unhandled, failed, dropped, shed, refused atomic.Uint64 }
+// A connTally has the counts that are kept off the loop.
+type connTally struct {
+	// These count messages that came to no good: nothing handles them, their handler failed, they
+	// came to the fence, nobody waited for them, or they could not wait.
+	unhandled, failed, dropped, shed, refused atomic.Uint64
+	// These are for Config.MeasureTypes. The time is in microseconds.
+	endedCalls, callTime atomic.Uint64
+}
 
 // status is what the loop publishes about a conn, for other goroutines.
 type status struct {

@@ -41,7 +41,6 @@ type driver struct {
 
 	clock    driverClock
 	counters Counters
-	faultLog logLimiter
 }
 
 func (d *driver) init(c *Conn) {

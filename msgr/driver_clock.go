@@ -95,7 +95,7 @@ func (d *driver) tend(now proto.Time) {
 
 func (d *driver) stalled(at limit, which string) {
 	d.counters.Stalls++
-	if m := d.conn.messenger; m.stallLog.due(stallKey{limit: at}) {
+	if m := d.conn.messenger; m.faults.IsNews(fault{what: faultStall, subject: string(at)}) {
 		m.spawn(func() { d.conn.logStall(at, which) })
 	}
 }

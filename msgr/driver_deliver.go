@@ -19,9 +19,6 @@ func (d *driver) deliver(now proto.Time, m *proto.Incoming) {
 	}
 	d.counters.MessagesReceived++
 	d.counters.BytesReceived += uint64(m.Size())
-	if d.worker.tracing {
-		d.worker.trace(d.traceOf(TraceReceived, h, m.Size()))
-	}
 	var md Metadata
 	if h.Kind.HasMetadata() && !m.Discarded {
 		var err error
@@ -29,6 +26,9 @@ func (d *driver) deliver(now proto.Time, m *proto.Incoming) {
 			d.reject(m, err)
 			return
 		}
+	}
+	if d.worker.tracing {
+		d.traceReceived(m, md)
 	}
 	switch h.Kind = h.Kind.Base(); {
 	case !h.Kind.InCall():

@@ -38,7 +38,7 @@ func (d *driver) take(now proto.Time, event proto.Event) {
 	case proto.DialFailed:
 		d.faulted(event.Err)
 		d.dialFailed(event.Err, false)
-		d.logEvent("dial failed", Event{Err: event.Err}, 0)
+		d.logEvent(Event{Err: event.Err}, 0)
 	case proto.RemoteReset:
 		d.remoteReset(now, event)
 	case proto.Ended:
@@ -188,7 +188,7 @@ func (d *driver) endSession(now proto.Time, event Event, unacked []*proto.Envelo
 	d.counters.Unacked += uint64(count)
 	d.calls.failAll(now, event.Err)
 	d.inbox.cancelAll(now, event.Err)
-	d.logEvent(event.Kind.String(), event, oneWays(unacked)+d.session.InDoubt())
+	d.logEvent(event, oneWays(unacked)+d.session.InDoubt())
 	d.addEvent(event, lost)
 }
 
@@ -204,7 +204,7 @@ func oneWays(envelopes []*proto.Envelope) (n int) {
 
 // report logs an event and queues it for the application.
 func (d *driver) report(event Event) {
-	d.logEvent(event.Kind.String(), event, 0)
+	d.logEvent(event, 0)
 	d.addEvent(event, nil)
 }
 

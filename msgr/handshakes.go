@@ -4,6 +4,8 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/rs/zerolog"
+
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/lobby"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
@@ -20,7 +22,6 @@ type handshakes struct {
 	tickets map[*socket]*lobby.Ticket
 
 	rejected, probes atomic.Uint64
-	rejectLog        logLimiter
 }
 
 func (h *handshakes) init(w *worker) {
@@ -72,8 +73,11 @@ func (h *handshakes) reject(info SocketInfo, cause error) {
 		return
 	}
 	h.rejected.Add(1)
-	m := h.worker.messenger
-	h.rejectLog.line(h.worker.now(), m.log.Warn).Stringer("peer", info.Remote).Str("stack", info.Stack).Err(cause).Msg("socket rejected")
+	level := zerolog.WarnLevel
+	if hungUp(cause) {
+		level = zerolog.InfoLevel // The peer knows why.
+	}
+	h.worker.messenger.log.WithLevel(level).Stringer("peer", info.Remote).Str("stack", info.Stack).Err(cause).Msg("socket rejected")
 	if h.worker.tracing {
 		h.worker.trace(Trace{Kind: TraceRejected, Remote: info.Remote, Err: cause})
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/asyncmsgr/internal/bytesize"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
@@ -35,19 +36,20 @@ type Holder struct {
 	Conn  ConnID    `json:"conn"`
 	Peer  string    `json:"peer"`
 	State HoldState `json:"state"`
-	// Type and Oldest are zero for HoldArriving and HoldUnacknowledged.
-	Type   MessageType   `json:"type"`
-	Oldest time.Duration `json:"oldest_ns"`
+	// These three are zero for HoldArriving and HoldUnacknowledged. TypeName is as in [CallInfo].
+	Type     MessageType   `json:"type"`
+	TypeName string        `json:"type_name,omitempty"`
+	Oldest   time.Duration `json:"oldest_ns"`
 	Throttle
 }
 
 // String describes the holder for a log.
 func (h Holder) String() string {
-	text := fmt.Sprintf("conn %d (%s): %d messages of %d bytes, %s", h.Conn, h.Peer, h.Messages, h.Bytes, h.State)
+	text := fmt.Sprintf("conn %d (%s): %d messages of %s, %s", h.Conn, h.Peer, h.Messages, bytesize.About(h.Bytes), h.State)
 	if h.State == HoldArriving || h.State == HoldUnacknowledged {
 		return text
 	}
-	return fmt.Sprintf("%s, of type %d, the oldest for %v", text, h.Type, h.Oldest.Round(time.Millisecond))
+	return fmt.Sprintf("%s, of type %s, the oldest for %v", text, label(h.Type, h.TypeName), h.Oldest.Round(time.Millisecond))
 }
 
 // Holders says what takes the messenger's room, the largest first. It includes conns that
@@ -102,11 +104,11 @@ func askLoops[T any](ctx context.Context, m *Messenger, ask func([]*Conn) T) ([]
 // A tally sums messages under a Holder that has no amounts.
 type tally map[Holder]Holder
 
-func (t tally) add(c *Conn, state HoldState, messageType MessageType, load room.Load, age time.Duration) {
+func (t tally) add(c *Conn, key Holder, load room.Load, age time.Duration) {
 	if load.Messages <= 0 {
 		return
 	}
-	key := Holder{Conn: c.id, Peer: c.target, State: state, Type: messageType}
+	key.Conn, key.Peer = c.id, c.target
 	h := cmp.Or(t[key], key)
 	h.Throttle, h.Oldest = Throttle(room.Load(h.Throttle).Plus(load)), max(h.Oldest, age)
 	t[key] = h
@@ -122,17 +124,18 @@ func tallyOf(conns []*Conn) tally {
 				state = HoldRetained
 			}
 			if !r.unloaded && r.in.refs.Load() > 0 {
-				t.add(c, state, r.messageType, room.One(int(r.in.size)), now-r.arrivedAt)
+				t.add(c, Holder{State: state, Type: r.messageType, TypeName: r.typeName()}, room.One(int(r.in.size)), now-r.arrivedAt)
 			}
 		}
-		t.add(c, HoldArriving, 0, s.Receiver.Arriving(), 0)
+		t.add(c, Holder{State: HoldArriving}, s.Receiver.Arriving(), 0)
 		for e, since := range s.Sender.Waiting(now) {
-			t.add(c, HoldUnsent, MessageType(e.Header.Type), room.One(e.Size()), now-since)
+			unsent := Holder{State: HoldUnsent, Type: MessageType(e.Header.Type), TypeName: c.driver.sentTypeName(&e.Header)}
+			t.add(c, unsent, room.One(e.Size()), now-since)
 			if e.Account != outbox.Uncharged {
 				written = written.Minus(room.One(e.Size()))
 			}
 		}
-		t.add(c, HoldUnacknowledged, 0, room.Load{Bytes: written.Bytes, Messages: s.Sender.Unacked()}, 0)
+		t.add(c, Holder{State: HoldUnacknowledged}, room.Load{Bytes: written.Bytes, Messages: s.Sender.Unacked()}, 0)
 	}
 	return t
 }

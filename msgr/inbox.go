@@ -37,6 +37,8 @@ type inbox struct {
 	// sweepAt is when to look at them all again, or Never. oldestCall is when the oldest that is
 	// no stream had arrived, as of the last look, or zero.
 	sweepAt, oldestCall proto.Time
+	// watchedAt is the second of the last look for stuck handlers.
+	watchedAt uint32
 }
 
 // receive takes a one-way message or a request that the link has just offered.
@@ -161,9 +163,6 @@ func (b *inbox) handOver(now proto.Time) {
 			run.Push(b.batch.Pop())
 		}
 		executor.Add(&b.driver.conn.source, &run, now)
-		if !run.Empty() {
-			b.checkLine(requestOf(run.First().Item))
-		}
 		for n := run.Pop(); n != nil; n = run.Pop() {
 			requestOf(n.Item).refuse(wire.RefusedOverloaded, "every handler is busy, and the call could not wait for one")
 		}

@@ -4,11 +4,10 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// This file ends the peer's calls that nobody waits for any more, and notices the handlers that are stuck.
+// This file ends the peer's calls that nobody waits for any more.
 
 const (
 	// sweepInterval is the longest between two looks at an inbox that is not empty. The shortest is
@@ -58,7 +57,7 @@ func (b *inbox) endStream(now proto.Time, r *request, cause error) {
 // abandon says that nobody waits for a call, and sheds it if it has not begun.
 func (b *inbox) abandon(now proto.Time, r *request, also requestFlag) {
 	if r.flags.Or(flagAbandoned|also)&flagAbandoned == 0 {
-		r.abandonedAt = uint32(now / time.Second)
+		r.watchedSince = 0
 		b.drop(now, r)
 	}
 }
@@ -91,7 +90,8 @@ func (b *inbox) dropAll(now proto.Time) {
 	}
 }
 
-// sweep ends the calls whose deadlines have passed, with no word from the peer, and looks for what is stuck.
+// sweep ends the calls whose deadlines have passed, with no word from the peer, and refuses the
+// streams that have waited too long.
 func (b *inbox) sweep(now proto.Time) {
 	b.handOver(now)
 	next, oldest := now+sweepInterval, proto.Time(0)
@@ -108,40 +108,21 @@ func (b *inbox) sweep(now proto.Time) {
 			b.endStream(now, r, errCallerExpired) // Its context has a timer of its own.
 		}
 		if r.isCall && r.stream == nil && oldest == 0 {
-			oldest = r.arrivedAt
+			oldest = max(r.arrivedAt, 1)
 		}
-		switch {
-		case r.has(flagReturned) || r.gatedBy != 0 || r.executor == nil:
-		case r.has(flagBegun):
-			if r.has(flagAbandoned) && now-time.Duration(r.abandonedAt+1)*time.Second >= room.StallTime {
-				b.warnOfHandler(r, "its caller gave up over "+room.StallTime.String()+" ago")
-			}
-		default:
-			if checked == nil || checked.executor != r.executor || checked.job.Depth != r.job.Depth {
-				checked, stalled = r, b.checkLine(r)
-			}
-			if r.stream != nil && min(stalled, now-r.arrivedAt) >= streamPatience && r.executor.Remove(&r.job) {
-				r.refuse(wire.RefusedOverloaded, "every handler is busy, and none has finished for "+streamPatience.String())
-			}
+		if r.has(flagBegun|flagReturned) || r.gatedBy != 0 || r.executor == nil {
+			continue
+		}
+		if checked == nil || checked.executor != r.executor || checked.job.Depth != r.job.Depth {
+			checked, stalled = r, r.executor.Stalled(&r.job)
+		}
+		if r.stream != nil && min(stalled, now-r.arrivedAt) >= streamPatience && r.executor.Remove(&r.job) {
+			r.refuse(wire.RefusedOverloaded, "every handler is busy, and none has finished for "+streamPatience.String())
 		}
 	}
+	b.watch(now)
 	b.oldestCall, b.sweepAt = oldest, proto.Never
 	if n := b.requests.Len(); n > 0 {
 		b.sweepAt = max(next, now+leastSweepGap+time.Duration(n)*sweepGapEach)
-	}
-}
-
-// checkLine returns for how long the line that a request has met has not moved, and warns if that is long.
-func (b *inbox) checkLine(r *request) (stalled time.Duration) {
-	if stalled = r.executor.Stalled(&r.job); stalled >= room.StallTime {
-		b.warnOfHandler(r, "it has no free slot, and none has come free for "+room.StallTime.String())
-	}
-	return stalled
-}
-
-func (b *inbox) warnOfHandler(r *request, why string) {
-	c := b.driver.conn
-	if m := c.messenger; m.stallLog.due(stallKey{handler: r.messageType}) {
-		c.describe(m.log.Warn()).Uint16("type", uint16(r.messageType)).Str("handler", r.handlerName()).Msg("a handler is stuck: " + why)
 	}
 }

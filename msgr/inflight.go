@@ -37,11 +37,13 @@ type CallInfo struct {
 	// Ours says that we are the caller.
 	Ours bool `json:"ours"`
 	// TID is the same at both ends.
-	TID    TID           `json:"tid"`
-	Type   MessageType   `json:"type"`
-	Stream bool          `json:"stream"`
-	State  CallState     `json:"state"`
-	Age    time.Duration `json:"age_ns"`
+	TID  TID         `json:"tid"`
+	Type MessageType `json:"type"`
+	// TypeName is from Config.TypeNames, or is that of a gRPC method, or is empty.
+	TypeName string        `json:"type_name,omitempty"`
+	Stream   bool          `json:"stream"`
+	State    CallState     `json:"state"`
+	Age      time.Duration `json:"age_ns"`
 	// Left is the time until its deadline: negative after that, and zero if it has none.
 	Left time.Duration `json:"left_ns,omitempty"`
 	// Abandoned says that the peer has given it up, or has gone.
@@ -90,7 +92,7 @@ func (l *callList) addAll(c *Conn) {
 		}
 	}
 	for k := range c.driver.calls.table.All {
-		info := CallInfo{Ours: true, TID: k.tid, Type: k.messageType, Stream: k.stream != nil, State: CallSent}
+		info := CallInfo{Ours: true, TID: k.tid, Type: k.messageType, TypeName: c.messenger.typeName(k.messageType, k.front), Stream: k.stream != nil, State: CallSent}
 		if k.ticket.Seq() == 0 {
 			info.State = CallUnsent
 		}
@@ -98,7 +100,9 @@ func (l *callList) addAll(c *Conn) {
 	}
 	for r := range c.driver.inbox.requests.All {
 		if r.isCall && !r.has(flagReleased) {
-			add(CallInfo{TID: r.in.tid, Type: r.messageType, Stream: r.stream != nil, State: stateOf(r), Abandoned: r.has(flagAbandoned)}, r.arrivedAt, r.job.Deadline)
+			info := CallInfo{TID: r.in.tid, Type: r.messageType, TypeName: r.typeName(), Stream: r.stream != nil, State: stateOf(r)}
+			info.Abandoned = r.has(flagAbandoned)
+			add(info, r.arrivedAt, r.job.Deadline)
 		}
 	}
 }

@@ -4,124 +4,127 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"reflect"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
 
-// Each conn logs a burst of this many lines in each interval, and counts the
-// rest. So does each loop for its failed dials, and for its rejected sockets.
-const (
-	logBurst    = 8
-	logInterval = 10 * time.Second
-)
+// This file says what is worth a warning. What comes and goes in any cluster is not.
 
-// A logLevel decides which lines are logged: as Config.Logger would, until SetLogLevel is used.
-type logLevel struct {
-	configured zerolog.Logger
-	set        atomic.Pointer[zerolog.Level]
-}
-
-// Sample implements [zerolog.Sampler].
-func (l *logLevel) Sample(level zerolog.Level) bool {
-	if set := l.set.Load(); set != nil {
-		return level >= *set
-	}
-	return l.configured.WithLevel(level).Enabled()
-}
-
-func (m *Messenger) startLog() {
-	logger := m.config.Logger
-	if reflect.ValueOf(logger).IsZero() {
-		logger = logTo(slog.Default).Level(zerolog.WarnLevel)
-	}
-	m.logLevel.configured = logger
-	m.log = logger.Level(zerolog.TraceLevel).Sample(&m.logLevel)
+// LogTo returns a Config.Logger that passes each line to a [slog.Logger], with its fields as
+// attributes. The logger's handler says which levels it wants, until [Messenger.SetLogLevel]
+// is used.
+func LogTo(logger *slog.Logger) zerolog.Logger {
+	return insight.ToSlog(func() *slog.Logger { return logger })
 }
 
 // Logger returns the messenger's log, for a package that is built on it.
-func (m *Messenger) Logger() zerolog.Logger { return m.log }
+func (m *Messenger) Logger() zerolog.Logger { return m.log.Logger }
 
 // SetLogLevel changes the level of the messenger's and its stack's logs.
-func (m *Messenger) SetLogLevel(level zerolog.Level) { m.logLevel.set.Store(&level) }
+func (m *Messenger) SetLogLevel(level zerolog.Level) { m.log.SetLevel(level) }
 
 // LogLevel returns the lowest level that is logged.
-func (m *Messenger) LogLevel() zerolog.Level {
-	for level := zerolog.TraceLevel; level <= zerolog.PanicLevel; level++ {
-		if m.logLevel.Sample(level) {
-			return level
-		}
-	}
-	return zerolog.Disabled
+func (m *Messenger) LogLevel() zerolog.Level { return m.log.Lowest() }
+
+// A fault is something that gets one warning, however long it lasts.
+type fault struct {
+	what faultKind
+	// subject is an address, a setting or a handler's name.
+	subject string
+	// code tells one way of failing to dial from another, and executor two handlers of the same name.
+	code     Code
+	executor *dispatch.Executor
 }
 
-// A logLimiter keeps a repeated fault from flooding the log.
-type logLimiter struct {
-	mu             sync.Mutex
-	since          proto.Time
-	lines, skipped uint32
-}
+type faultKind uint8
 
-// line starts a line, or returns nil, on which zerolog does nothing.
-func (l *logLimiter) line(now proto.Time, start func() *zerolog.Event) *zerolog.Event {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.lines == 0 || now-l.since >= logInterval {
-		l.since, l.lines = now, 0
-	}
-	if l.lines >= logBurst {
-		l.skipped++
-		return nil
-	}
-	l.lines++
-	line := start()
-	if l.skipped > 0 {
-		line, l.skipped = line.Uint32("skipped_lines", l.skipped), 0
-	}
-	return line
-}
+const (
+	faultDial faultKind = iota
+	// faultDialLoss has also lost messages.
+	faultDialLoss
+	faultStall
+	faultStuck
+	faultHalfClose
+)
 
-// logEvent logs what has happened, which as a rule is the event's kind.
-func (d *driver) logEvent(what string, event Event, unacked int) {
-	c := d.conn
-	log := &c.messenger.log
-	start := log.Warn
-	if event.Err == nil || unacked == 0 && (errors.Is(event.Err, ErrClosed) || errors.Is(event.Err, ErrPeerClosed) || hungUp(event.Err)) {
-		start = log.Info
-	}
-	var line *zerolog.Event
+// logEvent logs an event at which so many one-way messages may have been lost. One with no kind is
+// a failed dial that the application does not hear of.
+func (d *driver) logEvent(event Event, lost int) {
+	c, what := d.conn, "conn "+event.Kind.String()
+	level := zerolog.WarnLevel
 	switch {
-	case !d.session.Opened():
-		// An application that keeps dialling a dead peer makes a new conn each time.
-		line = c.worker.dialLog.line(c.worker.now(), start)
-	case event.Kind == EventReset || unacked > 0:
-		line = start()
-	default:
-		line = d.faultLog.line(c.worker.now(), start)
+	case event.Kind == EventRefused && !d.session.Lossless():
+		return // Its reset follows.
+	case event.Kind == EventRefused || event.Kind == 0 || !d.session.Opened() && event.Err != nil && !errors.Is(event.Err, ErrClosed):
+		f := fault{what: faultDial, subject: c.target, code: CodeOf(event.Err)}
+		if what = "dial failed"; lost > 0 {
+			f.what = faultDialLoss
+		}
+		if !c.messenger.faults.IsNews(f) {
+			level = zerolog.DebugLevel
+		}
+	case d.isRoutine(event.Err, lost):
+		level = zerolog.InfoLevel
 	}
-	line = c.describe(line).Err(event.Err)
+	line := c.describe(c.messenger.log.WithLevel(level)).Err(event.Err)
 	if event.Resumed {
-		line = line.Bool("resumed", true)
+		line.Bool("resumed", true)
 	}
-	if unacked > 0 {
-		line = line.Int("unacked", unacked)
+	if lost > 0 {
+		line.Int("unacked", lost)
 	}
-	line.Msg("conn " + what)
+	line.Msg(what)
 }
 
-func (c *Conn) logDispatchError(t MessageType, err error) {
-	m := c.messenger
-	line := c.errorLog.line(m.now(), m.log.Warn)
-	c.describe(line).Uint16("type", uint16(t)).Err(err).Msg("dispatch failed")
+// isRoutine reports whether an event says only that one end has left or restarted.
+func (d *driver) isRoutine(cause error, lost int) bool {
+	left := errors.Is(cause, ErrPeerClosed) || hungUp(cause)
+	if lost > 0 {
+		// A lossy client may leave with no regard for what is on its way.
+		return left && !d.session.Lossless() && !d.conn.Peer().Dialled
+	}
+	return cause == nil || left || errors.Is(cause, ErrClosed) || errors.Is(cause, ErrRemoteReset) || errors.Is(cause, ErrExpired)
 }
 
+// logDispatchError is for a handler's error that no caller gets.
+func (c *Conn) logDispatchError(label string, err error) {
+	level := zerolog.WarnLevel
+	cutShort := errors.Is(err, ErrClosed) || errors.Is(err, ErrReset) || errors.Is(err, context.Canceled)
+	if cutShort && c.Err() != nil || errors.Is(err, ErrRemoteReset) {
+		level = zerolog.DebugLevel // The conn's own line says why.
+	}
+	c.describe(c.messenger.log.WithLevel(level)).Str("type", label).Err(err).Msg("dispatch failed")
+}
+
+// A limit is the name of the setting that something waits for.
+type limit string
+
+const (
+	limitConnSend    limit = "ConnSend"
+	limitSend        limit = "Send"
+	limitConnReceive limit = "ConnReceive"
+	limitReceive     limit = "Receive"
+)
+
+func (l limit) sending() bool { return l == limitConnSend || l == limitSend }
+func (l limit) shared() bool  { return l == limitSend || l == limitReceive }
+
+func limitOf(stall room.Stall, own, shared limit) limit {
+	if stall == room.StalledAtBudget {
+		return shared
+	}
+	return own
+}
+
+// loggedHolders bounds those that a warning names.
+const loggedHolders = 8
+
+// logStall waits for the loops.
 func (c *Conn) logStall(at limit, which string) {
 	line := c.messenger.log.Warn()
 	if !line.Enabled() {

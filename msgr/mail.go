@@ -2,6 +2,7 @@ package msgr
 
 import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -32,6 +33,9 @@ func (m *mail) startCall(k *call, request *Message, p *posting) TID {
 	m.nStarted++
 	k.tid, k.priority, k.depth, k.messageType, k.deadline = m.lastTID(), p.priority, p.depth, request.Type, p.deadline
 	k.failFast = request.FailFast
+	if insight.IsRPC(request.Type) {
+		k.front = append(k.front[:0], request.Front[:min(len(request.Front), insight.MaxName+1)]...)
+	}
 	if k.stream != nil {
 		k.stream.tid, k.stream.priority = k.tid, k.priority
 	}

@@ -154,7 +154,7 @@ func (m *Message) Reply(ctx context.Context, reply *Message) error {
 func (m *Message) Fail(err error) {
 	in, err := m.received(), cmp.Or(err, errNoReply)
 	if in.request == nil {
-		in.conn.logDispatchError(m.Type, err)
+		in.conn.logDispatchError(label(m.Type, in.conn.messenger.config.TypeNames[m.Type]), err)
 		return
 	}
 	in.request.fail(err)

@@ -8,10 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
@@ -29,8 +28,8 @@ type Messenger struct {
 	workers  map[*eventloop.Loop]*worker
 	network  Network
 	sorter   *sorter.Sorter
-	log      zerolog.Logger
-	logLevel logLevel
+	log      *insight.Log
+	faults   insight.Faults[fault]
 	// loopbackOnly says that the Config has no word on security.
 	loopbackOnly bool
 
@@ -48,9 +47,8 @@ type Messenger struct {
 	streamRoom *room.Budget
 	overdraft  *room.Overdraft
 	spills     atomic.Uint64
-	stallLog   stallLog
-	// types is nil without Config.MeasureTypes.
-	types *typeTables
+	// These are nil without Config.MeasureTypes.
+	served, called *insight.Table
 	// spareCalls holds *call.
 	spareCalls sync.Pool
 	// admittedDepth is the shallowest of the peers' calls that Shutdown still lets in.

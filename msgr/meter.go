@@ -3,6 +3,7 @@ package msgr
 import (
 	"context"
 
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
 )
 
@@ -10,7 +11,7 @@ import (
 
 // A meter measures the handlers and calls of one loop's conns. Any goroutine may use it.
 type meter struct {
-	tables *typeTables
+	messenger *Messenger
 	// cell is the loop's place in each row.
 	cell int
 }
@@ -21,9 +22,11 @@ func (m *Messenger) startMeasuring() {
 	if !m.config.MeasureTypes {
 		return
 	}
-	m.types = &typeTables{}
-	m.types.served.init(m.config.Loops)
-	m.types.called.init(m.config.Loops)
+	var named []uint16
+	for t := range m.config.TypeNames {
+		named = append(named, uint16(t))
+	}
+	m.served, m.called = insight.NewTable(m.config.Loops, named), insight.NewTable(m.config.Loops, named)
 	m.config.WrapCall = around(m.config.WrapCall, measureCall)
 	m.config.WrapOpen = around(m.config.WrapOpen, measureOpen)
 }
@@ -35,20 +38,22 @@ func around[F CallFunc | OpenFunc](outer, inner func(F) F) func(F) F {
 	return func(next F) F { return outer(inner(next)) }
 }
 
-// newMeter returns the next loop's meter, or nil if there are no tables.
-func (t *typeTables) newMeter() *meter {
-	if t == nil {
+// newMeter returns the next loop's meter, or nil if nothing is measured.
+func (m *Messenger) newMeter() *meter {
+	if !m.config.MeasureTypes {
 		return nil
 	}
-	t.meters++
-	return &meter{tables: t, cell: t.meters - 1}
+	return &meter{messenger: m, cell: len(m.workers)}
 }
 
 func measureCall(next CallFunc) CallFunc {
 	return func(ctx context.Context, c *Conn, request *Message) (*Message, error) {
 		began := c.messenger.now()
 		reply, err := next(ctx, c, request)
-		c.worker.meter.called(request.Type, c.messenger.now()-began, err)
+		took := c.messenger.now() - began
+		c.worker.meter.called(request.Type, request.Front, took, err)
+		c.tally.endedCalls.Add(1)
+		c.tally.callTime.Add(uint64(took.Microseconds()))
 		return reply, err
 	}
 }
@@ -59,7 +64,7 @@ func measureOpen(next OpenFunc) OpenFunc {
 		began := c.messenger.now()
 		stream, err := next(ctx, c, request)
 		if err != nil {
-			c.worker.meter.called(request.Type, c.messenger.now()-began, err)
+			c.worker.meter.called(request.Type, request.Front, c.messenger.now()-began, err)
 		}
 		return stream, err
 	}
@@ -68,38 +73,45 @@ func measureOpen(next OpenFunc) OpenFunc {
 // streamEnded does nothing on a nil meter.
 func (m *meter) streamEnded(k *call, now proto.Time, err error) {
 	if m != nil {
-		m.called(k.messageType, now-k.since, err)
+		m.called(k.messageType, k.front, now-k.since, err)
 	}
 }
 
-func (m *meter) called(t MessageType, took proto.Time, err error) {
-	cell := &m.tables.called.row(t, true)[m.cell]
-	cell.took.add(took)
+func (m *meter) called(t MessageType, front []byte, took proto.Time, err error) {
+	cell := &m.messenger.called.Row(uint16(t), insight.Method(t, front), true)[m.cell]
+	cell.Took.Add(took)
 	if err != nil {
-		cell.countError(CodeOf(err))
+		countError(cell, CodeOf(err))
 	}
 }
 
 // dispatch runs a request's handler, and times it.
 func (m *meter) dispatch(ctx context.Context, r *request) error {
-	messenger := r.in.conn.messenger
-	began := messenger.now()
+	began := m.messenger.now()
 	err := r.handler.Dispatch(ctx, &r.in.Message)
-	ended := messenger.now()
+	ended := m.messenger.now()
 
-	cell := m.servedCell(r.messageType, err == nil || !isOwnUnhandled(err))
-	cell.queued.add(began - r.arrivedAt)
-	cell.took.add(ended - began)
+	cell := m.servedCell(r, CodeOf(err) != CodeUnimplemented)
+	cell.Queued.Add(began - r.arrivedAt)
+	cell.Took.Add(ended - began)
 	return err
 }
 
-func (m *meter) servedCell(t MessageType, handled bool) *typeCell {
-	return &m.tables.served.row(t, handled)[m.cell]
+// failed counts a message that has failed: in its handler, before or after. It does nothing on a nil meter.
+func (m *meter) failed(r *request, code Code) {
+	if m != nil {
+		// A type has found its handler by now, but only that can tell whether a method is real.
+		countError(m.servedCell(r, code != CodeUnimplemented && (r.handlerRan() || !insight.IsRPC(r.messageType))), code)
+	}
 }
 
-// failed counts a message that has failed: in its handler, before or after. It does nothing on a nil meter.
-func (m *meter) failed(r *request, code Code, handled bool) {
-	if m != nil {
-		m.servedCell(r.messageType, handled).countError(code)
+func (m *meter) servedCell(r *request, isReal bool) *insight.Cell {
+	return &m.messenger.served.Row(uint16(r.messageType), insight.Method(r.messageType, r.rpcFront()), isReal)[m.cell]
+}
+
+func countError(cell *insight.Cell, code Code) {
+	if int(code) >= len(cell.Errors) {
+		code = CodeUnknown
 	}
+	cell.Errors[code].Add(1)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/eventloop"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/outbox"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -55,7 +56,7 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 	m.startMeasuring()
 	m.wrapCalls()
 	m.spareCalls.New = func() any { return &call{} }
-	m.startLog()
+	m.log = insight.NewLog(m.config.Logger)
 	if !NeedsDescriptors(stack) {
 		m.config.Loop.Portable = true
 	}
@@ -66,7 +67,7 @@ func New(stack Stack, config Config) (_ *Messenger, err error) {
 		m.workers[loop] = newWorker(m, loop)
 	}
 	m.sorter = newSorter(m)
-	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log, CheckAddr: m.checkReach, Sorter: m.sorter}); err != nil {
+	if m.network, err = stack.Open(Host{Loops: m.loops, Pool: m.pool, Logger: m.log.Logger, CheckAddr: m.checkReach, Sorter: m.sorter}); err != nil {
 		return nil, fmt.Errorf("msgr: open the stack: %w", err)
 	}
 	if config.Pool == nil {

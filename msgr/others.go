@@ -58,6 +58,6 @@ func newSorter(m *Messenger) *sorter.Sorter {
 		return &net.TCPAddr{}
 	}
 	return sorter.New(sorter.Config{
-		MaxWaiting: waitingPerHandshake * m.config.MaxHandshakes, Timeout: m.config.HandshakeTimeout, Addr: addr, Logger: m.log,
+		MaxWaiting: waitingPerHandshake * m.config.MaxHandshakes, Timeout: m.config.HandshakeTimeout, Addr: addr, Logger: m.log.Logger,
 	})
 }

@@ -348,7 +348,7 @@ func TestAStallIsLoggedOnceWithWhatHoldsTheRoom(t *testing.T) {
 				require.Len(t, lines, 1)
 				line := testenv.Receive(t, lines)
 				assert.Contains(t, line, `"limit":"`+limit+`"`)
-				assert.Contains(t, line, "3 messages of 3145728 bytes, retained, of type 7, the oldest for 5")
+				assert.Contains(t, line, "3 messages of 3 MiB, retained, of type 7, the oldest for 5")
 				assert.EqualValues(t, 1, n.Stats().Stalls)
 				require.NoError(t, n.Close())
 				for len(kept) > 0 {

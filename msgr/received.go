@@ -102,6 +102,16 @@ func newReply(d *driver, m *proto.Incoming, md Metadata) *received {
 	return in
 }
 
+// tryRetain takes one more of the application's references, unless the last has gone.
+func (in *received) tryRetain() bool {
+	for refs := in.refs.Load(); refs > 0; refs = in.refs.Load() {
+		if in.refs.CompareAndSwap(refs, refs+applicationRef) {
+			return true
+		}
+	}
+	return false
+}
+
 // drop gives up a reference, and reports whether there was one to give up.
 func (in *received) drop(ref int32) bool {
 	refs := in.refs.Add(-ref)

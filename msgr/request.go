@@ -3,8 +3,6 @@ package msgr
 import (
 	"context"
 	"fmt"
-	"reflect"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
@@ -46,8 +44,8 @@ type request struct {
 	late, unloaded bool
 	// gatedBy is the event that it waits for, or zero.
 	gatedBy eventNumber
-	// abandonedAt is in seconds.
-	abandonedAt uint32
+	// watchedSince is the second in which its handler was first seen at work, or since it was abandoned.
+	watchedSince uint32
 }
 
 // A requestFlag is something that has happened to a request.
@@ -121,6 +119,8 @@ func (r *request) serve() {
 	}
 }
 
+func (r *request) handlerRan() bool { return r.has(flagBegun) || r.in.lent }
+
 func (r *request) unwanted() bool { return r.in.conn.fenced.Load() || r.abandoned() }
 
 func (r *request) abandoned() bool { return r.has(flagAbandoned) || r.expired() }
@@ -134,7 +134,7 @@ func (r *request) countUnserved() {
 		c.tally.dropped.Add(1)
 	} else {
 		c.tally.shed.Add(1)
-		c.worker.meter.failed(r, CodeOf(r.whyAbandoned()), true)
+		c.worker.meter.failed(r, CodeOf(r.whyAbandoned()))
 	}
 }
 
@@ -192,12 +192,4 @@ func (r *request) whyAbandoned() error {
 		return errCallerGaveUp
 	}
 	return errCallerExpired
-}
-
-// handlerName names the handler for a log.
-func (r *request) handlerName() string {
-	if f, ok := r.handler.(DispatcherFunc); ok {
-		return runtime.FuncForPC(reflect.ValueOf(f).Pointer()).Name()
-	}
-	return fmt.Sprintf("%T", r.handler)
 }

@@ -67,11 +67,11 @@ func (r *request) fail(cause error) {
 		return
 	}
 	if !r.isCall {
-		c.worker.meter.failed(r, e.Code, refusal == 0)
+		c.worker.meter.failed(r, e.Code)
 	} else if r.abandoned() {
 		return // As a rule the error says only that.
 	}
-	c.logDispatchError(r.messageType, cause)
+	c.logDispatchError(label(r.messageType, r.typeName()), cause)
 }
 
 // isOwnUnhandled tells a handler that has nothing for a message from one whose own call
@@ -119,8 +119,8 @@ func errorToSend(cause error) Error {
 // sendError sends the error that has been claimed.
 func (r *request) sendError(e Error, refusal wire.Refusal) {
 	c := r.in.conn
-	if r.has(flagBegun) || r.in.lent || refusal != 0 { // A call that was shed has been counted.
-		c.worker.meter.failed(r, e.Code, refusal != wire.RefusedUnhandled)
+	if r.handlerRan() || refusal != 0 { // A call that was shed has been counted.
+		c.worker.meter.failed(r, e.Code)
 	}
 	answer := Message{Middle: wire.Status{Code: uint8(e.Code), Refusal: refusal}.Append(nil), Data: e.Details, Metadata: e.Metadata}
 	answer.Front = []byte(e.Text[:min(len(e.Text), maxRemoteError)])

@@ -80,7 +80,7 @@ func dispatchByHand(ctx context.Context, m *Message, d Dispatcher) error {
 
 func (m *Messenger) warnOfHiddenMark(t MessageType, mark string) {
 	if !m.warnedOfHiddenMark.Load() && m.warnedOfHiddenMark.CompareAndSwap(false, true) {
-		m.log.Warn().Uint16("type", uint16(t)).Str("mark", mark).
+		m.log.Warn().Str("type", label(t, m.config.TypeNames[t])).Str("mark", mark).
 			Msg("a dispatcher hides its handler's mark from the messenger, so the handler runs where the dispatcher does: wrap it with msgr.Wrap")
 	}
 }

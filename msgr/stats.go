@@ -114,7 +114,11 @@ type ConnStats struct {
 	// ReceiveQueue is what is waiting for dispatch, in dispatch or retained.
 	ReceiveQueue Throttle `json:"receive_queue"`
 	CallStats
-	LastError string `json:"last_error,omitempty"`
+	// EndedCalls counts our calls, streams aside, and CallSeconds is the time that they took. They
+	// are zero without Config.MeasureTypes.
+	EndedCalls  uint64  `json:"ended_calls,omitempty"`
+	CallSeconds float64 `json:"call_seconds,omitempty"`
+	LastError   string  `json:"last_error,omitempty"`
 	Counters
 }
 
@@ -134,6 +138,7 @@ func (c *Conn) Stats() ConnStats {
 	}
 	stats.Unhandled, stats.DispatchErrors = c.tally.unhandled.Load(), c.tally.failed.Load()
 	stats.Shed, stats.Refused = c.tally.shed.Load(), c.tally.refused.Load()
+	stats.EndedCalls, stats.CallSeconds = c.tally.endedCalls.Load(), float64(c.tally.callTime.Load())*time.Microsecond.Seconds()
 	if status.lastErr != nil {
 		stats.LastError = status.lastErr.Error()
 	}
@@ -162,7 +167,8 @@ type Stats struct {
 	Counters
 	Loops []eventloop.Stats `json:"loops"`
 	Pool  chunkpool.Stats   `json:"pool"`
-	// Served and Called are empty without Config.MeasureTypes. They are in order of type.
+	// Served and Called are empty without Config.MeasureTypes. They are in order of type,
+	// and then of method.
 	Served []ServedStats `json:"served,omitempty"`
 	Called []CalledStats `json:"called,omitempty"`
 }
@@ -175,8 +181,8 @@ func (m *Messenger) Stats() Stats {
 		stats.Rejected += m.workers[loop].handshakes.rejected.Load()
 		stats.Probes += m.workers[loop].handshakes.probes.Load()
 	}
-	if m.types != nil {
-		stats.Served, stats.Called = m.types.stats()
+	if m.config.MeasureTypes {
+		stats.Served, stats.Called = m.typeStats()
 	}
 	m.mu.Lock()
 	stats.Counters, stats.Conns, stats.CreatedConns = m.retired, len(m.byKey)+len(m.vacated), uint64(m.lastID)

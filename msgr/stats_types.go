@@ -2,33 +2,32 @@ package msgr
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-	"sync"
-	"sync/atomic"
+
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 )
 
-// MaxMeasuredTypes bounds the types that have stats of their own, among those served and again
-// among those called. They are the first to be seen. All later ones share one entry, and so
-// do those that nothing handles.
-const MaxMeasuredTypes = 128
+// MaxMeasuredTypes bounds the types with no name that have stats of their own, and again gRPC's
+// methods, both among those served and among those called. They are the first to be seen. All
+// later ones share one entry, and so do those that nothing handles.
+const MaxMeasuredTypes = insight.MaxRows
 
 // TypeStats is what [ServedStats] and [CalledStats] have in common.
 type TypeStats struct {
 	Type MessageType `json:"type"`
+	// TypeName is from Config.TypeNames, or is that of a gRPC method, or is empty.
+	TypeName string `json:"type_name,omitempty"`
 	// Other marks the entry for all types that have none of their own. Its Type is zero.
 	Other bool `json:"other,omitempty"`
 	// Errors counts the failures, by code.
 	Errors map[Code]uint64 `json:"errors,omitempty"`
 }
 
-// Label returns the type's number, or "other".
+// Label returns the type's name, or its number, or "other". No two entries have the same.
 func (s TypeStats) Label() string {
 	if s.Other {
-		return "other"
+		return otherLabel
 	}
-	return strconv.Itoa(int(s.Type))
+	return label(s.Type, s.TypeName)
 }
 
 // ServedStats describes the messages of one type that have come for a dispatcher, calls or
@@ -61,103 +60,24 @@ func (c *Code) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// typeTables are a messenger's measurements.
-type typeTables struct {
-	served, called typeTable
-	// meters counts those that have been given to loops.
-	meters int
-}
-
-func (t *typeTables) stats() (served []ServedStats, called []CalledStats) {
-	for _, sum := range t.served.sums() {
-		served = append(served, ServedStats{TypeStats: sum.TypeStats, Queued: sum.queued, Handler: sum.took})
-	}
-	for _, sum := range t.called.sums() {
-		called = append(called, CalledStats{TypeStats: sum.TypeStats, Latency: sum.took})
-	}
-	return served, called
-}
-
-// A typeTable has a row for each type. Finding one takes no lock, since adding one copies the map.
-type typeTable struct {
-	mu    sync.Mutex
-	rows  atomic.Pointer[map[MessageType]typeRow]
-	other typeRow
-}
-
-// A typeRow has a cell for each loop, so that their conns do not contend.
-type typeRow []typeCell
-
-type typeCell struct {
-	queued, took liveHistogram
-	errors       [CodeUnauthenticated + 1]atomic.Uint64
-}
-
-func (c *typeCell) countError(code Code) {
-	if int(code) >= len(c.errors) {
-		code = CodeUnknown
-	}
-	c.errors[code].Add(1)
-}
-
-func (t *typeTable) init(loops int) {
-	t.rows.Store(&map[MessageType]typeRow{})
-	t.other = make(typeRow, loops)
-}
-
-// row returns a type's row. A type that is not handled is given none, so that a peer's
-// stray messages cannot crowd out the types that matter.
-func (t *typeTable) row(messageType MessageType, handled bool) typeRow {
-	rows := *t.rows.Load()
-	if row, found := rows[messageType]; found {
-		return row
-	}
-	if !handled || len(rows) >= MaxMeasuredTypes {
-		return t.other
-	}
-	t.add(messageType)
-	return t.row(messageType, handled)
-}
-
-func (t *typeTable) add(messageType MessageType) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	rows := maps.Clone(*t.rows.Load())
-	if rows[messageType] == nil && len(rows) < MaxMeasuredTypes {
-		rows[messageType] = make(typeRow, len(t.other))
-		t.rows.Store(&rows)
-	}
-}
-
-// A typeSum is a row, added up.
-type typeSum struct {
-	TypeStats
-	queued, took Histogram
-}
-
-func (t *typeTable) sums() (sums []typeSum) {
-	rows := *t.rows.Load()
-	for _, messageType := range slices.Sorted(maps.Keys(rows)) {
-		sums = append(sums, rows[messageType].sum(TypeStats{Type: messageType}))
-	}
-	if other := t.other.sum(TypeStats{Other: true}); other.took.Count() > 0 || len(other.Errors) > 0 {
-		sums = append(sums, other)
-	}
-	return sums
-}
-
-func (r typeRow) sum(of TypeStats) typeSum {
-	sum := typeSum{TypeStats: of}
-	sum.Errors = map[Code]uint64{}
-	for i := range r {
-		cell := &r[i]
-		cell.queued.addTo(&sum.queued)
-		cell.took.addTo(&sum.took)
-		for code := range cell.errors {
-			if n := cell.errors[code].Load(); n > 0 {
-				sum.Errors[Code(code)] += n
+func (m *Messenger) typeStats() (served []ServedStats, called []CalledStats) {
+	describe := func(sum *insight.Sum) TypeStats {
+		s := TypeStats{Type: MessageType(sum.Type), Other: sum.Other, Errors: map[Code]uint64{}}
+		if !s.Other {
+			s.TypeName = m.typeName(s.Type, []byte(sum.Method))
+		}
+		for code, n := range sum.Errors {
+			if n > 0 {
+				s.Errors[Code(code)] = n
 			}
 		}
+		return s
 	}
-	return sum
+	for _, sum := range m.served.Sums() {
+		served = append(served, ServedStats{describe(&sum), Histogram(sum.Queued), Histogram(sum.Took)})
+	}
+	for _, sum := range m.called.Sums() {
+		called = append(called, CalledStats{describe(&sum), Histogram(sum.Took)})
+	}
+	return served, called
 }

@@ -192,9 +192,9 @@ func (s *Stream) next() (*received, error) {
 }
 
 func (s *Stream) warnOfHalfClose() {
-	c, t := s.conn, s.request.messageType
-	if m := c.messenger; m.stallLog.due(stallKey{handler: t}) {
-		c.describe(m.log.Warn()).Uint16("type", uint16(t)).Msg("a handler has called CloseSend and waits for its caller, " +
+	c, t := s.conn, label(s.request.messageType, s.request.typeName())
+	if m := c.messenger; m.faults.IsNews(fault{what: faultHalfClose, subject: t}) {
+		c.describe(m.log.Warn()).Str("type", t).Msg("a handler has called CloseSend and waits for its caller, " +
 			"who reads io.EOF only once the handler has succeeded: mark the end with a message of your own")
 	}
 }

@@ -30,9 +30,11 @@ type Trace struct {
 	Kind TraceKind
 
 	// These describe a message. Seq is its number in the session, and is zero
-	// until it has been written.
+	// until it has been written. TypeName is as in [CallInfo]; a gRPC request whose call has
+	// ended before TraceSent has none there.
 	Conn     *Conn
 	Type     MessageType
+	TypeName string
 	Priority Priority
 	TID      TID
 	Seq      uint64
@@ -63,15 +65,23 @@ func (d *driver) traceEach(kind TraceKind, messages *proto.Envelopes) {
 	for n := messages.First(); n != nil; n = n.Next() {
 		h := &n.Item.Header
 		if withdrawn := kind == TraceSent && h.Seq == 0; !withdrawn && !h.Kind.IsSignal() {
-			traces = append(traces, d.traceOf(kind, h, n.Item.Size()))
+			traces = append(traces, d.traceOf(kind, h, d.sentTypeName(h), n.Item.Size()))
 		}
 	}
 	d.worker.trace(traces...)
 }
 
-func (d *driver) traceOf(kind TraceKind, h *wire.Header, size int) Trace {
+func (d *driver) traceReceived(m *proto.Incoming, md Metadata) {
+	front := m.Segments[0]
+	if md != nil {
+		front = wire.SkipMetadata(front)
+	}
+	d.worker.trace(d.traceOf(TraceReceived, &m.Header, d.conn.messenger.typeName(MessageType(m.Header.Type), front), m.Size()))
+}
+
+func (d *driver) traceOf(kind TraceKind, h *wire.Header, name string, size int) Trace {
 	return Trace{
-		Kind: kind, Conn: d.conn, Type: MessageType(h.Type), Priority: priorityOf(h),
+		Kind: kind, Conn: d.conn, Type: MessageType(h.Type), TypeName: name, Priority: priorityOf(h),
 		TID: TID(h.TID), Seq: uint64(h.Seq), Size: size,
 	}
 }

@@ -47,7 +47,6 @@ type worker struct {
 	side            sideGoroutine
 
 	handshakes handshakes
-	dialLog    logLimiter
 }
 
 // A sideGoroutine runs the application's code for a loop, on a goroutine of its own,
@@ -67,7 +66,7 @@ func newWorker(m *Messenger, loop *eventloop.Loop) *worker {
 	cache := m.pool.NewCache()
 	w := &worker{
 		messenger: m, loop: loop, cache: cache, workspace: proto.NewWorkspace(cache),
-		clockOffset: loop.Started().Sub(m.epoch), tracing: m.config.Trace != nil, meter: m.types.newMeter(),
+		clockOffset: loop.Started().Sub(m.epoch), tracing: m.config.Trace != nil, meter: m.newMeter(),
 		lends: true, inlineLimit: inlineSize, callbackCounter: nextCallbackCounter(),
 	}
 	if m.pool.Debug() {

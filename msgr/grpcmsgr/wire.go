@@ -11,11 +11,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/insight"
 )
 
 // An RPC is one of the messenger's calls or streams, which brings its deadline and its
 // cancel with it. Each message has its encoded value in Data. The first also has the
-// method's name in Front, the client's terms in Middle, and its metadata.
+// method's name in Front, where the messenger's reports find it too, the client's terms in
+// Middle, and its metadata.
 //
 //	client                              server
 //	typeCall          ──→
@@ -26,7 +28,7 @@ import (
 //	                  ←──  typeHeader       that was sent ahead of it.
 //	                  ←──  an empty reply or an error, with the trailer
 const (
-	typeCall msgr.MessageType = 0xff00 + iota
+	typeCall msgr.MessageType = insight.FirstRPC + iota
 	typeOpen
 	// typeOpenWithValue also carries the client's only value, which saves a round trip.
 	typeOpenWithValue

@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/lobby"
 )
@@ -24,24 +22,22 @@ type listener struct {
 	network *Network
 	accept  func(msgr.ConnectedSocket)
 	lobby   *lobby.Lobby
-	logger  zerolog.Logger // sampled, since anyone can make a set-up fail
 }
 
 func (n *Network) newListener(accept func(msgr.ConnectedSocket)) listener {
 	return listener{
 		network: n, accept: accept,
-		lobby:  lobby.New(n.host.Loops.Loops(), lobby.Limits{Places: maxHandshakes, Timeout: stepTime}),
-		logger: n.host.Logger.Sample(zerolog.LevelSampler{WarnSampler: &zerolog.BurstSampler{Burst: 8, Period: 10 * time.Second}}),
+		lobby: lobby.New(n.host.Loops.Loops(), lobby.Limits{Places: maxHandshakes, Timeout: stepTime}),
 	}
 }
 
 func (l *listener) logFailure(peer netip.AddrPort, err error) {
-	event := l.logger.Warn
+	event := l.network.host.Logger.Warn
 	switch {
 	case errors.Is(err, lobby.ErrClosed):
 		return
 	case errors.Is(err, errHungUp):
-		event = l.logger.Debug // The dialler knows why, and has told its user.
+		event = l.network.host.Logger.Debug // The dialler knows why, and has told its user.
 	}
 	event().Err(err).Stringer("peer", peer).Msg("rdma: set-up failed")
 }

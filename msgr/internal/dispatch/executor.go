@@ -198,6 +198,20 @@ func (e *Executor) Stalled(j *Job) time.Duration {
 	return l.pace.stalled
 }
 
+// Jammed returns for how long a job has kept its slot in a line that has not moved since another found it
+// full. The executor may be nil.
+func (e *Executor) Jammed(j *Job) time.Duration {
+	if e == nil {
+		return 0
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if l := e.lineOf(j); j.state == running && l.full() && l.pace.moves == l.pace.seen {
+		return time.Since(l.pace.movedAt)
+	}
+	return 0
+}
+
 // ensureSpare is called with the lock held.
 func (e *Executor) ensureSpare() {
 	switch first := e.ready.First(); {

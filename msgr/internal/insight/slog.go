@@ -1,4 +1,4 @@
-package msgr
+package insight
 
 import (
 	"bytes"
@@ -11,12 +11,8 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// LogTo returns a Config.Logger that passes each line to a [slog.Logger], with its fields as
-// attributes. The logger's handler says which levels it wants, until [Messenger.SetLogLevel]
-// is used.
-func LogTo(logger *slog.Logger) zerolog.Logger { return logTo(func() *slog.Logger { return logger }) }
-
-func logTo(logger func() *slog.Logger) zerolog.Logger {
+// ToSlog returns a logger that passes each line to the function's [slog.Logger] of the moment.
+func ToSlog(logger func() *slog.Logger) zerolog.Logger {
 	w := slogWriter{logger}
 	return zerolog.New(w).Level(zerolog.TraceLevel).Sample(w)
 }
