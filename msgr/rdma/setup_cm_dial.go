@@ -113,7 +113,7 @@ func (d *cmDial) handle(event verbs.CMEvent) {
 func explainFailure(event verbs.CMEvent) error {
 	err := cmFailure(event)
 	if why, ours := parseRejection(event.Offer.Private); ours {
-		return fmt.Errorf("the peer refuses: %s: %w", why, syscall.ECONNREFUSED)
+		return fmt.Errorf("%w: %w", refusedWith(why), syscall.ECONNREFUSED)
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("%w (is the listener using the rdma_cm set-up too?)", err)
 	}

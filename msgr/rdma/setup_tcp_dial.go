@@ -198,7 +198,7 @@ func (c *clientHandshake) awaitAnswer() error {
 	case err != nil:
 		return err
 	case answer.Provider != c.trying:
-		return c.reject(errors.New("the peer refuses: " + answer.Refusal))
+		return c.reject(refusedWith(answer.Refusal))
 	case c.trying == plainTCP:
 		return c.useTCP()
 	}

@@ -48,6 +48,7 @@ type serverHandshake struct {
 	listener *tcpListener
 	ticket   *lobby.Ticket
 	offers   int
+	refused  error  // why the last offer was refused
 	why      string // what the dialler said of the better transports
 }
 
@@ -132,7 +133,9 @@ func (s *serverHandshake) awaitCeph() error {
 
 func (s *serverHandshake) awaitOffer() error {
 	offer, err := s.readMessage()
-	if err != nil {
+	if errors.Is(err, errHungUp) && s.refused != nil {
+		return fmt.Errorf("%w, once it had been refused: %w", err, s.refused)
+	} else if err != nil {
 		return err
 	}
 	if offer.Commit {
@@ -172,6 +175,7 @@ func (s *serverHandshake) answer(offer message) error {
 
 func (s *serverHandshake) refuse(why error) error {
 	s.dropCandidate()
+	s.refused = why
 	return s.send(message{Refusal: why.Error()}.encode(), s.awaitOffer)
 }
 

@@ -191,7 +191,8 @@ func TestAfterAPoolThatCannotBeMappedPeersCopy(t *testing.T) {
 }
 
 func TestAPeerOfAnotherVersionIsToldWhy(t *testing.T) {
-	peer, err := net.Dial("tcp", newNode(t, onSHM).addr)
+	server := newNode(t, onSHM)
+	peer, err := net.Dial("tcp", server.addr)
 	require.NoError(t, err)
 	defer peer.Close()
 	offer := offerOf(SHM, localEnd{terms: terms{ChunkSize: 8192}, mtu: 4096})
@@ -203,6 +204,31 @@ func TestAPeerOfAnotherVersionIsToldWhy(t *testing.T) {
 	var answer message
 	require.NoError(t, json.NewDecoder(peer).Decode(&answer))
 	assert.Contains(t, answer.Refusal, "(versions 1 and 2): upgrade the older")
+
+	require.NoError(t, peer.(*net.TCPConn).CloseWrite())
+	_, _ = io.Copy(io.Discard, peer)
+	assert.Contains(t, server.log.String(), "(versions 1 and 2): upgrade the older")
+}
+
+// A lossless conn dials again after any other error.
+func TestAListenerOfAnotherVersionIsIncompatible(t *testing.T) {
+	for _, answer := range []message{
+		offerOf(SHM, localEnd{terms: terms{ChunkSize: 8192}, mtu: 4096}),
+		{Refusal: terms{Version: wireVersion + 1}.check().Error()},
+	} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer listener.Close()
+		near := newNode(t, onSHM).dial(msgr.DialTarget{Addr: listener.Addr().String()})
+		peer, err := listener.Accept()
+		require.NoError(t, err)
+		defer peer.Close()
+		_, err = peer.Write(append(record{ours: true}.encode(), answer.encode()...))
+		require.NoError(t, err)
+		err = testenv.Receive(t, near.outcome)
+		assert.ErrorIs(t, err, msgr.ErrIncompatible)
+		assert.ErrorContains(t, err, "upgrade the older")
+	}
 }
 
 func TestTheRecordIsCephs(t *testing.T) {

@@ -3,6 +3,7 @@ package rdma
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -63,6 +64,17 @@ type socket struct {
 // the memory that they share.
 const wireVersion = 2
 
+// formatsDiffer marks a listener's refusal, which is only text, as one that no further dial would mend.
+const formatsDiffer = "RDMA formats differ"
+
+// refusedWith returns the error for a listener's refusal.
+func refusedWith(why string) error {
+	if strings.Contains(why, formatsDiffer) {
+		return fmt.Errorf("the peer refuses: %w: %s", msgr.ErrIncompatible, strings.TrimPrefix(why, msgr.ErrIncompatible.Error()+": "))
+	}
+	return errors.New("the peer refuses: " + why)
+}
+
 // terms is what each of two of our own tells the other, besides its address.
 type terms struct {
 	Version int `json:"version"`
@@ -74,7 +86,8 @@ type terms struct {
 
 func (t terms) check() error {
 	if t.Version != wireVersion {
-		return fmt.Errorf("the two ends run releases of asyncmsgr whose RDMA formats differ (versions %d and %d): upgrade the older", max(t.Version, 1), wireVersion)
+		return fmt.Errorf("%w: the two ends run releases of asyncmsgr whose %s (versions %d and %d): upgrade the older",
+			msgr.ErrIncompatible, formatsDiffer, max(t.Version, 1), wireVersion)
 	}
 	if t.ChunkSize < minChunkSize || t.ChunkSize > maxChunkSize || t.Reads < 0 {
 		return fmt.Errorf("the peer's terms are out of range: chunks of %d bytes, %d READs", t.ChunkSize, t.Reads)
