@@ -22,6 +22,9 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
+// typeHung is a call that the server never answers.
+const typeHung = 5
+
 // An adminRig is a client with an admin socket, and a server with two addresses.
 type adminRig struct {
 	t           *testing.T
@@ -42,6 +45,10 @@ func newAdminRig(t *testing.T, stack msgr.Stack) *adminRig {
 		return m
 	}
 	echo := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
+		if m.Type == typeHung {
+			<-ctx.Done()
+			return nil
+		}
 		if stream := m.Stream(); stream != nil {
 			_, err := io.Copy(stream, stream)
 			return err
@@ -60,7 +67,7 @@ func newAdminRig(t *testing.T, stack msgr.Stack) *adminRig {
 		r.retained <- m
 		return nil
 	})
-	r.client = start(msgr.Config{Name: msgr.Client(1), MeasureTypes: true, Dispatcher: retain})
+	r.client = start(msgr.Config{Name: msgr.Client(1), MeasureTypes: true, Dispatcher: retain, TypeNames: map[msgr.MessageType]string{typeHung: "hung\x1b[2J"}})
 	var err error
 	r.conn, err = r.client.Connect(r.peer)
 	require.NoError(t, err)
@@ -102,7 +109,7 @@ func (r *adminRig) await(line, pattern string) {
 func TestAdminCommands(t *testing.T) {
 	r := newAdminRig(t, tcp.Stack{})
 	r.await("status", `received +1 messages, 2 KiB`)
-	r.await("conns", `\n1 +osd.7 +`+r.peer+` +open +tcp +lossy +1 +1 +0 +0 +0 +-\n`)
+	r.await("conns", `\n1 +osd.7 +`+r.peer+` +open +tcp +lossy +1 +1 +0 +0 +0 +0 +0 +-\n`)
 	r.await("perf AsyncMessenger::Worker-0", `msgr_send_bytes +2048\n`)
 	assert.Equal(t, "error\n", r.run(cli.OK, "log-level error"))
 	for _, line := range []string{"status", "conns", "perf", "log-level", "run", "top --count 1 --interval 10ms"} {

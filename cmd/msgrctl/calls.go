@@ -47,7 +47,7 @@ func showCalls(w io.Writer, c calls) error {
 		if k.Abandoned {
 			state += ", abandoned"
 		}
-		table.Row(k.Age.Round(time.Millisecond), left, whatCall(k), k.Type, state, k.Conn, peer, k.Peer, tid)
+		table.Row(k.Age.Round(time.Millisecond), left, whatCall(k), typeLabel(k.Type, k.TypeName), state, k.Conn, peer, k.Peer, tid)
 	}
 	if err := table.Flush(); err != nil || c.More == 0 {
 		return err

@@ -36,7 +36,7 @@ func showHolders(w io.Writer, h holders) error {
 	for _, holder := range h.Largest {
 		var messageType, oldest string
 		if holder.State != msgr.HoldArriving && holder.State != msgr.HoldUnacknowledged {
-			messageType, oldest = fmt.Sprint(holder.Type), holder.Oldest.Round(time.Millisecond).String()
+			messageType, oldest = typeLabel(holder.Type, holder.TypeName), holder.Oldest.Round(time.Millisecond).String()
 		}
 		table.Row(holder.Conn, holder.Peer, holder.State, messageType, holder.Messages, bytesize.About(holder.Bytes), oldest)
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,8 +29,9 @@ type status struct {
 
 type conn struct {
 	msgr.ConnStats
-	State string `json:"state"`
-	Peer  struct {
+	OldestCall time.Duration `json:"oldest_call_ns"`
+	State      string        `json:"state"`
+	Peer       struct {
 		Name     string          `json:"name"`
 		Identity string          `json:"identity"`
 		Auth     msgr.AuthMethod `json:"auth"`
@@ -87,7 +89,7 @@ func (c conn) mode() string {
 func newStatusCommand() *cobra.Command {
 	return adminCommand(&cobra.Command{
 		Use:     "status",
-		Short:   "Show a messenger's addresses, traffic, queues and faults",
+		Short:   "Show a messenger's addresses, traffic, queues, calls and faults",
 		Example: "  msgrctl status -s /run/osd.asok",
 		Args:    cobra.NoArgs,
 	}, "status", nil, showStatus)
@@ -103,6 +105,8 @@ func showStatus(w io.Writer, s status) error {
 	table.Row("received", fmt.Sprintf("%d messages, %s", s.MessagesReceived, bytesize.About(s.BytesReceived)))
 	table.Row("send queue", queue(s.SendQueue))
 	table.Row("receive queue", queue(s.ReceiveQueue))
+	table.Row("calls out", s.Calls)
+	table.Row("calls in", fmt.Sprintf("%s, with %d refused, %d shed", inProgress(s.Serving, s.OldestServing), s.Refused, s.Shed))
 	table.Row("faults", fmt.Sprintf("%d, with %d reconnects, %d remote resets, %d sockets rejected", s.Faults, s.Reconnects, s.RemoteResets, s.Rejected))
 	table.Row("probes", s.Probes)
 	table.Row("pool", fmt.Sprintf("%s in use, %s mapped, of %s", bytesize.About(s.Pool.InUseBytes), bytesize.About(s.Pool.MappedBytes), bytesize.About(s.Pool.MaxBytes)))
@@ -134,7 +138,9 @@ func showPerf(w io.Writer, sections map[string]map[string]json.RawMessage) error
 func newConnsCommand() *cobra.Command {
 	return adminCommand(&cobra.Command{
 		Use:   "conns",
-		Short: "List the conns, with their queues and last errors",
+		Short: "List the conns, with their queues, calls and last errors",
+		Long: `List the conns, with their queues, calls and last errors, and then the addresses
+that cannot be dialled. The oldest call's age follows the number in progress.`,
 		Example: `  msgrctl conns -s /run/osd.asok
   msgrctl conns -s /run/osd.asok --json | jq '.[] | select(.state != "open")'`,
 		Args: cobra.NoArgs,
@@ -142,10 +148,11 @@ func newConnsCommand() *cobra.Command {
 }
 
 func showConns(w io.Writer, conns []conn) error {
-	table := cli.NewTable(w, "CONN", "PEER", "ADDRESS", "STATE", "STACK", "MODE", "SENT", "RECEIVED", "SEND QUEUE", "RECEIVE QUEUE", "FAULTS", "LAST ERROR")
+	table := cli.NewTable(w, "CONN", "PEER", "ADDRESS", "STATE", "STACK", "MODE", "SENT", "RECEIVED", "SEND QUEUE", "RECEIVE QUEUE",
+		"CALLS OUT", "IN", "FAULTS", "LAST ERROR")
 	for _, c := range conns {
 		table.Row(c.ID, c.name(), c.address(), c.State, transport(c.Socket), c.mode(), c.MessagesSent, c.MessagesReceived,
-			queue(c.SendQueue), queue(c.ReceiveQueue), c.Faults, c.LastError)
+			queue(c.SendQueue), queue(c.ReceiveQueue), inProgress(c.Calls, c.OldestCall), inProgress(c.Serving, c.OldestServing), c.Faults, c.LastError)
 	}
 	return table.Flush()
 }

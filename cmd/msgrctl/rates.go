@@ -47,7 +47,12 @@ type connRow struct {
 	Target   string         `json:"target"`
 	State    string         `json:"state"`
 	Stack    string         `json:"stack"`
-	Latency  time.Duration  `json:"latency_ns,omitempty"`
+	// Ping is a keepalive's round trip, and CallTime the mean of our calls that ended in the interval.
+	Ping     time.Duration `json:"latency_ns,omitempty"`
+	CallTime time.Duration `json:"call_time_ns,omitempty"`
+	// Calls counts ours that are in progress.
+	Calls      int           `json:"calls"`
+	OldestCall time.Duration `json:"oldest_call_ns,omitempty"`
 	traffic
 
 	conn conn
@@ -93,18 +98,19 @@ func newReport(before, now sample, maxConns, maxTypes int) report {
 	return r
 }
 
-// connRows puts conns in trouble first, and then the busiest.
+// connRows puts the conns that are not open first, then those whose calls are slow, and then the busiest.
 func (s span) connRows(before, now []conn) []connRow {
-	old := map[msgr.ConnID]msgr.Counters{}
+	old := map[msgr.ConnID]msgr.ConnStats{}
 	for _, c := range before {
-		old[c.ID] = c.Counters
+		old[c.ID] = c.ConnStats
 	}
 	rows := []connRow{}
 	for _, c := range now {
 		rows = append(rows, connRow{
 			ID: c.ID, Peer: c.claimedName(), Identity: c.Peer.Identity, Remote: c.Socket.Remote,
 			Target: c.Target, State: c.State, Stack: transport(c.Socket),
-			traffic: s.traffic(old[c.ID], c.Counters, c.SendQueue, c.ReceiveQueue),
+			CallTime: meanCallTime(old[c.ID], c.ConnStats), Calls: c.Calls, OldestCall: c.OldestCall,
+			traffic: s.traffic(old[c.ID].Counters, c.Counters, c.SendQueue, c.ReceiveQueue),
 			conn:    c,
 		})
 	}
@@ -115,11 +121,23 @@ func (s span) connRows(before, now []conn) []connRow {
 		return 1
 	}
 	slices.SortStableFunc(rows, func(a, b connRow) int {
-		return cmp.Or(troubled(b)-troubled(a),
+		return cmp.Or(troubled(b)-troubled(a), cmp.Compare(b.slowness(), a.slowness()),
 			cmp.Compare(b.SentBytes+b.ReceivedBytes, a.SentBytes+a.ReceivedBytes),
 			cmp.Compare(b.Sent+b.Received, a.Sent+a.Received))
 	})
 	return rows
+}
+
+func meanCallTime(before, now msgr.ConnStats) time.Duration {
+	if now.EndedCalls <= before.EndedCalls {
+		return 0
+	}
+	return time.Duration((now.CallSeconds - before.CallSeconds) / float64(now.EndedCalls-before.EndedCalls) * float64(time.Second))
+}
+
+// slowness is coarse, so that healthy conns keep their order.
+func (r connRow) slowness() time.Duration {
+	return max(r.CallTime, r.OldestCall).Truncate(10 * time.Millisecond)
 }
 
 // pathRows returns the paths under the given conns.
@@ -156,12 +174,15 @@ func (r report) String() string {
 	s := r.status
 	fmt.Fprintf(&text, "%s  %s  conns %d (%d open)  faults %d  pool %s of %s\n", r.Time.Format(time.TimeOnly),
 		cli.Text(r.Name), s.Conns, s.OpenConns, s.Faults, bytesize.About(s.Pool.InUseBytes), bytesize.About(s.Pool.MaxBytes))
-	fmt.Fprintf(&text, "out %.0f msg/s, %s/s, queue %s    in %.0f msg/s, %s/s, queue %s\n\n",
-		r.Sent, bytesize.About(r.SentBytes), queue(r.SendQueue), r.Received, bytesize.About(r.ReceivedBytes), queue(r.ReceiveQueue))
+	fmt.Fprintf(&text, "out %.0f msg/s, %s/s, queue %s    in %.0f msg/s, %s/s, queue %s, calls %s\n\n",
+		r.Sent, bytesize.About(r.SentBytes), queue(r.SendQueue), r.Received, bytesize.About(r.ReceivedBytes), queue(r.ReceiveQueue),
+		inProgress(s.Serving, s.OldestServing))
 
-	conns := cli.NewTable(&text, "CONN", "PEER", "STATE", "LATENCY", "MSG/S OUT", "IN", "BYTES/S OUT", "IN", "QUEUE OUT", "IN", "STACK", "ADDRESS")
+	conns := cli.NewTable(&text, "CONN", "PEER", "STATE", "PING", "CALL TIME", "CALLS (OLDEST)",
+		"MSG/S OUT", "IN", "BYTES/S OUT", "IN", "QUEUE OUT", "IN", "STACK", "ADDRESS")
 	for _, c := range r.Conns {
-		conns.Row(c.ID, c.conn.name(), c.State, latency(c.Latency), int(c.Sent), int(c.Received), bytesize.About(c.SentBytes), bytesize.About(c.ReceivedBytes),
+		conns.Row(c.ID, c.conn.name(), c.State, latency(c.Ping), latency(c.CallTime), inProgress(c.Calls, c.OldestCall),
+			int(c.Sent), int(c.Received), bytesize.About(c.SentBytes), bytesize.About(c.ReceivedBytes),
 			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.conn.address())
 	}
 	_ = conns.Flush() // A Builder never fails.

@@ -33,9 +33,10 @@ func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "Watch rates, latency and paths live",
-		Long: `Watch the busiest conns, with those that are not open first, and their paths.
-The latency is a keepalive's round trip, which the peer answers without its dispatcher.
-If the daemon sets Config.MeasureTypes, each message type's rate, times and errors follow.
+		Long: `Watch the conns and their paths: first those that are not open, then those whose calls
+are slow, and then the busiest. A peer answers PING without its dispatcher, so one that is
+slow shows in the age of our oldest call. If the daemon sets Config.MeasureTypes, there is
+also the mean CALL TIME, and each message type's rate, times and errors.
 On a terminal the screen is redrawn until Ctrl-C; otherwise each report follows the last.`,
 		Example: `  msgrctl top -s /run/osd.asok
   msgrctl top -s /run/osd.asok --count 1 --json`,
@@ -82,7 +83,7 @@ func (t top) watch(ctx context.Context, w io.Writer) error {
 			return err
 		}
 		r := newReport(before, now, t.limit, t.types)
-		if err := t.addLatencies(ctx, r.Conns); err != nil {
+		if err := t.addPings(ctx, r.Conns); err != nil {
 			return err
 		}
 		if err := t.print(w, r); err != nil {
@@ -115,7 +116,7 @@ func (t top) sample(ctx context.Context) (s sample, err error) {
 	return s, nil
 }
 
-func (t top) addLatencies(ctx context.Context, rows []connRow) error {
+func (t top) addPings(ctx context.Context, rows []connRow) error {
 	if len(rows) == 0 {
 		return nil
 	}
@@ -126,7 +127,7 @@ func (t top) addLatencies(ctx context.Context, rows []connRow) error {
 	var reply map[string]map[msgr.ConnID]time.Duration
 	_, err := t.ask(ctx, asok.Request{Prefix: "ping", Args: map[string]string{"conns": strings.Join(ids, ",")}}, &reply)
 	for i := range rows {
-		rows[i].Latency = reply["round_trip_ns"][rows[i].ID]
+		rows[i].Ping = reply["round_trip_ns"][rows[i].ID]
 	}
 	return err
 }

@@ -8,6 +8,18 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
+func typeLabel(t msgr.MessageType, name string) string {
+	return msgr.TypeStats{Type: t, TypeName: name}.Label()
+}
+
+// inProgress shows a number of calls, with the age of the oldest if that is known.
+func inProgress(calls int, oldest time.Duration) string {
+	if oldest <= 0 {
+		return fmt.Sprint(calls)
+	}
+	return fmt.Sprintf("%d (%s)", calls, latency(oldest))
+}
+
 func queue(held msgr.Throttle) string {
 	if held.Messages == 0 {
 		return "0"

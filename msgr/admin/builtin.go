@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	maxPings    = 256
-	pingTimeout = 500 * time.Millisecond
+	maxPings = 256
+	// briefly bounds a wait for what a reply can do without.
+	briefly = 500 * time.Millisecond
 )
 
 // subject is the messenger that the built-in commands work on.
@@ -37,7 +38,7 @@ func (s *Server) builtIn(messenger *msgr.Messenger) []Command {
 			Args: []Arg{{Name: "logger", Optional: true}, {Name: "counter", Optional: true}}, Run: m.perfDump,
 		},
 		{Prefix: "perf schema", Help: "describe the counters", Run: m.perfSchema},
-		{Prefix: "conns", Help: "list the conns, with their queues and last errors", Run: m.conns},
+		{Prefix: "conns", Help: "list the conns and the failed dials, with their queues, calls and last errors", Run: m.conns},
 		{Prefix: "ping", Help: "time a keepalive on each conn of a list such as 3,4", Args: []Arg{{Name: "conns"}}, Run: m.ping},
 		{Prefix: "mark-down", Help: "end one conn at once, or all", Args: []Arg{{Name: "conn"}}, Run: m.markDown},
 		{Prefix: "log-level", Help: "show or set the log level", Args: []Arg{{Name: "level", Optional: true}}, Run: m.logLevel},
@@ -55,14 +56,6 @@ func (m subject) status(context.Context, Args) (any, error) {
 
 // listed keeps an empty list from being null in JSON.
 func listed[T any](items []T) []T { return append([]T{}, items...) }
-
-func (m subject) conns(context.Context, Args) (any, error) {
-	all := []msgr.ConnStats{}
-	for _, c := range m.Conns() {
-		all = append(all, c.Stats())
-	}
-	return all, nil
-}
 
 func parseConnID(text string) (msgr.ConnID, error) {
 	id, err := strconv.ParseUint(text, 10, 64)
@@ -114,7 +107,7 @@ func (m subject) ping(ctx context.Context, args Args) (any, error) {
 			return nil, fmt.Errorf("at most %d conns can be pinged at once", maxPings)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, briefly)
 	defer cancel()
 	var pings sync.WaitGroup
 	var mu sync.Mutex
