@@ -23,9 +23,13 @@ type connName struct {
 	addr netip.AddrPort // where it led, or zero
 }
 
+func (m *Messenger) authenticates() bool {
+	return slices.ContainsFunc(m.config.Auth, func(a Auth) bool { return a.Method() != methodNone })
+}
+
 // dialShared returns the conn to an address that all callers share.
 func (m *Messenger) dialShared(a dial.Address) (*Conn, error) {
-	if !slices.ContainsFunc(m.config.Auth, func(a Auth) bool { return a.Method() != methodNone }) {
+	if !m.authenticates() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		return m.sharedLocked(a, a.Key(), nil)

@@ -2,6 +2,7 @@ package msgr_test
 
 import (
 	"context"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -151,5 +152,33 @@ func TestAStreamThatIsReleasedAsItExpiresGivesBackItsWindow(t *testing.T) {
 		require.NotZero(t, server.Stats().Budgeted)
 		time.Sleep(2 * time.Second)
 		assert.Zero(t, server.Stats().Budgeted)
+	})
+}
+
+func TestAClaimantThatIsLeavingGetsNoNestedCall(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		as := sharedKeyring(t)
+		rightful := startOn(t, stack, "127.0.0.1:0", losslessPeer(as("osd.2"), "rightful"))
+		config := losslessPeer(as("osd.1"), "")
+		config.Dispatcher = handler(func(ctx context.Context, m *msgr.Message) error {
+			time.Sleep(time.Second) // The claimant says that it is leaving.
+			conn, err := m.Conn().Messenger().Connect(rightful.addr)
+			if err != nil {
+				return err
+			}
+			reply, err := conn.Call(ctx, &msgr.Message{})
+			if err != nil {
+				return err
+			}
+			return m.Reply(ctx, reply)
+		})
+		relay := startOn(t, stack, "127.0.0.1:0", config)
+		claim := losslessPeer(as("osd.3"), "claimant")
+		claim.Advertise = netip.MustParseAddrPort(rightful.addr)
+		claimant := startOn(t, stack, "127.0.0.1:0", claim)
+
+		time.AfterFunc(time.Second/2, func() { assert.NoError(t, claimant.Shutdown(t.Context())) })
+		mustReach(t, claimant.connect(relay.addr), "rightful")
+		time.Sleep(time.Second)
 	})
 }

@@ -147,8 +147,23 @@ func (m *Messenger) sharedLocked(a dial.Address, key proto.Key, prepare func(*Co
 		if c.shared = true; prepare != nil {
 			prepare(c)
 		}
+		c.predecessor.Store(m.predecessorLocked(a))
 		m.startDial(a, key, m.clientNonce)(c)
 	})
+}
+
+// predecessorLocked returns the conn that Connect would have, if its peer were not leaving, or nil.
+func (m *Messenger) predecessorLocked(a dial.Address) (last *Conn) {
+	key := a.Key()
+	if m.authenticates() { // What a peer says of its own address counts for nothing.
+		key = a.RouteKey()
+	}
+	for c, was := range m.vacated {
+		if name := c.name.Load(); (was.key == key || name != nil && name.key == key) && (last == nil || c.id > last.id) {
+			last = c
+		}
+	}
+	return last
 }
 
 func (m *Messenger) startDial(a dial.Address, key proto.Key, ownNonce wire.Nonce) func(*Conn) {
@@ -158,11 +173,6 @@ func (m *Messenger) startDial(a dial.Address, key proto.Key, ownNonce wire.Nonce
 		route := proto.Route{Name: key.Route, Nonce: a.Nonce, Type: a.PeerType, Policy: policies[m.config.Policy].Policy}
 		if last, ago, _ := m.backoff.Last(a.HostPort); last != nil && last.refused {
 			route.Delay = max(0, refusalDelay-ago)
-		}
-		for old := range m.vacated {
-			if old.dialTarget() == a.HostPort {
-				c.predecessor.Store(old)
-			}
 		}
 		c.driver.session.Dial(m.now(), route)
 		c.status.state = ConnState(c.driver.session.State())
