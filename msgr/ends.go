@@ -28,11 +28,11 @@ func (m *Messenger) listenerAddr(bound netip.AddrPort) wire.Addr {
 // answerAsDialled lets an accepted link go by the address that its peer set out
 // to dial, if that is another of ours than the one that it arrived at.
 func (m *Messenger) answerAsDialled(link *proto.Link, info SocketInfo) {
-	target, arrival := link.Target(), dial.OnWire(info.Local)
+	target, arrival := link.Request().Target(), dial.OnWire(info.Local)
 	// Another host's loopback address is not ours, however alike they look.
 	elsewhere := target.Addr().IsLoopback() && !arrival.Addr().IsLoopback()
 	if target != arrival && !elsewhere && !m.config.Advertise.IsValid() && m.listensOn(target) {
-		link.AnswerAsTarget()
+		link.Request().AnswerAsTarget()
 	}
 }
 

@@ -209,7 +209,7 @@ func (s *socket) findConn(now proto.Time) (stillHere bool) {
 	case err != nil:
 		s.link.Fail(now, err)
 	case c == nil:
-		s.link.NoSession()
+		s.link.Request().NoSession()
 	case c.worker == s.worker:
 		if !s.awaitScout(c) {
 			c.driver.accept(now, s)

@@ -213,7 +213,7 @@ func (m *Messenger) connFor(link *proto.Link, w *worker) (*Conn, error) {
 		}
 		return m.byKey[key]
 	}
-	key, create := link.SessionKey(func(key proto.Key) bool { return find(key) != nil })
+	key, create := link.Request().Key(func(key proto.Key) bool { return find(key) != nil })
 	switch c := find(key); {
 	case m.stopping.Load(), m.draining && c == nil:
 		return nil, errMessengerClosed

@@ -8,7 +8,7 @@ import (
 
 const (
 	// An acknowledgement waits for a message to ride on, but no longer than ackDelay, and not
-	// once this much is owed.
+	// once this much has come.
 	ackDelay    = 10 * time.Millisecond
 	ackMessages = 256
 	ackBytes    = 1 << 20
@@ -27,8 +27,8 @@ type acks struct {
 	due bool
 }
 
-// owe notes a message that the peer keeps until it is acknowledged.
-func (a *acks) owe(now Time, size int) {
+// schedule plans the acknowledgement of a message that the peer keeps until then.
+func (a *acks) schedule(now Time, size int) {
 	a.at, a.bytes = min(a.at, now+ackDelay), a.bytes+size
 	a.due = a.due || a.received-a.told >= ackMessages || a.bytes >= ackBytes
 }

@@ -21,11 +21,8 @@ const (
 	featureUID wire.Features = 1 << 0
 )
 
-// IsCeph reports whether the peer speaks plain msgr2.1, with none of our extensions.
-func (p *Peer) IsCeph() bool { return p.Offer.Version == 0 }
-
 // looksLikeLinux recognises the client in the kernel, which drives CephFS and RBD.
-func (l *Link) looksLikeLinux(ident *wire.Ident) bool {
+func looksLikeLinux(l *Link, ident *wire.Ident) bool {
 	return !l.dialled && l.peer.IsCeph() && l.peer.Type == wire.EntityClient &&
 		ident.Supported&(featureAddr2|featureUID) == featureAddr2
 }
@@ -56,7 +53,7 @@ func (id *identity) addrs(l *Link) []wire.Addr {
 
 // skipChecksums follows a peer whose HELLO had a checksum of zero. That is Ceph with
 // ms_crc_data=false, which then neither writes nor checks any segment's.
-func (l *Link) skipChecksums() error {
+func skipChecksums(l *Link) error {
 	if !l.config.NoChecksum {
 		return fmt.Errorf("%w: the peer sends no checksums, as Ceph does with ms_crc_data=false: set Config.NoChecksum to allow that", ErrIncompatible)
 	}
@@ -64,14 +61,10 @@ func (l *Link) skipChecksums() error {
 	return nil
 }
 
-// spareCephsThrottle stops us compressing on a lossy session with Ceph. A daemon
+// compressionAbortsCeph reports whether the link is a lossy one with Ceph. A daemon
 // throttles such peers. It charges a message's compressed size and refunds its
 // expanded size, and then aborts on an assertion. We still expand what it sends.
-func (l *Link) spareCephsThrottle() {
-	if l.peer.IsCeph() && !l.session.Lossless() {
-		l.enc.compressor = nil
-	}
-}
+func compressionAbortsCeph(l *Link) bool { return l.peer.IsCeph() && !l.session.Lossless() }
 
 // A cephProbe tells a Ceph daemon that is throttling us from one that has died.
 //
@@ -106,7 +99,7 @@ func (p *cephProbe) mayBeThrottled(s *Sender) bool {
 }
 
 // pauses finds room for Ceph's messages. Ceph sends as it likes, and is held back by not reading.
-// It marks neither kinds nor levels, so they are marked here.
+// Its messages have neither kinds nor levels, so they get them here.
 type pauses struct {
 	intake *room.Intake
 	calls  Calls
@@ -115,8 +108,8 @@ type pauses struct {
 	reserved bool
 }
 
-// mark makes a message a reply if it has the TID of one of our calls, and picks its level.
-func (p *pauses) mark(h *wire.Header) {
+// classify makes a message a reply if it has the TID of one of our calls, and picks its level.
+func (p *pauses) classify(h *wire.Header) {
 	h.Kind, h.Timeout = wire.KindPlain, 0
 	if h.TID > wire.FirstCallTID && p.calls.Awaits(h.TID) {
 		h.Kind = wire.KindReply
@@ -141,7 +134,7 @@ func (p *pauses) pickLevel() {
 // setAside finds room for a payload whose header has come, or reports false.
 func (p *pauses) setAside(h *wire.Header, size int) bool {
 	if !p.reserved {
-		if p.mark(h); h.Kind == wire.KindReply {
+		if p.classify(h); h.Kind == wire.KindReply {
 			p.intake.Forget(p.level)
 			return true
 		}
@@ -156,7 +149,7 @@ func (p *pauses) setAside(h *wire.Header, size int) bool {
 // admit counts a message that has come.
 func (p *pauses) admit(m *Incoming) {
 	if m.Body.Len()+m.Landed.Len() == 0 {
-		p.mark(&m.Header)
+		p.classify(&m.Header)
 	}
 	if p.reserved = false; m.Header.Kind == wire.KindPlain {
 		p.intake.Hold(p.level, m.Size())

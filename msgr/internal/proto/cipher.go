@@ -35,20 +35,27 @@ type blockCipher struct {
 	opening [wire.PreambleSize + wire.InlineSize]byte
 }
 
-func newCiphers(secret []byte) (toClient, toServer *blockCipher, err error) {
+// ciphers are for what one end sends and receives. They are nil in crc mode.
+type ciphers struct{ sealer, opener *blockCipher }
+
+func newCiphers(secret []byte, dialled bool) (ciphers, error) {
 	if len(secret) < secretSize {
-		return nil, nil, fmt.Errorf("%w: secure mode needs a secret of %d bytes, and the method gave %d", ErrAuth, secretSize, len(secret))
+		return ciphers{}, fmt.Errorf("%w: secure mode needs a secret of %d bytes, and the method gave %d", ErrAuth, secretSize, len(secret))
 	}
 	block, err := aes.NewCipher(secret[:keySize])
 	if err != nil {
-		return nil, nil, err
+		return ciphers{}, err
 	}
 	aead, err := cipher.NewGCM(block)
 	if err != nil {
-		return nil, nil, err
+		return ciphers{}, err
 	}
 	key, nonces := &frameKey{aead: aead}, secret[keySize:]
-	return &blockCipher{key: key, nonce: [nonceSize]byte(nonces)}, &blockCipher{key: key, nonce: [nonceSize]byte(nonces[nonceSize:])}, nil
+	toClient, toServer := &blockCipher{key: key, nonce: [nonceSize]byte(nonces)}, &blockCipher{key: key, nonce: [nonceSize]byte(nonces[nonceSize:])}
+	if dialled {
+		return ciphers{toServer, toClient}, nil
+	}
+	return ciphers{toClient, toServer}, nil
 }
 
 // seal encrypts block in place. Its last wire.SealSize bytes are room for the tag.

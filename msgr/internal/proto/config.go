@@ -102,7 +102,15 @@ func permanent(err error) bool {
 
 // Banner returns the bytes that every link begins with, before it has heard from
 // its peer.
-func (c *Config) Banner() []byte { return (&Link{config: c}).ownBanner().Append(nil) }
+func (c *Config) Banner() []byte { return c.banner().Append(nil) }
+
+func (c *Config) banner() wire.Banner {
+	banner := wire.Banner{Supported: wire.BannerRevision1, Required: wire.BannerRevision1}
+	if len(c.Compressors) > 0 {
+		banner.Supported |= wire.BannerCompression
+	}
+	return banner
+}
 
 // maxBundled is the largest message that we take in a bundle, where it can be neither refused for
 // its size nor given a page.

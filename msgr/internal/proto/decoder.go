@@ -14,10 +14,10 @@ const maxFirstSegment = 65 << 10
 
 // A stage is the part of a frame that the decoder is waiting for.
 //
-//	preamble → first ─┬─────────────────────────────────────────────→ frame
-//	                  ├→ small ─────────────────────────────────────→ frame
-//	                  └→ memory → body → epilogue ─┬────────────────→ frame
-//	                                               └→ room to expand → frame
+//	preamble → first ─┬──────────────────────────────────────────────→ frame
+//	                  ├→ small ──────────────────────────────────────→ frame
+//	                  └→ memory → body → epilogue ─┬─────────────────→ frame
+//	                                               └→ memory → expand → frame
 type stage uint8
 
 const (
@@ -27,7 +27,7 @@ const (
 	stageMemory
 	stageBody
 	stageEpilogue
-	stageRoomToExpand
+	stageMemoryToExpand
 	stageExpand
 )
 
@@ -60,10 +60,10 @@ type decoder struct {
 
 	control []byte   // a control frame's segment
 	message Incoming // or the message
-	// bundle has the records that are left, in held. That is a copy of their segment, since
+	// bundle has the records that are left, in bundleBytes. That is a copy of their segment, since
 	// the driver may pause within it.
-	bundle wire.Bundle
-	held   []byte
+	bundle      wire.Bundle
+	bundleBytes []byte
 
 	// The payload on the wire is bodySize bytes, with data at dataOffset.
 	bodySize, dataOffset int
@@ -87,7 +87,7 @@ func (d *decoder) next() (result decoded, err error) {
 			result, err = d.readFirst()
 		case stageSmall:
 			result, err = d.readSmall()
-		case stageMemory, stageRoomToExpand:
+		case stageMemory, stageMemoryToExpand:
 			result = decodedNeed
 		case stageBody:
 			result = d.readBody()
@@ -168,8 +168,8 @@ func (d *decoder) readFirst() (decoded, error) {
 		return decodedNothing, err
 	}
 	if d.preamble.Tag == wire.TagBundle && (d.cipher == nil || len(first) <= wire.InlineSize) {
-		d.held = append(d.held[:0], first...)
-		first = d.held
+		d.bundleBytes = append(d.bundleBytes[:0], first...)
+		first = d.bundleBytes
 	}
 	if d.preamble.Tag != wire.TagMessage {
 		d.control, d.stage = first, stagePreamble
@@ -203,8 +203,8 @@ func (d *decoder) takeFirst() (first []byte, ok bool, err error) {
 		}
 		into := slices.Clip(inline)
 		if d.preamble.Tag == wire.TagBundle {
-			d.held = append(slices.Grow(d.held[:0], len(inline)+rest), inline...)
-			into = d.held
+			d.bundleBytes = append(slices.Grow(d.bundleBytes[:0], len(inline)+rest), inline...)
+			into = d.bundleBytes
 		}
 		if first, err = d.cipher.open(into, first); err != nil {
 			return nil, false, err
@@ -335,7 +335,7 @@ func (d *decoder) shrink() {
 		return
 	}
 	d.input.shrink()
-	if d.bundle.Left() == 0 && cap(d.held) > keptCapacity {
-		d.held, d.bundle, d.control, d.message.Segments = nil, wire.Bundle{}, nil, [payloadSegments][]byte{}
+	if d.bundle.Left() == 0 && cap(d.bundleBytes) > keptCapacity {
+		d.bundleBytes, d.bundle, d.control, d.message.Segments = nil, wire.Bundle{}, nil, [payloadSegments][]byte{}
 	}
 }

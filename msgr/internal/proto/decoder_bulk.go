@@ -21,7 +21,7 @@ func (d *decoder) padding(dataOffset, size int) int {
 
 // provide takes over a buffer of d.need bytes.
 func (d *decoder) provide(b chunkpool.Buf) {
-	if d.stage == stageRoomToExpand {
+	if d.stage == stageMemoryToExpand {
 		d.message.Body, d.stage = b, stageExpand
 		return
 	}
@@ -126,7 +126,7 @@ func (d *decoder) measureExpansion() (err error) {
 	if size > d.maxMessage {
 		return d.tooLarge(size)
 	}
-	d.stage, d.need = stageRoomToExpand, d.padding(d.expanded[0]+d.expanded[1], size)+size
+	d.stage, d.need = stageMemoryToExpand, d.padding(d.expanded[0]+d.expanded[1], size)+size
 	return nil
 }
 
@@ -149,7 +149,7 @@ func (d *decoder) expand() (decoded, error) {
 }
 
 func (d *decoder) waitsForMemory() bool {
-	return d.stage == stageMemory || d.stage == stageRoomToExpand
+	return d.stage == stageMemory || d.stage == stageMemoryToExpand
 }
 
 // needsScratch reports whether the memory that is needed is only for a payload's compressed form.
@@ -157,7 +157,7 @@ func (d *decoder) needsScratch() bool { return d.preamble.Compressed && d.stage 
 
 // neededFor returns the size of the payload that the decoder needs memory for.
 func (d *decoder) neededFor() int {
-	if d.stage == stageRoomToExpand {
+	if d.stage == stageMemoryToExpand {
 		return d.expanded[0] + d.expanded[1] + d.expanded[2]
 	}
 	return int(d.preamble.Lens[1]) + int(d.preamble.Lens[2]) + int(d.preamble.Lens[3])

@@ -23,9 +23,9 @@ func (d *decoder) takeWhole(b []byte) int {
 
 func (d *decoder) wholeBundle(frame []byte) (ok bool) {
 	sumAt := len(frame) - wire.ChecksumSize
-	d.held = append(d.held[:0], frame[wire.PreambleSize:sumAt]...)
-	d.control = d.held
-	return wire.Sum(d.held).Matches(frame[sumAt:])
+	d.bundleBytes = append(d.bundleBytes[:0], frame[wire.PreambleSize:sumAt]...)
+	d.control = d.bundleBytes
+	return wire.Sum(d.bundleBytes).Matches(frame[sumAt:])
 }
 
 func (d *decoder) wholeMessage(frame []byte) (ok bool) {

@@ -5,6 +5,13 @@
 // point where the peer says which session it wants. A [Session] is a conn: its
 // queues, numbers and cookies, which outlive any link.
 //
+//	Link     decoder, encoder, handshake, authentication, renewal, liveness
+//	Session  identity, redial, closing, and:
+//	         Sender    a queue of flows, and for each link a writer with its grants and pacer
+//	         Receiver  acks, and for each link the transfers that are arriving
+//
+// What is only for Ceph is in ceph.go.
+//
 // # Driving it
 //
 // Give a socket's bytes to [Link.Receive] and do what the returned [Step] asks.

@@ -42,7 +42,7 @@ func (e *encoder) bundle(segment []byte) {
 	if e.preamble.Tag != wire.TagBundle || int(e.preamble.Lens[0]) != len(segment) {
 		e.shape(wire.TagBundle, false, len(segment), &noPayload)
 	}
-	b := e.room(wire.PreambleSize + len(segment) + wire.ChecksumSize)
+	b := e.extend(wire.PreambleSize + len(segment) + wire.ChecksumSize)
 	*(*[wire.PreambleSize]byte)(b) = e.preambleBytes
 	wire.Sum(segment).Put(b[wire.PreambleSize+copy(b[wire.PreambleSize:], segment):])
 }
@@ -61,7 +61,7 @@ func (e *encoder) message(m *Envelope) {
 	if m.Tail.Len() == 0 {
 		size += wire.EpilogueSize
 	}
-	b := e.room(size)
+	b := e.extend(size)
 	start := (*[payloadAt]byte)(b)
 	*(*[wire.PreambleSize]byte)(start[:]) = e.preambleBytes
 	m.Header.Put(start[headerAt:])
@@ -103,11 +103,11 @@ func (e *encoder) compressed(m *Envelope) bool {
 	codec := e.compressor.Codec
 	w := e.work
 	defer w.shrink()
-	w.plain = slices.Grow(w.plain[:0], m.Size())
+	w.unpacked = slices.Grow(w.unpacked[:0], m.Size())
 	w.packed = codec.Compress(w.packed[:0], e.header[:])
 	header := len(w.packed)
 	var packed Envelope
-	for i, segment := range m.Segments(w.plain) {
+	for i, segment := range m.Segments(w.unpacked) {
 		if start := len(w.packed); len(segment) > 0 {
 			w.packed = codec.Compress(w.packed, segment)
 			packed.Lens[i] = uint32(len(w.packed) - start)
@@ -128,13 +128,13 @@ func (e *encoder) frame(tag wire.Tag, compressed bool, first []byte, m *Envelope
 	e.write(e.preambleBytes[:])
 	if len(first) > 0 {
 		e.write(first)
-		wire.Sum(first).Put(e.room(wire.ChecksumSize))
+		wire.Sum(first).Put(e.extend(wire.ChecksumSize))
 	}
 	switch e.write(m.Head); {
 	case m.Tail.Len() > 0:
 		e.startTail(m)
 	case len(m.Head) > 0:
-		e.finish((*[wire.EpilogueSize]byte)(e.room(wire.EpilogueSize)), m)
+		e.finish((*[wire.EpilogueSize]byte)(e.extend(wire.EpilogueSize)), m)
 	}
 }
 
@@ -173,7 +173,7 @@ const openingSize = wire.PreambleSize + wire.InlineSize + wire.SealSize
 // on one run of bytes and the original must stay as it is.
 func (e *encoder) sealed(first []byte, m *Envelope) {
 	rest, body := sealedLayout(&e.preamble)
-	b := e.room(openingSize + rest + body)
+	b := e.extend(openingSize + rest + body)
 
 	opening := b[:openingSize]
 	clear(opening)

@@ -92,7 +92,7 @@ func (e *encoder) piece(piece chunkpool.Buf) {
 
 // copyPiece sums each part while its copy has left it in the cache.
 func (e *encoder) copyPiece(src []byte) {
-	for dst := e.room(len(src)); len(src) > 0; {
+	for dst := e.extend(len(src)); len(src) > 0; {
 		n := copy(dst, src[:min(len(src), cachedPart)])
 		if !e.noChecksum {
 			e.tail.add(src[:n])
@@ -102,7 +102,7 @@ func (e *encoder) copyPiece(src []byte) {
 }
 
 func (e *encoder) endTail() {
-	epilogue := (*[wire.EpilogueSize]byte)(e.room(wire.EpilogueSize))
+	epilogue := (*[wire.EpilogueSize]byte)(e.extend(wire.EpilogueSize))
 	*epilogue = e.blankEpilogue
 	for i, n := range e.preamble.Lens[1:] {
 		if n > 0 && !e.noChecksum {

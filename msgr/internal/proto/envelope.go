@@ -33,7 +33,7 @@ type Envelope struct {
 
 	// These are set while it waits in a flow.
 	flow         *Flow
-	place        place
+	position     position
 	waitingSince Time
 }
 

@@ -71,5 +71,5 @@ func (f *Flow) head() *Envelope {
 
 // before reports whether f has a message that was queued before all of other's, which has some.
 func (f *Flow) before(other *Flow) bool {
-	return !f.envelopes.Empty() && f.head().place < other.head().place
+	return !f.envelopes.Empty() && f.head().position < other.head().position
 }

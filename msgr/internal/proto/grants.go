@@ -34,8 +34,8 @@ type grants struct {
 	// At those in full it has said that it has no room yet.
 	asked, full room.LevelSet
 	asks        *[wire.Levels]ask
-	// kept has the levels whose room may be for the message that asked, and no other.
-	kept room.LevelSet
+	// reserved has the levels whose room may be for the message that asked, and no other.
+	reserved room.LevelSet
 }
 
 // An ask is for the first message of a flow.
@@ -43,8 +43,8 @@ type grants struct {
 // Other flows go on spending while the answer is on its way, and could leave each grant a
 // little short for ever. So once enough has been granted, they wait until it has begun.
 type ask struct {
-	flow  *Flow
-	place place
+	flow     *Flow
+	position position
 	// size is the message's, and lacks how much of that has yet to be granted.
 	size, lacks int
 	// answered says that a grant has come since.
@@ -53,24 +53,24 @@ type ask struct {
 
 // waiting returns the message, or nil if it has begun or gone.
 func (a *ask) waiting() *Envelope {
-	if e := a.flow.head(); e != nil && e.place == a.place && !a.flow.begun {
+	if e := a.flow.head(); e != nil && e.position == a.position && !a.flow.begun {
 		return e
 	}
 	return nil
 }
 
-// keptFor returns the one message that may spend a level's room, or nil if any may.
-func (g *grants) keptFor(level wire.Level) (e *Envelope) {
-	if g.kept.Has(level) {
+// reservedFor returns the one message that may spend a level's room, or nil if any may.
+func (g *grants) reservedFor(level wire.Level) (e *Envelope) {
+	if g.reserved.Has(level) {
 		if e = g.asks[level].waiting(); e == nil {
-			g.kept.Remove(level)
+			g.reserved.Remove(level)
 		}
 	}
 	return e
 }
 
 func (g *grants) fits(e *Envelope, level wire.Level) bool {
-	return g.levels[level].Fits(e.Size()) && (g.kept == 0 || cmp.Or(g.keptFor(level), e) == e)
+	return g.levels[level].Fits(e.Size()) && (g.reserved == 0 || cmp.Or(g.reservedFor(level), e) == e)
 }
 
 func note(op wire.Op, level wire.Level, l room.Load) wire.Note {
@@ -96,7 +96,7 @@ func (g *grants) grant(now Time, level wire.Level, l room.Load) error {
 		a := &g.asks[level]
 		// A one-way message that asks at a nested call's level would wait for ever if that call were withdrawn.
 		if a.answered, a.lacks = true, a.lacks-l.Bytes; a.lacks <= 0 && a.flow.head() != nil && a.flow.head().Header.Level == level {
-			g.kept.Add(level)
+			g.reserved.Add(level)
 		}
 	}
 	g.planReturn(now, level)
@@ -113,7 +113,7 @@ func (g *grants) planReturn(now Time, level wire.Level) {
 func (g *grants) appendReturns(b []byte, now Time) []byte {
 	g.returnDue = false
 	for level := range wire.Levels {
-		if !g.asked.Has(level) && g.keptFor(level) == nil {
+		if !g.asked.Has(level) && g.reservedFor(level) == nil {
 			if spare := g.levels[level].Unused(room.Standing); !spare.IsZero() {
 				b = note(wire.OpReturn, level, spare).Append(b)
 			}
@@ -131,7 +131,7 @@ func (w *writer) firstsInWant() (firsts [wire.Levels]*Flow, wanted room.LevelSet
 			continue
 		}
 		f, level := w.mover(waiting)
-		if f == nil || !w.lacksRoom(f, level) || cmp.Or(w.grants.keptFor(level), f.head()) != f.head() {
+		if f == nil || !w.lacksRoom(f, level) || cmp.Or(w.grants.reservedFor(level), f.head()) != f.head() {
 			continue
 		}
 		if turns[level] == nil || waiting.turn.Before(turns[level]) {
@@ -162,7 +162,7 @@ func (w *writer) appendAsks(b []byte) []byte {
 			b = note(wire.OpAsk, level, room.One(size)).Append(b)
 			b = note(wire.OpBacklog, level, w.queue.backlog(level)).Append(b)
 		}
-		a.flow, a.place = f, f.head().place
+		a.flow, a.position = f, f.head().position
 	}
 	g.asked, g.full = wanted, g.full&wanted
 	return b

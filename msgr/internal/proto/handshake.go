@@ -1,79 +1,52 @@
 package proto
 
 import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"syscall"
 
-	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
-// With the deadline, these bound what a peer can make us do and hold before it
-// has a session.
-const (
-	maxHandshakeFrames = 48
-	maxTranscript      = 160 << 10
-)
+// maxHandshakeFrames bounds, with the deadline, what a peer can make us do before it has a session.
+const maxHandshakeFrames = 48
 
-// handshake is a link's state until it opens.
+// A handshake takes a link through its phases, up to the session's part in opening it.
 type handshake struct {
-	deadline    Time
-	frames      int
+	link     *Link
+	deadline Time
+	frames   int
+
 	bannerSize  int
 	compression bool // both banners offer it
-
-	// The bytes each way up to the end of authentication, which are signed.
-	signed         bool
-	sent, received []byte
-	expected       [32]byte
-
-	authStep *AuthStep // the driver has yet to answer it
-	method   *Method
-	tried    int // the dialler's index into the methods
-
-	vetted bool // the peer, by the id that it has now
-	// One of these may be waiting for that.
-	proved *AuthAnswer
-	again  wire.Control
-
-	request *request // an accepted link's, until a session has taken it
+	transcript  transcript
+	// signature is the one that the peer must send.
+	signature [sha256.Size]byte
+	// again is a frame that waits for the peer to be vetted, and is then handled again.
+	again wire.Control
+	// request is an accepted link's, until a session has taken it.
+	request *SessionRequest
 }
 
-func (h *handshake) recordSent(out *chunkpool.List, from int) {
-	if h == nil || h.signed {
-		return
-	}
-	var added chunkpool.List
-	out.ShareTo(&added, from, out.Len()-from)
-	for _, piece := range added.Pieces() {
-		h.sent = append(h.sent, piece.Bytes()...)
-	}
-	added.Reset()
-}
-
-func (l *Link) stepHandshake(now Time) Step {
-	h := l.shake
+func (h *handshake) step(now Time) Step {
+	l := h.link
 	switch {
-	case l.phase == phaseFailed:
-		return Failed
 	case now >= l.renewal.lapse:
 		l.Fail(now, errLapsed)
 		return Failed
-	case h.authStep != nil:
+	case l.auth.step != nil:
 		return NeedAuth
 	case h.request != nil:
 		return NeedSession
 	}
 	in := l.dec.input.in
-	frame, complete, err := l.decodeHandshake()
-	if !h.signed {
-		if h.received = append(h.received, in[:len(in)-len(l.dec.input.in)]...); len(h.received) > maxTranscript {
-			err = wire.Malformed("the peer sent more than %d bytes before authenticating", maxTranscript)
-		}
-	}
+	frame, complete, err := h.decode()
+	err = cmp.Or(h.transcript.addReceived(in[:len(in)-len(l.dec.input.in)]), err)
 	if err == nil && frame != nil {
-		err = l.handleHandshake(now, frame)
+		err = h.handle(now, frame)
 	}
 	switch {
 	case err != nil:
@@ -88,19 +61,20 @@ func (l *Link) stepHandshake(now Time) Step {
 	}
 }
 
-// decodeHandshake reads the next frame, or the next part of the banner.
-func (l *Link) decodeHandshake() (frame wire.Control, complete bool, err error) {
+// decode reads the next frame, or the next part of the banner.
+func (h *handshake) decode() (frame wire.Control, complete bool, err error) {
+	l := h.link
 	if l.phase == phaseBanner {
-		complete, err = l.readBanner()
+		complete, err = h.readBanner()
 		return nil, complete, err
 	}
-	if frame, l.shake.again = l.shake.again, nil; frame != nil {
+	if frame, h.again = h.again, nil; frame != nil {
 		return frame, true, nil
 	}
 	if result, err := l.dec.next(); err != nil || result != decodedFrame {
 		return nil, false, err
 	}
-	if l.shake.frames++; l.shake.frames > maxHandshakeFrames {
+	if h.frames++; h.frames > maxHandshakeFrames {
 		return nil, false, wire.Malformed("the handshake has gone on for more than %d frames", maxHandshakeFrames)
 	}
 	// The frame may outlive the input, as an auth payload does.
@@ -108,45 +82,35 @@ func (l *Link) decodeHandshake() (frame wire.Control, complete bool, err error) 
 	return frame, true, err
 }
 
-func (l *Link) handleHandshake(now Time, frame wire.Control) error {
+func (h *handshake) handle(now Time, frame wire.Control) error {
+	l := h.link
 	switch {
 	case l.phase == phaseHello:
-		return l.handleHello(frame)
+		return h.handleHello(frame)
 	case l.phase == phaseAuth && l.dialled:
-		return l.handleAuthReply(frame)
+		return l.auth.handleReply(frame)
 	case l.phase == phaseAuth:
-		return l.handleAuthRequest(frame)
+		return l.auth.handleRequest(frame)
 	case l.phase == phaseSignature:
-		return l.handleSignature(frame)
+		return h.handleSignature(frame)
 	case l.phase == phaseCompression:
-		return l.handleCompression(frame)
+		return h.handleCompression(frame)
 	case l.dialled:
-		return l.session.handleAnswer(now, l, frame)
+		return l.session.handleReply(now, l, frame)
 	default:
-		return l.handleRequest(frame)
+		return h.takeRequest(frame)
 	}
 }
 
-func (l *Link) unexpected(tag wire.Tag) error {
-	return wire.Malformed("unexpected %v frame at the %v step", tag, l.phase)
-}
-
-func (l *Link) ownBanner() wire.Banner {
-	banner := wire.Banner{Supported: wire.BannerRevision1, Required: wire.BannerRevision1}
-	if len(l.config.Compressors) > 0 {
-		banner.Supported |= wire.BannerCompression
-	}
-	return banner
-}
-
-func (l *Link) sendBanner() {
-	l.enc.write(l.ownBanner().Append(nil))
+func (h *handshake) sendBanner() {
+	l := h.link
+	l.enc.write(l.config.Banner())
 	l.enc.end()
-	l.shake.recordSent(&l.enc.out, 0)
+	h.transcript.addSent(&l.enc.out, 0)
 }
 
-func (l *Link) readBanner() (complete bool, err error) {
-	h := l.shake
+func (h *handshake) readBanner() (complete bool, err error) {
+	l := h.link
 	if h.bannerSize == 0 {
 		b, ok := l.dec.input.take(wire.BannerStartSize)
 		if !ok {
@@ -163,7 +127,7 @@ func (l *Link) readBanner() (complete bool, err error) {
 	}
 	// No checksum covers a banner, so a mismatch may be damage, and is not
 	// reported as a permanent one.
-	own, peer := l.ownBanner(), wire.ParseBanner(b)
+	own, peer := l.config.banner(), wire.ParseBanner(b)
 	if own.Required&^peer.Supported != 0 {
 		return true, wire.Malformed("the peer speaks msgr2.0, and this end needs msgr2.1, which came in Ceph 15.2.5")
 	}
@@ -172,11 +136,12 @@ func (l *Link) readBanner() (complete bool, err error) {
 	}
 	h.compression = own.Supported&peer.Supported&wire.BannerCompression != 0
 	l.phase = phaseHello
-	l.sendHello()
+	h.sendHello()
 	return true, nil
 }
 
-func (l *Link) sendHello() {
+func (h *handshake) sendHello() {
+	l := h.link
 	c := l.config
 	hello := &wire.Hello{Type: c.Type, Peer: wire.Addr{Type: wire.AddrMsgr2, Endpoint: l.ends.Remote}}
 	if !c.AsCeph {
@@ -188,7 +153,8 @@ func (l *Link) sendHello() {
 	l.send(hello)
 }
 
-func (l *Link) handleHello(frame wire.Control) error {
+func (h *handshake) handleHello(frame wire.Control) error {
+	l := h.link
 	hello, ok := frame.(*wire.Hello)
 	if !ok {
 		return l.unexpected(wire.TagOf(frame))
@@ -196,13 +162,13 @@ func (l *Link) handleHello(frame wire.Control) error {
 	l.peer.Type, l.peer.ID = hello.Type, -1
 	if hello.Offer != nil && !l.config.AsCeph {
 		if l.peer.Offer = *hello.Offer; hello.Offer.Version != wire.OurVersion {
-			return l.refuseVersion()
+			return h.refuseVersion()
 		}
 	}
 	l.enc.noChecksum = l.peer.Offer.NoChecksum && l.config.NoChecksum
 	l.dec.noChecksum = l.enc.noChecksum
 	if l.dec.unsummed {
-		if err := l.skipChecksums(); err != nil {
+		if err := skipChecksums(l); err != nil {
 			return err
 		}
 	}
@@ -214,24 +180,67 @@ func (l *Link) handleHello(frame wire.Control) error {
 		return fmt.Errorf("%w: the peer is of type %v, not %v", ErrIncompatible, hello.Type, want)
 	}
 	l.session.id.policy = l.config.Policy(hello.Type)
-	l.startAuth(0)
+	l.auth.begin(&l.config.Methods[0])
 	return nil
 }
 
 // refuseVersion ends the handshake with one of our messengers that speaks another version. A
 // dialler is told so in Ceph's terms, which any version reads.
-func (l *Link) refuseVersion() error {
+func (h *handshake) refuseVersion() error {
+	l := h.link
 	if !l.dialled {
-		l.refuse(0, syscall.EPROTONOSUPPORT)
+		l.send(l.config.badMethod(0, syscall.EPROTONOSUPPORT))
 	}
 	return fmt.Errorf("%w: the peer speaks version %d of asyncmsgr's protocol, and this end version %d: upgrade both together",
 		ErrIncompatible, l.peer.Offer.Version, wire.OurVersion)
 }
 
+// sign switches to the agreed mode, and signs what we have received.
+func (h *handshake) sign(sessionKey []byte, keys ciphers) {
+	l := h.link
+	l.enc.cipher, l.dec.cipher = keys.sealer, keys.opener
+	l.dec.preamble = wire.Preamble{} // Its sizes were worked out for crc mode.
+	signature := &wire.AuthSignature{Sum: sign(sessionKey, h.transcript.received)}
+	if !l.dialled && !l.peer.IsCeph() {
+		signature.ID = &l.config.ID // So the dialler can refuse us before it asks for a session.
+	}
+	h.signature, h.transcript = sign(sessionKey, h.transcript.sent), transcript{closed: true}
+	l.send(signature)
+	l.phase = phaseSignature
+}
+
+func (h *handshake) handleSignature(frame wire.Control) error {
+	l := h.link
+	signature, ok := frame.(*wire.AuthSignature)
+	if !ok {
+		return l.unexpected(wire.TagOf(frame))
+	}
+	if !hmac.Equal(signature.Sum[:], h.signature[:]) {
+		return fmt.Errorf("%w: the handshake's signature is wrong, so it was altered or replayed", ErrAuth)
+	}
+	id := signature.ID
+	if s := l.session; l.dialled && id == nil && s.id.opened {
+		id = &s.id.peer.ID // Ceph gives none here, and is taken to have kept its own.
+	}
+	if l.dialled && id != nil && h.vetBefore(frame, *id) {
+		return nil
+	}
+	return h.afterSignature()
+}
+
+// vetBefore is [authentication.vet] for the handler of a frame, which is given it again after the wait.
+func (h *handshake) vetBefore(frame wire.Control, id int64) (asked bool) {
+	if asked = h.link.auth.vet(id); asked {
+		h.again = frame
+	}
+	return asked
+}
+
 // afterSignature moves on from authentication.
-func (l *Link) afterSignature() error {
-	if !l.shake.compression {
-		return l.startIdent()
+func (h *handshake) afterSignature() error {
+	l := h.link
+	if !h.compression {
+		return h.startIdent()
 	}
 	l.phase = phaseCompression
 	if l.dialled {
@@ -244,23 +253,25 @@ func (l *Link) afterSignature() error {
 	return nil
 }
 
-func (l *Link) handleCompression(frame wire.Control) error {
+func (h *handshake) handleCompression(frame wire.Control) error {
+	l := h.link
 	if request, ok := frame.(*wire.CompressionRequest); ok && !l.dialled {
-		agreed := request.Wanted && slices.ContainsFunc(request.Methods, l.useCompression)
+		agreed := request.Wanted && slices.ContainsFunc(request.Methods, h.useCompression)
 		l.send(&wire.CompressionDone{Agreed: agreed, Method: l.peer.Compression})
-		return l.startIdent()
+		return h.startIdent()
 	}
 	done, ok := frame.(*wire.CompressionDone)
 	if !ok || !l.dialled {
 		return l.unexpected(wire.TagOf(frame))
 	}
-	if done.Agreed && !l.useCompression(done.Method) {
+	if done.Agreed && !h.useCompression(done.Method) {
 		return wire.Malformed("the peer chose compression method %d, which was not offered", done.Method)
 	}
-	return l.startIdent()
+	return h.startIdent()
 }
 
-func (l *Link) useCompression(method wire.CompressionMethod) bool {
+func (h *handshake) useCompression(method wire.CompressionMethod) bool {
+	l := h.link
 	i := slices.IndexFunc(l.config.Compressors, func(c Compressor) bool { return c.Method == method })
 	if i >= 0 {
 		l.peer.Compression = method
@@ -269,10 +280,69 @@ func (l *Link) useCompression(method wire.CompressionMethod) bool {
 	return i >= 0
 }
 
-func (l *Link) startIdent() error {
+func (h *handshake) startIdent() error {
+	l := h.link
 	l.phase = phaseIdent
 	if !l.dialled {
 		return nil
 	}
-	return l.session.ask(l)
+	return l.session.requestOn(l)
+}
+
+// takeRequest is the acceptor's last step.
+func (h *handshake) takeRequest(frame wire.Control) (err error) {
+	l := h.link
+	r := &SessionRequest{link: l, target: l.ends.Own}
+	ours := !l.peer.IsCeph()
+	lossy := l.config.Policy(l.peer.Type).Lossy
+	switch f := frame.(type) {
+	case *wire.ClientIdent:
+		r.ident, r.target = f, f.Target
+		lossy = lossy || f.Flags&wire.FlagLossy != 0
+		if err = r.checkTarget(); err != nil {
+			return err
+		}
+		if missing := l.config.Required &^ f.Supported; missing != 0 {
+			l.send(&wire.MissingFeatures{Missing: missing})
+		}
+		l.auth.vet(f.ID)
+		err = h.learnIdent(&f.Ident)
+	case *wire.Reconnect:
+		if r.reconnect = f; ours {
+			r.target = l.peer.Offer.Target
+		}
+		l.peer.Addr, err = pickAddr(f.Addrs)
+	default:
+		return l.unexpected(wire.TagOf(frame))
+	}
+	// Nothing of a lossy session outlives its process, or is worth a race.
+	r.ruledOut[shared], r.ruledOut[private] = lossy, lossy
+	h.request = r
+	return err
+}
+
+func (h *handshake) learnIdent(ident *wire.Ident) (err error) {
+	l := h.link
+	if missing := l.config.Required &^ ident.Supported; missing != 0 {
+		return missingFeatures("the peer", missing)
+	}
+	if missing := ident.Required &^ l.config.Features; missing != 0 && l.dialled {
+		return missingFeatures("this end", missing)
+	}
+	l.peer.ID, l.peer.Features = ident.ID, ident.Supported&l.config.Features
+	l.peer.Linux = looksLikeLinux(l, ident)
+	l.peer.Addr, err = pickAddr(ident.Addrs)
+	return err
+}
+
+func missingFeatures(who string, missing wire.Features) error {
+	return fmt.Errorf("%w: %s lacks the required features %#x", ErrIncompatible, who, uint64(missing))
+}
+
+// pickAddr returns the address that names a peer.
+func pickAddr(addrs []wire.Addr) (wire.Addr, error) {
+	if len(addrs) == 0 {
+		return wire.Addr{}, wire.Malformed("the peer gave no address of its own")
+	}
+	return addrs[max(0, slices.IndexFunc(addrs, func(a wire.Addr) bool { return a.Type == wire.AddrMsgr2 }))], nil
 }

@@ -21,7 +21,7 @@ type identity struct {
 	inbound bool
 	// peerRedials says that the peer will dial us if it has something to send.
 	peerRedials bool
-	claim       claim
+	claimants   claimants
 	naming      naming
 
 	clientCookie, serverCookie wire.Cookie

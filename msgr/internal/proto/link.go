@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
@@ -33,67 +33,12 @@ var phaseNames = [...]string{"dial", "banner", "hello", "authentication", "signa
 
 func (p phase) String() string { return phaseNames[p] }
 
-// A Step is what a link needs from its driver next.
-type Step uint8
-
-const (
-	// NeedInput asks for more bytes: into [Link.Bulk] if that is not empty,
-	// and otherwise through Receive.
-	NeedInput Step = iota
-	// NeedAuth asks for [Link.AuthStep] to be run, and answered.
-	NeedAuth
-	// NeedSession asks for an accepted link to be given to [Session.Accept],
-	// or to [Link.NoSession].
-	NeedSession
-	// NeedMemory asks for [Receiver.Need] to be met, at once.
-	NeedMemory
-	// NeedRoom says that the socket must not be read until the intake has changed. It
-	// comes only with Ceph.
-	NeedRoom
-	// GotMessage offers [Link.Message].
-	GotMessage
-	// Changed says that the session may have events.
-	Changed
-	// Failed says that the link is over, for the reason in [Link.Err].
-	Failed
-
-	carryOn // never returned
-)
-
-// Ends are the addresses of a link's socket.
-type Ends struct {
-	Remote netip.AddrPort
-	// Own is our address as a peer would dial it, or with no port if we do
-	// not listen.
-	Own wire.Addr
-	// Messenger is what Own would be on the shared conn. It is set for a dial.
-	Messenger wire.Addr
-}
-
-// Peer is what a link has learnt of the other end.
-type Peer struct {
-	Type     wire.EntityType
-	ID       int64
-	Addr     wire.Addr
-	Features wire.Features
-	Identity string
-	GlobalID uint64
-	Method   wire.AuthMethod
-	Mode     wire.Mode
-	// Compression is zero if there is none.
-	Compression wire.CompressionMethod
-	// Offer is zero for Ceph.
-	Offer wire.Offer
-	// Linux marks the kernel's Ceph client. It hangs up on a keepalive, and
-	// leaves out the numbers of messages that it has revoked.
-	Linux bool
-
-	// wantsAcks marks a peer that keeps its messages until we acknowledge them,
-	// though the session is lossy at our end.
-	wantsAcks bool
-}
-
-// A Link is the protocol on one socket.
+// A Link is the protocol on one socket. It has the bytes each way, and gives each frame to the part
+// that it is for:
+//
+//	decoder ─┬→ handshake ─┬→ authentication
+//	         ├→ renewal ───┘
+//	         └→ the session, once open
 type Link struct {
 	config  *Config
 	session *Session // nil until an accepted link finds one
@@ -102,21 +47,25 @@ type Link struct {
 	err     error
 	ends    Ends
 	peer    Peer
-	enc     encoder
-	dec     decoder
-	shake   *handshake // nil once open, but for renewals
-	renewal renewal
-	life    liveness
+
+	enc encoder
+	dec decoder
+	// handshake is nil once the link has opened, and so is auth between renewals.
+	handshake *handshake
+	auth      *authentication
+	renewal   renewal
+	liveness  liveness
 }
 
 func newLink(config *Config, work *Workspace, now Time) *Link {
-	return &Link{
-		config:  config,
-		enc:     encoder{output: output{work: work, bulkSize: config.BulkSize}, compressMin: config.CompressMin},
-		dec:     decoder{work: work, bulkSize: config.BulkSize, maxMessage: -1},
-		shake:   &handshake{deadline: now + config.HandshakeTimeout},
-		renewal: renewal{lapse: Never},
+	l := &Link{
+		config: config,
+		enc:    encoder{output: output{work: work, bulkSize: config.BulkSize}, compressMin: config.CompressMin},
+		dec:    decoder{work: work, bulkSize: config.BulkSize, maxMessage: -1},
 	}
+	l.handshake, l.auth = &handshake{link: l, deadline: now + config.HandshakeTimeout}, &authentication{link: l}
+	l.renewal, l.liveness = renewal{link: l, lapse: Never}, liveness{link: l}
+	return l
 }
 
 // NewAcceptedLink starts the protocol on a socket that a peer has dialled.
@@ -132,118 +81,11 @@ func (l *Link) Start(ends Ends) {
 	if l.session != nil {
 		l.session.id.learnEnds(ends)
 	}
-	l.sendBanner()
+	l.handshake.sendBanner()
 }
 
 // SetWorkspace moves the link to another loop's workspace.
 func (l *Link) SetWorkspace(work *Workspace) { l.enc.work, l.dec.work = work, work }
-
-// Receive takes bytes from the socket, up to the first thing that needs the
-// driver, and returns how many it used. Call it again with the rest, even if
-// that is nothing, until it says NeedInput.
-func (l *Link) Receive(now Time, b []byte) (n int, step Step) {
-	var err error
-	switch d := &l.dec; {
-	case l.phase != phaseOpen:
-		return l.receiveAny(now, b)
-	case d.bundle.Left() > 0:
-		d.nextBundled()
-		step, err = l.session.receiveMessage(now)
-	case len(b) == 0 && d.between():
-		return 0, NeedInput
-	default:
-		if n = d.takeWhole(b); n == 0 {
-			return l.receiveAny(now, b)
-		}
-		l.life.heard(now, n)
-		step, err = l.session.receive(now, l)
-	}
-	if err != nil {
-		l.Fail(now, err)
-		return n, Failed
-	}
-	if step == carryOn {
-		step = Changed
-	}
-	return n, step
-}
-
-// Unread returns how many bytes the link has taken whose messages it has yet to offer.
-func (l *Link) Unread() int { return l.dec.bundle.Left() }
-
-// Drained reports whether the link is open and between frames, so that without more bytes
-// Receive would only ask for some.
-func (l *Link) Drained() bool { return l.phase == phaseOpen && l.Unread() == 0 && l.dec.between() }
-
-func (l *Link) receiveAny(now Time, b []byte) (n int, step Step) {
-	l.dec.input.in = b
-	for step = carryOn; step == carryOn; {
-		if l.phase == phaseOpen {
-			step = l.stepOpen(now)
-		} else {
-			step = l.stepHandshake(now)
-		}
-	}
-	if n = len(b) - len(l.dec.input.in); n > 0 {
-		l.life.heard(now, n)
-	}
-	l.dec.input.in = nil
-	return n, step
-}
-
-func (l *Link) stepOpen(now Time) (step Step) {
-	result, err := decodedFrame, error(nil)
-	if l.Unread() == 0 {
-		result, err = l.dec.next()
-	}
-	switch {
-	case err != nil:
-	case l.Unread() > 0:
-		l.dec.nextBundled()
-		step, err = l.session.receiveMessage(now)
-	case result == decodedNothing:
-		step = NeedInput
-	case result == decodedAborted:
-		step = carryOn
-		l.session.Receiver.pauses.cancel()
-	case result == decodedNeed:
-		l.startPayload(now)
-		step, err = l.session.Receiver.needMemory()
-	case l.dec.preamble.Tag.IsAuth() && l.canRenew():
-		step, err = l.receiveRenewal(now)
-	default:
-		if l.dec.preamble.Tag == wire.TagBegin {
-			l.startPayload(now)
-		}
-		step, err = l.session.receive(now, l)
-	}
-	if err != nil {
-		l.Fail(now, err)
-		return Failed
-	}
-	return step
-}
-
-// Message returns the message that Receive has just offered. The driver takes over its Body
-// and Landed, or else releases it.
-func (l *Link) Message() *Incoming { return &l.dec.message }
-
-// Bulk returns the buffer that the next bytes belong in, if there is one. It is
-// borrowed. Report what is put there with [Link.Filled].
-func (l *Link) Bulk() chunkpool.Buf {
-	if l.dec.stage != stageBody {
-		return chunkpool.Buf{}
-	}
-	return l.dec.body.Slice(l.dec.filled, l.dec.bodySize)
-}
-
-// Filled says that the first n bytes of [Link.Bulk] have been filled.
-func (l *Link) Filled(now Time, n int) {
-	if n > 0 {
-		l.dec.advance(n)
-		l.life.heard(now, n)
-	}
-}
 
 // Out returns the bytes for the socket. The driver removes what it writes.
 func (l *Link) Out() *chunkpool.List { return &l.enc.out }
@@ -252,10 +94,10 @@ func (l *Link) Out() *chunkpool.List { return &l.enc.out }
 // stopped at that bound.
 func (l *Link) Fill(now Time) (more bool) {
 	if l.phase == phaseOpen {
-		l.watchKey(now)
+		l.renewal.watchKey(now)
 	}
 	if l.phase == phaseOpen && l.renewal.unsent != nil {
-		more = !l.writeRenewal()
+		more = !l.renewal.write()
 	}
 	if l.phase == phaseOpen && !more {
 		more = l.session.fill(now, l)
@@ -268,11 +110,92 @@ func (l *Link) Fill(now Time) (more bool) {
 // does a ticket's memory reach the socket. Otherwise it is copied as it is encoded.
 func (l *Link) SetWriteCopies() { l.enc.socketCopies = true }
 
-// plain reports whether the link neither seals nor compresses.
-func (l *Link) plain() bool { return l.dec.cipher == nil && l.dec.compressor == nil }
+// verbatim reports whether the link neither seals nor compresses.
+func (l *Link) verbatim() bool { return l.dec.cipher == nil && l.dec.compressor == nil }
+
+// SetPaused says whether the driver has stopped reading. Meanwhile the peer's
+// silence is our doing, and is not held against it.
+func (l *Link) SetPaused(now Time, paused bool) { l.liveness.setPaused(now, paused) }
+
+// Unblocked says that a full socket has taken more bytes. A throttled Ceph peer
+// answers no keepalives, so this is its only sign of life.
+func (l *Link) Unblocked(now Time) {
+	if l.peer.IsCeph() {
+		l.liveness.lastHeard = now
+	}
+}
+
+// NeedsAuth reports whether the link is waiting for [Link.AnswerAuth].
+func (l *Link) NeedsAuth() bool { return l.phase != phaseFailed && l.auth != nil && l.auth.step != nil }
+
+// AuthStep returns the step that the link is waiting for.
+func (l *Link) AuthStep() AuthStep { return *l.auth.step }
+
+// AnswerAuth answers the link's AuthStep. An open link goes on reading meanwhile, and
+// does not say NeedAuth for a step that follows from the answer.
+func (l *Link) AnswerAuth(now Time, a AuthAnswer) {
+	if l.phase == phaseFailed {
+		return
+	}
+	if err := l.auth.takeAnswer(a); err != nil {
+		if l.Renewing() {
+			l.renewal.write() // It may have a refusal to tell.
+		}
+		l.Fail(now, err)
+	}
+}
+
+// Renewing reports whether the link is open, and authenticating again.
+func (l *Link) Renewing() bool { return l.phase == phaseOpen && l.auth != nil }
+
+// Request returns what an accepted link asks for. It follows NeedSession.
+func (l *Link) Request() *SessionRequest { return l.handshake.request }
+
+// Deadline returns when Expire is next needed. A link that has a session is
+// covered by the session's Deadline and Expire.
+func (l *Link) Deadline() Time {
+	switch l.phase {
+	case phaseFailed:
+		return Never
+	case phaseOpen:
+		return min(l.liveness.deadline(), l.renewal.deadline())
+	default:
+		return l.handshake.deadline
+	}
+}
+
+// Expire does what is due.
+func (l *Link) Expire(now Time) {
+	var err error
+	switch {
+	case now < l.Deadline():
+	case l.phase != phaseOpen:
+		err = fmt.Errorf("%w: the handshake was still at the %v step after %v", ErrUnresponsive, l.phase, l.config.HandshakeTimeout)
+	case now >= l.renewal.deadline() && now < l.liveness.silentAt():
+		err = l.renewal.expire(now)
+	default:
+		err = l.liveness.expire(now)
+	}
+	if err != nil {
+		l.Fail(now, err)
+	}
+}
+
+// excuse puts off what the peer must do in time, by a pause of our own.
+func (l *Link) excuse(now Time, pause time.Duration) {
+	if h := l.handshake; h != nil {
+		h.deadline = min(h.deadline+pause, now+l.config.HandshakeTimeout)
+		return
+	}
+	l.liveness.excuse(now, pause)
+	l.renewal.excuse(now, pause)
+}
+
+// Dialled reports whether we dialled the link's socket.
+func (l *Link) Dialled() bool { return l.dialled }
 
 // Silent reports whether the peer has yet to send its first byte.
-func (l *Link) Silent() bool { return l.life.received == 0 }
+func (l *Link) Silent() bool { return l.liveness.received == 0 }
 
 // Peer returns what is known of the other end so far.
 func (l *Link) Peer() *Peer { return &l.peer }
@@ -289,7 +212,7 @@ func (l *Link) Err() error { return l.err }
 // Graceful reports whether a failed link's socket should be closed in good
 // order, after a last try to write [Link.Out], which may say why.
 func (l *Link) Graceful() bool {
-	neverOpened := l.shake != nil && l.renewal.step == renewalIdle
+	neverOpened := l.handshake != nil
 	return neverOpened || l.session != nil && l.session.closing.step == flushing || errors.Is(l.err, ErrAuth) || errors.Is(l.err, ErrPeerClosed)
 }
 
@@ -305,16 +228,16 @@ func (l *Link) Fail(now Time, err error) {
 	case atEnd:
 		err = fmt.Errorf("the peer hung up: %w", err)
 	}
-	l.abandon(err)
+	l.end(err)
 	if l.session != nil {
 		l.session.linkFailed(now, l, atEnd)
 	}
 }
 
-// abandon ends the link without telling its session.
-func (l *Link) abandon(err error) {
+// end ends the link without telling its session.
+func (l *Link) end(err error) {
 	if l.phase == phaseOpen {
-		l.session.closed()
+		l.session.linkEnded()
 	}
 	l.phase, l.err = phaseFailed, err
 	l.dec.release()
@@ -325,16 +248,32 @@ func (l *Link) send(f wire.Control) {
 	before := l.enc.out.Len()
 	l.enc.control(wire.TagOf(f), wire.AppendControl(nil, f))
 	l.enc.end()
-	l.shake.recordSent(&l.enc.out, before)
+	if l.handshake != nil {
+		l.handshake.transcript.addSent(&l.enc.out, before)
+	}
+}
+
+// sendAuth sends a frame of authentication: on an open link, at the next gap.
+func (l *Link) sendAuth(f wire.Control) {
+	if l.phase == phaseOpen {
+		l.renewal.unsent = append(l.renewal.unsent, f)
+	} else {
+		l.send(f)
+	}
+}
+
+func (l *Link) unexpected(tag wire.Tag) error {
+	return wire.Malformed("unexpected %v frame at the %v step", tag, l.phase)
 }
 
 // open ends the handshake.
 func (l *Link) open(now Time) {
-	l.phase, l.shake = phaseOpen, nil
+	l.phase, l.handshake, l.auth = phaseOpen, nil, nil
 	l.dec.maxMessage = l.config.MaxMessage
 	l.dec.shrink()
-	l.spareCephsThrottle()
-	l.life.start(now, l.config.Liveness, &l.peer)
-	l.life.probe = newCephProbe(l)
-	l.scheduleRenewal(now)
+	if compressionAbortsCeph(l) {
+		l.enc.compressor = nil
+	}
+	l.liveness.start(now)
+	l.renewal.schedule(now)
 }

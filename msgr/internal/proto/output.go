@@ -18,16 +18,16 @@ type output struct {
 
 func (o *output) size() int { return o.out.Len() + o.used }
 
-// room adds n bytes to the output, and returns them to be filled in.
-func (o *output) room(n int) []byte {
+// extend adds n bytes to the output, and returns them to be filled in.
+func (o *output) extend(n int) []byte {
 	if len(o.space)-o.used < n {
-		return o.moreRoom(n)
+		return o.extendAfresh(n)
 	}
 	o.used += n
 	return o.space[o.used-n : o.used]
 }
 
-func (o *output) moreRoom(n int) []byte {
+func (o *output) extendAfresh(n int) []byte {
 	o.end()
 	if n <= stagingSize/2 { // The pool's reserve is kept for reading, and for small frames.
 		if space, err := o.work.writer.Reserve(n); err == nil {
@@ -36,19 +36,19 @@ func (o *output) moreRoom(n int) []byte {
 		}
 	}
 	own := o.work.allocate(n)
-	o.out.Append(o.marked(own))
+	o.out.Append(o.flagBulk(own))
 	return own.Bytes()
 }
 
-func (o *output) write(b []byte) { copy(o.room(len(b)), b) }
+func (o *output) write(b []byte) { copy(o.extend(len(b)), b) }
 
 // share adds a piece by reference.
 func (o *output) share(piece chunkpool.Buf) {
 	o.commit()
-	o.out.AppendShared(o.marked(piece))
+	o.out.AppendShared(o.flagBulk(piece))
 }
 
-func (o *output) marked(b chunkpool.Buf) chunkpool.Buf {
+func (o *output) flagBulk(b chunkpool.Buf) chunkpool.Buf {
 	if b.Len() >= o.bulkSize {
 		return b.AsBulk()
 	}

@@ -100,10 +100,10 @@ func (p *pacer) startUnlimited() {
 	*p = pacer{window: math.MaxUint64, roundTrip: Never, outLimit: outLimit, fragment: maxFragment, wholeLimit: math.MaxInt}
 }
 
-func (p *pacer) start(plain bool) {
+func (p *pacer) start(verbatim bool) {
 	// The first mark is a survey of the empty path.
 	*p = pacer{sent: 1, survey: survey{mark: 1}, minLoose: minLooseWindow, roundTrip: Never, maxFragment: maxCopiedFragment}
-	if plain {
+	if verbatim {
 		p.maxFragment = maxFragment
 	}
 	p.setWindow(minLooseWindow)
@@ -123,8 +123,8 @@ func (p *pacer) setWindow(window uint64) {
 
 func (p *pacer) open() bool { return p.sent-p.read < p.window }
 
-// note counts so many bytes of a message.
-func (p *pacer) note(now Time, e *Envelope, size int) {
+// count counts so many bytes of a message.
+func (p *pacer) count(now Time, e *Envelope, size int) {
 	p.sent += uint64(size)
 	switch {
 	case size >= smallMessage:

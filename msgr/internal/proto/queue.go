@@ -36,14 +36,12 @@ type queue struct {
 
 	// answers finds those that wait, by their call.
 	answers map[uint64]*Envelope
-	// first and last span the places of all that has been sorted.
-	first, last place
+	// first and last span the positions of all that has been sorted.
+	first, last position
 }
 
-// A place orders the envelopes of all flows as they were queued.
-type place int64
-
-func (q *queue) empty() bool { return q.fresh.Empty() && q.flows.Empty() }
+// A position orders the envelopes of all flows as they were queued.
+type position int64
 
 func passesData(e *Envelope) bool {
 	return e.Header.Kind.IsSignal() && wire.Signal(e.Header.Type).PassesData()
@@ -59,10 +57,10 @@ func (q *queue) add(now Time, e *Envelope, atStart bool) {
 	e.flow, e.waitingSince = f, now
 	wasEmpty := list.Empty()
 	if atStart {
-		e.place, q.first = q.first, q.first-1
+		e.position, q.first = q.first, q.first-1
 		list.PushFront(&e.Node)
 	} else {
-		e.place, q.last = q.last+1, q.last+1
+		e.position, q.last = q.last+1, q.last+1
 		list.Push(&e.Node)
 	}
 	if f != nil && wasEmpty {
@@ -178,6 +176,6 @@ func (q *queue) drain() []*Envelope {
 	for n := q.signals.Pop(); n != nil; n = q.signals.Pop() {
 		all = append(all, n.Item)
 	}
-	slices.SortFunc(all, func(a, b *Envelope) int { return cmp.Compare(a.place, b.place) })
+	slices.SortFunc(all, func(a, b *Envelope) int { return cmp.Compare(a.position, b.position) })
 	return all
 }

@@ -31,7 +31,7 @@ func (m *Incoming) Release() {
 	}
 }
 
-// Calls is what a session asks its driver, since Ceph does not mark its replies.
+// Calls is what a session asks its driver, since only the TID shows that a message from Ceph is a reply.
 type Calls interface {
 	// Any reports whether the driver waits for the answer to any call, and Awaits to the one with a TID.
 	Any() bool
@@ -54,14 +54,14 @@ type Receiver struct {
 	// pauses is nil unless the peer is Ceph.
 	pauses   *pauses
 	arrivals arrivals
-	offers   offers
+	unsent   unsentNotes
 
 	// HeldBack counts the times that the peer was told to wait for room.
 	Duplicates, HeldBack uint64
 }
 
-// offers is what we have yet to tell the peer in notes.
-type offers struct {
+// unsentNotes is what we have yet to tell the peer in notes.
+type unsentNotes struct {
 	grants [wire.Levels]room.Load
 	// granted has the levels with a grant, and full those that have none to give.
 	granted, full room.LevelSet
@@ -75,7 +75,7 @@ type offers struct {
 var errNoRoom = wire.Malformed("the peer sent a message that it had no credit for")
 
 func (r *Receiver) start(l *Link, lossless bool, calls Calls) {
-	r.dec, r.peerKeeps, r.peerSkips, r.offers = &l.dec, lossless || l.peer.wantsAcks, l.peer.Linux, offers{}
+	r.dec, r.peerKeeps, r.peerSkips, r.unsent = &l.dec, lossless || l.peer.wantsAcks, l.peer.Linux, unsentNotes{}
 	r.intake.Open(r.config.Ledger(l.peer.Type))
 	if r.pauses = nil; l.peer.IsCeph() {
 		r.pauses = &pauses{intake: r.intake, calls: calls}
@@ -102,14 +102,14 @@ func (r *Receiver) admit(h *wire.Header, size int) error {
 	return nil
 }
 
-// take deals with the decoder's message, and reports whether it is one to offer.
-func (r *Receiver) take(now Time) (offer bool, err error) {
+// take deals with the decoder's message, and reports whether it is one to deliver.
+func (r *Receiver) take(now Time) (deliver bool, err error) {
 	m := &r.dec.message
 	h := &m.Header
 	m.Discarded, r.dec.discarding = r.dec.discarding, false
 	switch {
 	case h.Kind == wire.KindFragment && r.pauses == nil:
-		if offer, err = r.takeFragment(); !offer {
+		if deliver, err = r.takeFragment(); !deliver {
 			return false, err
 		}
 	case h.Seq <= r.acks.received:
@@ -128,7 +128,7 @@ func (r *Receiver) take(now Time) (offer bool, err error) {
 	}
 	r.acks.received = h.Seq
 	if r.peerKeeps {
-		r.acks.owe(now, m.Size())
+		r.acks.schedule(now, m.Size())
 	} else if h.Kind == wire.KindPlain && r.pauses == nil {
 		r.acks.at = min(r.acks.at, now+lossyAckDelay)
 	}
@@ -164,25 +164,25 @@ func (r *Receiver) needMemory() (Step, error) {
 	return NeedMemory, nil
 }
 
-// review turns what has been released and asked for into offers. With hold it makes none.
+// review turns what has been released and asked for into grants. With hold it makes none.
 func (r *Receiver) review(now Time, hold bool) {
 	if r.dec == nil || r.pauses != nil {
 		r.intake.Trim()
 		return
 	}
-	o := &r.offers
-	if o.held = hold; hold {
+	u := &r.unsent
+	if u.held = hold; hold {
 		return
 	}
 	for level := range r.intake.Due().All {
 		grant, full := r.intake.Review(level, now)
 		if full {
-			o.full.Add(level)
+			u.full.Add(level)
 			r.HeldBack++
 		} else if !grant.IsZero() {
-			o.grants[level] = o.grants[level].Plus(grant)
-			o.granted.Add(level)
-			o.full.Remove(level)
+			u.grants[level] = u.grants[level].Plus(grant)
+			u.granted.Add(level)
+			u.full.Remove(level)
 		}
 	}
 }
@@ -204,7 +204,7 @@ func (r *Receiver) hear(now Time, n wire.Note) error {
 			return wire.Malformed("the peer returns room that it was never promised")
 		}
 	case wire.OpMark:
-		r.offers.echo, r.offers.echoAt = n.Bytes, wire.MicrosOf(now)
+		r.unsent.echo, r.unsent.echoAt = n.Bytes, wire.MicrosOf(now)
 	case wire.OpHurry:
 		r.acks.due = r.acks.due || r.acks.told < r.acks.received
 	default:
@@ -213,18 +213,18 @@ func (r *Receiver) hear(now Time, n wire.Note) error {
 }
 
 func (r *Receiver) appendNotes(b []byte) []byte {
-	o := &r.offers
-	for level := range o.granted.All {
-		b = note(wire.OpGrant, level, o.grants[level]).Append(b)
-		o.grants[level] = room.Load{}
+	u := &r.unsent
+	for level := range u.granted.All {
+		b = note(wire.OpGrant, level, u.grants[level]).Append(b)
+		u.grants[level] = room.Load{}
 	}
-	for level := range o.full.All {
+	for level := range u.full.All {
 		b = note(wire.OpFull, level, room.Load{}).Append(b)
 	}
-	if o.echo != 0 {
-		b = wire.Note{Op: wire.OpEcho, Bytes: o.echo, Messages: uint32(o.echoAt)}.Append(b)
+	if u.echo != 0 {
+		b = wire.Note{Op: wire.OpEcho, Bytes: u.echo, Messages: uint32(u.echoAt)}.Append(b)
 	}
-	o.granted, o.full, o.echo = 0, 0, 0
+	u.granted, u.full, u.echo = 0, 0, 0
 	return b
 }
 

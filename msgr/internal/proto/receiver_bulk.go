@@ -153,9 +153,9 @@ func (r *Receiver) Arriving() (all room.Load) {
 }
 
 // InPayload reports whether a large message is partly here.
-func (r *Receiver) InPayload() bool {
-	return len(r.arrivals.byID) > 0 || r.dec != nil && r.dec.body.Len() > 0
-}
+func (r *Receiver) InPayload() bool { return r.inTransfer() || r.dec != nil && r.dec.body.Len() > 0 }
+
+func (r *Receiver) inTransfer() bool { return len(r.arrivals.byID) > 0 }
 
 // begin takes room for a message, and leaves the receiver in need of its memory.
 func (r *Receiver) begin(segment []byte) error {

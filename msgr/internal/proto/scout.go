@@ -37,14 +37,14 @@ func (l *Link) Met(peer *Peer) bool {
 // Doubts reports whether the session would take a link from a process that it has not
 // met, and that no scout has looked for.
 func (s *Session) Doubts(l *Link) bool {
-	r := l.shake.request
+	r := l.Request()
 	return r.ident != nil && r.filing == shared && r.scouted != s && !s.id.sameProcess(l) && s.wrongFilings(l) == nil
 }
 
 // Scouted settles those doubts. A link whose peer the scout did not meet goes on to ask for
 // a session of its own.
 func (s *Session) Scouted(l, scout *Link) {
-	r := l.shake.request
+	r := l.Request()
 	met := scout.Met(&l.peer) || s.id.sameProcess(l) // Its own dial may have got through meanwhile.
 	r.scouted, r.ruledOut[shared] = s, !met
 }

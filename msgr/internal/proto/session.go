@@ -123,7 +123,7 @@ func (s *Session) NextEvent() Event { return s.events.take() }
 func (s *Session) Deadline() Time {
 	switch s.state {
 	case Open:
-		return min(s.link.Deadline(), s.flowDeadline())
+		return min(s.link.Deadline(), s.trafficDeadline())
 	case Dialling:
 		return min(s.link.Deadline(), s.redial.expiresAt)
 	case Standby, Backoff:
@@ -133,8 +133,8 @@ func (s *Session) Deadline() Time {
 	}
 }
 
-// flowDeadline is the part of an open session's deadline that traffic can bring forward.
-func (s *Session) flowDeadline() Time {
+// trafficDeadline is the part of an open session's deadline that traffic can bring forward.
+func (s *Session) trafficDeadline() Time {
 	return min(s.Receiver.acks.at, cmp.Or(s.Sender.writer.grants.returnAt, Never), s.link.renewal.deadline(), s.lingerDeadline())
 }
 
@@ -145,11 +145,11 @@ func (s *Session) DeadlineBefore(set Time) Time {
 	if s.state != Open {
 		return min(set, s.Deadline())
 	}
-	life := &s.link.life
-	if set != Never && life.timed {
-		return min(set, s.flowDeadline())
+	v := &s.link.liveness
+	if set != Never && v.timed {
+		return min(set, s.trafficDeadline())
 	}
-	life.timed = !s.id.peer.IsCeph() && !life.paused
+	v.timed = !s.id.peer.IsCeph() && !v.paused
 	return min(set, s.Deadline())
 }
 
@@ -182,13 +182,8 @@ func (s *Session) Expire(now Time) {
 // run for so long.
 func (s *Session) Excuse(now Time, pause time.Duration) {
 	s.redial.expiresAt = min(s.redial.expiresAt+pause, now+s.config.Expiry)
-	switch l := s.link; {
-	case l == nil:
-	case l.phase != phaseOpen:
-		l.shake.deadline = min(l.shake.deadline+pause, now+s.config.HandshakeTimeout)
-	default:
-		l.life.excuse(now, pause)
-		l.excuseRenewal(now, pause)
+	if s.link != nil {
+		s.link.excuse(now, pause)
 	}
 }
 
@@ -219,8 +214,8 @@ func (s *Session) open(now Time, l *Link) {
 	id.announced = true
 }
 
-// closed follows the end of an open link.
-func (s *Session) closed() {
+// linkEnded follows the end of an open link.
+func (s *Session) linkEnded() {
 	s.Receiver.stop()
 	s.Sender.writer = nil
 }
@@ -228,7 +223,7 @@ func (s *Session) closed() {
 // dropLink gives up the link without calling that a fault.
 func (s *Session) dropLink(cause error) {
 	if s.link != nil {
-		s.link.abandon(cause)
+		s.link.end(cause)
 		s.link = nil
 	}
 }

@@ -113,7 +113,7 @@ func (s *Session) lingerDeadline() Time {
 	if s.InDoubt() > 0 || !s.link.enc.idle() || p.marked > p.read {
 		return Never
 	}
-	return max(s.closing.goodbyeAt, s.link.life.lastHeard) + linger
+	return max(s.closing.goodbyeAt, s.link.liveness.lastHeard) + linger
 }
 
 func (s *Session) receiveGoodbye(f *wire.Goodbye) error {

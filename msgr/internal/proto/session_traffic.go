@@ -22,13 +22,13 @@ type control struct {
 	// hurry says that we want an acknowledgement, and hurried is the last message that it was asked for.
 	hurry   bool
 	hurried wire.Seq
-	// beat asks for a sign of life, and ping for a keepalive.
-	beat, ping, pong bool
-	pongStamp        wire.Stamp
+	// heartbeat asks for a sign of life, and ping for a keepalive.
+	heartbeat, ping, pong bool
+	pongStamp             wire.Stamp
 }
 
 // restart begins a new link. One of our own peers sends nothing until it has had our first notes.
-func (c *control) restart(peer *Peer) { *c = control{beat: !peer.IsCeph(), ping: c.ping} }
+func (c *control) restart(peer *Peer) { *c = control{heartbeat: !peer.IsCeph(), ping: c.ping} }
 
 // Hurry asks the peer to acknowledge at once, because a sender is waiting for that.
 func (s *Session) Hurry() { s.control.hurry = true }
@@ -62,7 +62,7 @@ func (s *Session) Path() Path {
 		return Path{RoundTrip: Never}
 	}
 	p := &s.Sender.writer.pacer
-	return Path{p.roundTrip, p.read, s.link.life.received}
+	return Path{p.roundTrip, p.read, s.link.liveness.received}
 }
 
 // SetDirect tells an open session that its link's stack bypasses the kernel, and so is a fast one.
@@ -93,7 +93,7 @@ func (s *Session) fill(now Time, l *Link) (more bool) {
 		s.writeControl(now, l)
 	}
 	if e.size() > before {
-		l.life.lastSent = now
+		l.liveness.lastSent = now
 	}
 	return more
 }
@@ -102,7 +102,7 @@ func (s *Session) writeControl(now Time, l *Link) {
 	c, acks := &s.control, &s.Receiver.acks
 	if !l.peer.IsCeph() {
 		s.writeNotes(now, l)
-	} else if c.ping = c.ping || c.beat; acks.due {
+	} else if c.ping = c.ping || c.heartbeat; acks.due {
 		l.send(&wire.Ack{Seq: acks.take()})
 	}
 	if c.pong {
@@ -111,7 +111,7 @@ func (s *Session) writeControl(now Time, l *Link) {
 	if c.ping {
 		l.send(&wire.Keepalive{Stamp: wire.StampOf(now)})
 	}
-	c.hurry, c.beat, c.ping, c.pong = false, false, false, false
+	c.hurry, c.heartbeat, c.ping, c.pong = false, false, false, false
 	if s.closing.goingAwayDue || s.closing.step == draining {
 		s.writeFarewell(now, l)
 	}
@@ -119,7 +119,7 @@ func (s *Session) writeControl(now Time, l *Link) {
 
 func (s *Session) writeNotes(now Time, l *Link) {
 	c, out, acks := &s.control, &s.Sender, &s.Receiver.acks
-	if s.Receiver.offers.held {
+	if s.Receiver.unsent.held {
 		s.Review(now) // The answers may just have gone.
 	}
 	notes := out.writer.appendNotes(s.Receiver.appendNotes(s.work.notes[:0]), now)
@@ -127,7 +127,7 @@ func (s *Session) writeNotes(now Time, l *Link) {
 	if (c.hurry || closing) && c.hurried < out.sent && (!out.unacked.Empty() || out.oneWays > 0) && !out.writer.grants.awaited {
 		notes, c.hurried = wire.Note{Op: wire.OpHurry}.Append(notes), out.sent
 	}
-	if acks.due || c.beat || (closing || len(notes) > 0) && acks.told < acks.received {
+	if acks.due || c.heartbeat || (closing || len(notes) > 0) && acks.told < acks.received {
 		notes = wire.Note{Op: wire.OpAck, Bytes: uint64(acks.take())}.Append(notes)
 	}
 	if len(notes) > 0 {
@@ -167,7 +167,7 @@ func (s *Session) receive(now Time, l *Link) (Step, error) {
 		s.control.pong, s.control.pongStamp = true, f.Stamp
 		return carryOn, nil
 	case *wire.KeepaliveAck:
-		l.life.probe.answered(f.Duration())
+		l.liveness.probe.answered(f.Duration())
 		s.events.add(Event{Kind: Pong, Sent: f.Duration()})
 		return Changed, nil
 	case *wire.GoingAway:
@@ -188,7 +188,7 @@ func (s *Session) receiveMessage(now Time) (Step, error) {
 	if s.Sender.signals > maxSignals {
 		return Failed, errSignalsUnread
 	}
-	if offer, err := s.Receiver.take(now); !offer {
+	if deliver, err := s.Receiver.take(now); !deliver {
 		return carryOn, err
 	}
 	return GotMessage, nil

@@ -17,8 +17,8 @@ type Workspace struct {
 	cache  *chunkpool.Cache
 	writer *chunkpool.Writer
 	// opened holds a small frame that has been decrypted or a header that has
-	// been expanded; plain and packed a message that is being compressed.
-	opened, plain, packed []byte
+	// been expanded; unpacked and packed a message that is being compressed.
+	opened, unpacked, packed []byte
 	// These hold a Notes or Begin frame, a bundle and a fragment while they are encoded.
 	notes, bundle []byte
 	fragment      Envelope
@@ -39,8 +39,8 @@ func (w *Workspace) allocate(n int) chunkpool.Buf {
 }
 
 func (w *Workspace) shrink() {
-	if cap(w.plain) > keptScratch || cap(w.packed) > keptScratch {
-		w.plain, w.packed = nil, nil
+	if cap(w.unpacked) > keptScratch || cap(w.packed) > keptScratch {
+		w.unpacked, w.packed = nil, nil
 	}
 }
 

@@ -29,8 +29,8 @@ type writer struct {
 	acks   *acks
 
 	ceph, lossless bool
-	// plain says that the link neither seals nor compresses.
-	plain bool
+	// verbatim says that the link neither seals nor compresses.
+	verbatim bool
 	// maxMessage and maxBundled are the peer's limits. For Ceph the second is negative.
 	maxMessage, maxBundled int
 
@@ -51,7 +51,7 @@ type writer struct {
 func newWriter(s *Sender, l *Link, acks *acks, lossless bool) *writer {
 	w := &writer{
 		sender: s, queue: &s.queue, enc: &l.enc, acks: acks,
-		ceph: l.peer.IsCeph(), lossless: lossless, plain: l.plain(), maxMessage: math.MaxInt, maxBundled: -1,
+		ceph: l.peer.IsCeph(), lossless: lossless, verbatim: l.verbatim(), maxMessage: math.MaxInt, maxBundled: -1,
 	}
 	if w.ceph {
 		w.replay = s.unacked.First()
@@ -59,7 +59,7 @@ func newWriter(s *Sender, l *Link, acks *acks, lossless bool) *writer {
 	} else {
 		offer := &l.peer.Offer
 		w.maxMessage, w.maxBundled = int(min(offer.MaxMessage, math.MaxInt)), min(int(offer.MaxBundled), wire.MaxBundled)
-		w.pacer.start(w.plain)
+		w.pacer.start(w.verbatim)
 		w.grants.awaited = true
 	}
 	if l.enc.compressor != nil {
@@ -219,7 +219,7 @@ func (w *writer) send(now Time, e *Envelope) {
 	size := e.Size()
 	if !w.ceph {
 		w.start(now, e)
-		w.pacer.note(now, e, size)
+		w.pacer.count(now, e, size)
 	} else if !e.Header.Kind.SuitsCeph() {
 		w.sender.refuse(e, ErrCephLacksIt)
 		return
@@ -277,7 +277,7 @@ func (w *writer) needsFragments(e *Envelope) bool {
 // dataGoesApart reports whether a message's data must share no frame with its front and
 // middle, so that it can land in a buffer of the reader's.
 func (w *writer) dataGoesApart(e *Envelope) bool {
-	return e.Lens[2] >= minLanding && e.Lens[0]|e.Lens[1] != 0 && e.Header.Kind.InCall() && w.plain && !w.ceph
+	return e.Lens[2] >= minLanding && e.Lens[0]|e.Lens[1] != 0 && e.Header.Kind.InCall() && w.verbatim && !w.ceph
 }
 
 // writeFragment writes the next fragment of a flow's first message.
@@ -288,7 +288,7 @@ func (w *writer) writeFragment(now Time, f *Flow) {
 		w.start(now, e)
 		w.setBegun(f, true)
 		if f.needsRoom() {
-			w.queue.unpark() // The room may have been kept for it.
+			w.queue.unpark() // The room may have been reserved for it.
 		}
 		work.notes = (&wire.Begin{Header: e.Header, Lens: e.Lens}).Append(work.notes[:0])
 		w.enc.control(wire.TagBegin, work.notes)
@@ -304,7 +304,7 @@ func (w *writer) writeFragment(now Time, f *Flow) {
 	headFrom, headTo := min(len(e.Head), from), min(len(e.Head), from+n)
 	part.Head, part.Ticket = e.Head[headFrom:headTo], e.Ticket
 	e.Tail.ShareTo(&part.Tail, from-headFrom, n-len(part.Head))
-	w.pacer.note(now, e, n)
+	w.pacer.count(now, e, n)
 
 	if f.sent += n; f.sent < e.Size() {
 		w.queue.giveTurn(f)

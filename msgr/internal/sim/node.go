@@ -108,10 +108,10 @@ func (n *Node) add(key proto.Key, peer *Node) *Conn {
 }
 
 func (n *Node) accept(e *End) {
-	key, create := e.link.SessionKey(func(key proto.Key) bool { return n.find(key) != nil })
+	key, create := e.link.Request().Key(func(key proto.Key) bool { return n.find(key) != nil })
 	c := n.find(key)
 	if c == nil && !create {
-		e.link.NoSession()
+		e.link.Request().NoSession()
 		return
 	}
 	if c == nil {

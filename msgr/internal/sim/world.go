@@ -45,10 +45,17 @@ type Observer interface {
 // Indifferent is an Observer that ignores everything.
 type Indifferent struct{}
 
-func (Indifferent) Event(*Conn, proto.Event)        {}
+// Event does nothing.
+func (Indifferent) Event(*Conn, proto.Event) {}
+
+// Received does nothing.
 func (Indifferent) Received(*Conn, *proto.Incoming) {}
+
+// Finished does nothing.
 func (Indifferent) Finished(*Conn, *proto.Envelope) {}
-func (Indifferent) Refused(*Conn, proto.Refusal)    {}
+
+// Refused does nothing.
+func (Indifferent) Refused(*Conn, proto.Refusal) {}
 
 // NewWorld returns an empty world whose randomness comes from r.
 func NewWorld(r *rand.Rand, cache *chunkpool.Cache, observer Observer) *World {

@@ -55,6 +55,9 @@ const (
 // PassesData reports whether the signal may overtake the messages of its stream.
 func (s Signal) PassesData() bool { return s <= SignalGrant }
 
+// Load is an amount of messages.
+type Load struct{ Bytes, Messages uint64 }
+
 // LoadSize is the size of a signal's front.
 const LoadSize = 16
 

@@ -18,14 +18,6 @@ const (
 	version1Magic = "asyncmsgr"
 )
 
-// Load is an amount of messages.
-type Load struct{ Bytes, Messages uint64 }
-
-func (l *Load) fields(c *codec) {
-	u64(c, &l.Bytes)
-	u64(c, &l.Messages)
-}
-
 // An Offer is what one of our messengers adds to its Hello. The handshake's
 // signature covers it.
 type Offer struct {

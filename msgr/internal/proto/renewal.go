@@ -25,7 +25,6 @@ import (
 //
 // Neither end uses the new keys until the other has them, so messages flow however
 // slow the method is. The method, the mode and the identity must stay as they were.
-// Meanwhile the link has a handshake again, for the method's steps.
 
 // renewalDue is the frame that asks for a renewal.
 var renewalDue = wire.AuthBadMethod{Result: -int32(errno.ToWire(syscall.ESTALE))}
@@ -55,119 +54,124 @@ type renewalStep uint8
 
 const (
 	renewalIdle       renewalStep = iota
-	renewalAsked                  // a dialler waits for the acceptor's due
+	renewalRequested              // a dialler waits for the acceptor's due
 	renewalExchanging             // the method is at work
 	renewalSigned                 // we wait for the peer's signature
 )
 
 // A renewal is an open link's progress towards fresh keys.
 type renewal struct {
+	link *Link
 	step renewalStep
 	// due is when an idle renewal begins, or any other has failed.
 	due Time
 	// lapse is when the peer's credentials expire. Nothing but newer ones puts it off.
 	lapse Time
-	// unsent are the frames that wait for a gap between messages.
-	unsent    []wire.Control
-	signature *wire.AuthSignature // ours
-	// The ciphers that take over after each signature. They are nil in crc mode.
-	sealer, opener *blockCipher
+	// frames counts the peer's, and unsent has ours that wait for a gap between messages.
+	frames int
+	unsent []wire.Control
+	// Each end's signature is followed by frames under the new keys.
+	ours, theirs *wire.AuthSignature
+	keys         ciphers
 }
 
 func (r *renewal) deadline() Time { return min(r.due, r.lapse) }
 
-// Renewing reports whether the link is open, and authenticating again.
-func (l *Link) Renewing() bool { return l.phase == phaseOpen && l.shake != nil }
-
-func (l *Link) canRenew() bool { return !l.peer.IsCeph() }
+func (r *renewal) possible() bool { return !r.link.peer.IsCeph() }
 
 // authAge returns how long the link's authentication holds, or zero for ever.
-func (l *Link) authAge() time.Duration {
-	if l.config.MaxAuthAge == 0 && l.canRenew() && l.peer.Authenticated() {
+func (r *renewal) authAge() time.Duration {
+	l := r.link
+	if l.config.MaxAuthAge == 0 && r.possible() && l.peer.Authenticated() {
 		return usualAuthAge
 	}
 	return l.config.MaxAuthAge
 }
 
-// scheduleRenewal follows each authentication. A renewal begins when half of its time
+// schedule follows each authentication. A renewal begins when half of its time
 // has passed, and so has the other half.
-func (l *Link) scheduleRenewal(now Time) {
-	r, age := &l.renewal, l.authAge()
+func (r *renewal) schedule(now Time) {
+	age := r.authAge()
 	switch r.step = renewalIdle; {
-	case age == 0 || l.peer.Method == 0: // A link to ourselves has no method.
+	case age == 0 || r.link.peer.Method == 0: // A link to ourselves has no method.
 		r.due = Never
-	case !l.canRenew():
+	case !r.possible():
 		r.due = now + age
 	default:
 		r.due = now + min(age/2, max((r.lapse-now)/2, lastRenewal))
 	}
 }
 
-func (l *Link) expireRenewal(now Time) {
+func (r *renewal) expire(now Time) error {
+	l := r.link
 	switch {
-	case now >= l.renewal.lapse:
-		if l.canRenew() {
-			l.refuse(l.peer.Method, errno.KeyExpired)
-			l.writeRenewal()
+	case now >= r.lapse:
+		if r.possible() {
+			l.sendAuth(l.config.badMethod(l.peer.Method, errno.KeyExpired))
+			r.write()
 		}
-		l.Fail(now, errLapsed)
-	case !l.canRenew():
-		l.Fail(now, errTooOld)
-	case l.renewal.step != renewalIdle:
-		l.Fail(now, fmt.Errorf("%w: it did not authenticate again in time", ErrUnresponsive))
-	default:
-		l.askForRenewal(now)
+		return errLapsed
+	case !r.possible():
+		return errTooOld
+	case r.step != renewalIdle:
+		return fmt.Errorf("%w: it did not authenticate again in time", ErrUnresponsive)
 	}
+	r.request(now)
+	return nil
 }
 
 // watchKey renews a key that has sealed its share, and ends a link whose key has
 // reached the limit all the same.
-func (l *Link) watchKey(now Time) {
+func (r *renewal) watchKey(now Time) {
+	l := r.link
 	c, share := l.dec.cipher, l.config.KeyBytes // The decoder's is the last to change.
 	if c == nil || c.key.used < share {
 		return
 	}
 	limit := keyLimit * share
-	if !l.canRenew() && !l.session.Lossless() {
+	if !r.possible() && !l.session.Lossless() {
 		limit = lossyKeyLimit * share
 	}
 	switch {
 	case c.key.used >= limit:
 		l.Fail(now, errKeyWorn)
-	case l.canRenew() && l.renewal.step == renewalIdle:
-		l.askForRenewal(now)
+	case r.possible() && r.step == renewalIdle:
+		r.request(now)
 	}
 }
 
-func (l *Link) renewalTime() time.Duration { return max(l.authAge()/2, l.config.HandshakeTimeout) }
+func (r *renewal) timeAllowed() time.Duration {
+	return max(r.authAge()/2, r.link.config.HandshakeTimeout)
+}
 
-// excuseRenewal gives a renewal in progress back the time of a pause of our own.
-func (l *Link) excuseRenewal(now Time, pause time.Duration) {
-	if r := &l.renewal; r.step != renewalIdle {
-		r.due = min(r.due+pause, now+l.renewalTime())
+// excuse gives a renewal in progress back the time of a pause of our own.
+func (r *renewal) excuse(now Time, pause time.Duration) {
+	if r.step != renewalIdle {
+		r.due = min(r.due+pause, now+r.timeAllowed())
 	}
 }
 
-func (l *Link) askForRenewal(now Time) {
-	l.beginRenewal(now)
-	l.sendAuth(&renewalDue)
+func (r *renewal) request(now Time) {
+	r.begin(now)
+	r.link.sendAuth(&renewalDue)
 }
 
-func (l *Link) beginRenewal(now Time) {
-	r := &l.renewal
-	r.step, r.due = renewalExchanging, now+l.renewalTime()
+func (r *renewal) begin(now Time) {
+	l := r.link
+	r.step, r.due = renewalExchanging, now+r.timeAllowed()
 	if l.dialled {
-		r.step = renewalAsked
+		r.step = renewalRequested
 	}
-	l.shake = &handshake{signed: true}
+	r.frames, l.auth = 0, &authentication{link: l}
 }
 
-// receiveRenewal handles a frame of authentication on an open link.
-func (l *Link) receiveRenewal(now Time) (Step, error) {
+// receive handles a frame of authentication on an open link.
+func (r *renewal) receive(now Time) (Step, error) {
+	l := r.link
 	busy := l.NeedsAuth()
 	frame, err := wire.ParseControl(l.dec.preamble.Tag, slices.Clone(l.dec.control))
 	if err == nil {
-		err = l.handleRenewal(now, frame)
+		err = r.handle(now, frame)
 	}
 	if !busy && l.NeedsAuth() {
 		return NeedAuth, err
@@ -175,8 +179,8 @@ func (l *Link) receiveRenewal(now Time) (Step, error) {
 	return carryOn, err
 }
 
-func (l *Link) handleRenewal(now Time, frame wire.Control) error {
-	r := &l.renewal
+func (r *renewal) handle(now Time, frame wire.Control) error {
+	l := r.link
 	if len(r.unsent) > maxUnsent {
 		return wire.Malformed("the peer goes on authenticating, and does not read our answers")
 	}
@@ -184,91 +188,78 @@ func (l *Link) handleRenewal(now Time, frame wire.Control) error {
 		if f.Result != renewalDue.Result {
 			return refusedBy(f)
 		}
-		l.handleDue(now)
+		r.handleDue(now)
 		return nil
 	}
 	if r.step == renewalSigned {
-		return l.finishRenewal(now, frame)
+		return r.finish(now, frame)
 	}
 	if r.step != renewalExchanging || l.NeedsAuth() {
 		return l.unexpected(wire.TagOf(frame))
 	}
-	if l.shake.frames++; l.shake.frames > maxHandshakeFrames {
+	if r.frames++; r.frames > maxHandshakeFrames {
 		return wire.Malformed("a renewal has gone on for more than %d frames", maxHandshakeFrames)
 	}
 	if l.dialled {
-		return l.handleAuthReply(frame)
+		return l.auth.handleReply(frame)
 	}
 	if f, ok := frame.(*wire.AuthRequest); ok && (f.Method != l.peer.Method || !slices.Equal(f.Modes, []wire.Mode{l.peer.Mode})) {
 		return fmt.Errorf("%w: the peer asks to go on with %v in modes %v", ErrAuth, f.Method, f.Modes)
 	}
-	return l.handleAuthRequest(frame)
+	return l.auth.handleRequest(frame)
 }
 
 // handleDue ignores a request that has crossed with the renewal that it asks for.
-func (l *Link) handleDue(now Time) {
-	r := &l.renewal
+func (r *renewal) handleDue(now Time) {
+	l := r.link
 	idle := r.step == renewalIdle
 	if idle {
-		l.beginRenewal(now)
+		r.begin(now)
 	}
 	switch {
-	case r.step == renewalAsked:
+	case r.step == renewalRequested:
 		r.step = renewalExchanging
-		l.shake.method = &Method{ID: l.peer.Method, Modes: []wire.Mode{l.peer.Mode}}
-		l.shake.authStep = &AuthStep{Method: l.peer.Method, Begin: true}
+		l.auth.begin(&Method{ID: l.peer.Method, Modes: []wire.Mode{l.peer.Mode}})
 	case idle:
 		l.sendAuth(&renewalDue)
 	}
 }
 
-// signRenewal is finishAuth for an open link.
-func (l *Link) signRenewal(a *AuthAnswer) (err error) {
-	r := &l.renewal
-	if r.sealer, r.opener, err = l.ciphers(a.Secret); err != nil {
-		return err
-	}
+// sign follows the method's success.
+func (r *renewal) sign(sessionKey []byte, keys ciphers) {
+	l := r.link
 	ours, theirs := "renewed by the acceptor", "renewed by the dialler"
 	if l.dialled {
 		ours, theirs = theirs, ours
 	}
-	r.step, l.shake.expected = renewalSigned, sign(a.SessionKey, []byte(theirs))
-	r.signature = &wire.AuthSignature{Sum: sign(a.SessionKey, []byte(ours))}
+	r.step, r.keys = renewalSigned, keys
+	r.ours, r.theirs = &wire.AuthSignature{Sum: sign(sessionKey, []byte(ours))}, &wire.AuthSignature{Sum: sign(sessionKey, []byte(theirs))}
 	if l.dialled {
-		l.sendAuth(r.signature)
+		l.sendAuth(r.ours)
 	}
-	return nil
 }
 
-func (l *Link) finishRenewal(now Time, frame wire.Control) error {
+func (r *renewal) finish(now Time, frame wire.Control) error {
+	l := r.link
 	signature, ok := frame.(*wire.AuthSignature)
 	if !ok {
 		return l.unexpected(wire.TagOf(frame))
 	}
-	if !hmac.Equal(signature.Sum[:], l.shake.expected[:]) {
+	if !hmac.Equal(signature.Sum[:], r.theirs.Sum[:]) {
 		return fmt.Errorf("%w: the renewal's signature is wrong", ErrAuth)
 	}
 	if !l.dialled {
-		l.sendAuth(l.renewal.signature)
+		l.sendAuth(r.ours)
 	}
-	l.dec.cipher, l.shake = l.renewal.opener, nil
-	l.scheduleRenewal(now)
+	l.dec.cipher, l.auth = r.keys.opener, nil
+	r.schedule(now)
 	return nil
 }
 
-// sendAuth sends a frame of authentication: on an open link, at the next gap.
-func (l *Link) sendAuth(f wire.Control) {
-	if l.phase == phaseOpen {
-		l.renewal.unsent = append(l.renewal.unsent, f)
-	} else {
-		l.send(f)
-	}
-}
-
-// writeRenewal writes the frames that wait, and reports whether it could. It ends
+// write writes the frames that wait, and reports whether it could. It ends
 // the message in progress first, so that a run of long ones cannot starve them.
-func (l *Link) writeRenewal() bool {
-	r := &l.renewal
+func (r *renewal) write() bool {
+	l := r.link
 	if l.enc.midFrame() && l.enc.size() < outLimit {
 		l.enc.continueTail()
 	}
@@ -281,7 +272,7 @@ func (l *Link) writeRenewal() bool {
 		}
 		l.send(f)
 		if wire.TagOf(f) == wire.TagAuthSignature {
-			l.enc.cipher = r.sealer
+			l.enc.cipher = r.keys.sealer
 		}
 	}
 	r.unsent = nil

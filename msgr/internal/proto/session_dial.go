@@ -9,8 +9,8 @@ import (
 
 // This file is the dialler's half of opening a session.
 
-// ask requests a session on a link that has authenticated.
-func (s *Session) ask(l *Link) error {
+// requestOn requests the session on a link that has authenticated.
+func (s *Session) requestOn(l *Link) error {
 	if s.id.route == scoutRoute {
 		return errScouted
 	}
@@ -21,7 +21,7 @@ func (s *Session) ask(l *Link) error {
 		return s.meetStranger(l)
 	}
 	if s.id.serverCookie != 0 {
-		s.askToResume(l, 0)
+		s.requestResume(l, 0)
 		return nil
 	}
 	if err := s.id.followName(l); err != nil {
@@ -49,7 +49,7 @@ func (s *Session) meetStranger(l *Link) error {
 	return err
 }
 
-func (s *Session) askToResume(l *Link, above wire.GlobalSeq) {
+func (s *Session) requestResume(l *Link, above wire.GlobalSeq) {
 	s.id.connectSeq++
 	l.send(&wire.Reconnect{
 		Addrs: s.id.addrs(l), ClientCookie: s.id.clientCookie, ServerCookie: s.id.serverCookie,
@@ -72,7 +72,7 @@ func (s *Session) ident(l *Link, cookie wire.Cookie) wire.Ident {
 	return ident
 }
 
-func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
+func (s *Session) handleReply(now Time, l *Link, frame wire.Control) error {
 	resuming := s.id.serverCookie != 0
 	switch f := frame.(type) {
 	case *wire.Wait:
@@ -84,14 +84,14 @@ func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
 	case *wire.AuthBadMethod:
 		return refusedBy(f)
 	case *wire.ServerIdent:
-		if l.vetBefore(f, f.ID) {
+		if l.handshake.vetBefore(f, f.ID) {
 			return nil
 		}
 		if !resuming {
 			return s.handleServerIdent(now, l, f)
 		}
 	case *wire.ReconnectOK:
-		if l.vetBefore(f, s.id.peer.ID) {
+		if l.handshake.vetBefore(f, s.id.peer.ID) {
 			return nil
 		}
 		if resuming {
@@ -100,18 +100,18 @@ func (s *Session) handleAnswer(now Time, l *Link, frame wire.Control) error {
 	case *wire.Retry:
 		if resuming {
 			s.id.connectSeq = max(s.id.connectSeq, f.ConnectSeq)
-			s.askToResume(l, 0)
+			s.requestResume(l, 0)
 			return nil
 		}
 	case *wire.RetryGlobal:
 		if resuming {
-			s.askToResume(l, f.GlobalSeq)
+			s.requestResume(l, f.GlobalSeq)
 			return nil
 		}
 	case *wire.Reset:
 		if resuming {
 			s.handleReset(l, f.Full)
-			return s.ask(l)
+			return s.requestOn(l)
 		}
 	}
 	return l.unexpected(wire.TagOf(frame))
@@ -133,7 +133,7 @@ func (s *Session) handleServerIdent(now Time, l *Link, f *wire.ServerIdent) erro
 	if !ours && !slices.ContainsFunc(f.Addrs, isTarget) {
 		return fmt.Errorf("%w: we dialled %v, and the peer says that it is %v", ErrIncompatible, s.id.target, f.Addrs)
 	}
-	if err := l.learnIdent(&f.Ident); err != nil {
+	if err := l.handshake.learnIdent(&f.Ident); err != nil {
 		return err
 	}
 	// The server decides, though none can make a session last that we would drop.
@@ -165,29 +165,4 @@ func (s *Session) resume(now Time, l *Link, received wire.Seq) error {
 	s.id.confirmed = true
 	s.open(now, l)
 	return nil
-}
-
-func (l *Link) learnIdent(ident *wire.Ident) (err error) {
-	if missing := l.config.Required &^ ident.Supported; missing != 0 {
-		return missingFeatures("the peer", missing)
-	}
-	if missing := ident.Required &^ l.config.Features; missing != 0 && l.dialled {
-		return missingFeatures("this end", missing)
-	}
-	l.peer.ID, l.peer.Features = ident.ID, ident.Supported&l.config.Features
-	l.peer.Linux = l.looksLikeLinux(ident)
-	l.peer.Addr, err = pickAddr(ident.Addrs)
-	return err
-}
-
-func missingFeatures(who string, missing wire.Features) error {
-	return fmt.Errorf("%w: %s lacks the required features %#x", ErrIncompatible, who, uint64(missing))
-}
-
-// pickAddr returns the address that names a peer.
-func pickAddr(addrs []wire.Addr) (wire.Addr, error) {
-	if len(addrs) == 0 {
-		return wire.Addr{}, wire.Malformed("the peer gave no address of its own")
-	}
-	return addrs[max(0, slices.IndexFunc(addrs, func(a wire.Addr) bool { return a.Type == wire.AddrMsgr2 }))], nil
 }
