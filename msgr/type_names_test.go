@@ -12,6 +12,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 func TestEveryReportHasATypesName(t *testing.T) {
@@ -23,7 +24,8 @@ func TestEveryReportHasATypesName(t *testing.T) {
 			Trace: func(trace msgr.Trace) { traced <- trace.TypeName },
 		}
 		server, client := startOn(t, stack, "127.0.0.1:0", config), startOn(t, stack, "", config)
-		go callCode(t.Context(), client.connect(server.addr), write)
+		c := client.connect(server.addr)
+		go func() { _ = callCode(t.Context(), c, write) }()
 		synctest.Wait()
 
 		for _, n := range []*node{server, client} {
@@ -78,4 +80,13 @@ func TestMadeUpTypesAndMethodsNeitherGrowTheStatsNorCrowdOutNames(t *testing.T) 
 		assert.EqualValues(t, 1, served["/made/up1"].timed)
 		assert.EqualValues(t, 1, served["write"].timed)
 	})
+}
+
+func ExampleConfig_typeNames() {
+	const typeRead, typeWrite = 1, 2
+	var config msgr.Config
+	config.TypeNames = map[msgr.MessageType]string{typeRead: "read", typeWrite: "write"}
+	m, err := msgr.New(tcp.Stack{}, config)
+	check(err)
+	defer m.Close()
 }

@@ -194,7 +194,7 @@ func TestTopRatesAndOrder(t *testing.T) {
 	before, now := at(0, 10, 10, 10), at(2, 12, 50, 10, 8)
 	now.conns[2].State = "backoff"
 	var got [][3]float64
-	for _, row := range newReport(before, now, 3, 0).Conns {
+	for _, row := range newReport(before, now, rowLimits{conns: 3}).Conns {
 		got = append(got, [3]float64{float64(row.ID), row.Sent, row.SentBytes})
 	}
 	assert.Equal(t, [][3]float64{{3, 0, 0}, {2, 20, 2000}, {4, 4, 400}}, got)

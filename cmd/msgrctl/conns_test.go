@@ -31,7 +31,7 @@ func TestConnsAndTopSayWhoAPeerIsAndWhere(t *testing.T) {
 	assert.Regexp(t, `1 +client.backup +10.0.0.7:51234 +open +rdma/shm +lossy,secure,cephx `, table.String())
 	assert.Regexp(t, `2 +spiffe://store/osd \(osd.3\) +osd-3:6800 via 10.0.0.3:6800 +open +tcp \(fallback\) +lossless,mtls `, table.String())
 
-	top := newReport(sample{}, sample{taken: time.Now(), conns: conns}, 2, 0)
+	top := newReport(sample{}, sample{taken: time.Now(), conns: conns}, rowLimits{conns: 2})
 	assert.Regexp(t, `1 +client.backup +open .* rdma/shm +10.0.0.7:51234\n`, top.String())
 	assert.Equal(t, "client.backup", top.Conns[0].Identity)
 }
@@ -74,5 +74,5 @@ func TestTopPutsTheConnWithSlowCallsBeforeTheBusy(t *testing.T) {
 		slow.ID, slow.EndedCalls, slow.CallSeconds = 2, 4*seconds, float64(seconds)
 		return sample{taken: time.Unix(int64(seconds), 0), conns: []conn{busy, slow}}
 	}
-	assert.Regexp(t, `\n2 +- +open +- +250ms +0 .*\n1 +- +open +- +1ms +0 `, newReport(at(5), at(7), 2, 0).String())
+	assert.Regexp(t, `\n2 +- +open +- +250ms +0 .*\n1 +- +open +- +1ms +0 `, newReport(at(5), at(7), rowLimits{conns: 2}).String())
 }

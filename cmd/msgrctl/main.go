@@ -24,6 +24,7 @@ application opens with admin.Listen. Name it with --socket or $` + socketVariabl
 		newDoctor(),
 		newStatusCommand(),
 		newConnsCommand(),
+		newPeersCommand(),
 		newCallsCommand(),
 		newHoldersCommand(),
 		newTopCommand(),

@@ -21,6 +21,7 @@ type report struct {
 	traffic
 	Conns []connRow `json:"conns"`
 	Paths []pathRow `json:"paths"`
+	Peers []peerRow `json:"peers,omitempty"`
 	Types []typeRow `json:"types,omitempty"`
 
 	status status
@@ -86,15 +87,20 @@ func (s span) traffic(before, now msgr.Counters, sendQueue, receiveQueue msgr.Th
 	}
 }
 
-func newReport(before, now sample, maxConns, maxTypes int) report {
+// rowLimits bound the tables of a report.
+type rowLimits struct{ conns, peers, types int }
+
+func newReport(before, now sample, most rowLimits) report {
 	span := span(now.taken.Sub(before.taken))
 	r := report{Time: now.taken, Name: now.status.Name, status: now.status}
 	r.traffic = span.traffic(before.status.Counters, now.status.Counters, now.status.SendQueue, now.status.ReceiveQueue)
 	r.Conns = span.connRows(before.conns, now.conns)
-	r.Conns = r.Conns[:min(len(r.Conns), maxConns)]
+	r.Conns = r.Conns[:min(len(r.Conns), most.conns)]
 	r.Paths = span.pathRows(before.sockets, now.sockets, r.Conns)
 	r.Types = span.typeRows(before.status.Stats, now.status.Stats)
-	r.Types = r.Types[:min(len(r.Types), maxTypes)]
+	r.Types = r.Types[:min(len(r.Types), most.types)]
+	r.Peers = span.peerRows(before.members, now.members)
+	r.Peers = r.Peers[:min(len(r.Peers), most.peers)]
 	return r
 }
 
@@ -178,6 +184,10 @@ func (r report) String() string {
 		r.Sent, bytesize.About(r.SentBytes), queue(r.SendQueue), r.Received, bytesize.About(r.ReceivedBytes), queue(r.ReceiveQueue),
 		inProgress(s.Serving, s.OldestServing))
 
+	if len(r.Peers) > 0 {
+		_ = showPeerRows(&text, r.Peers) // A Builder never fails.
+		text.WriteString("\n")
+	}
 	conns := cli.NewTable(&text, "CONN", "PEER", "STATE", "PING", "CALL TIME", "CALLS (OLDEST)",
 		"MSG/S OUT", "IN", "BYTES/S OUT", "IN", "QUEUE OUT", "IN", "STACK", "ADDRESS")
 	for _, c := range r.Conns {
@@ -185,7 +195,7 @@ func (r report) String() string {
 			int(c.Sent), int(c.Received), bytesize.About(c.SentBytes), bytesize.About(c.ReceivedBytes),
 			c.SendQueue.Messages, c.ReceiveQueue.Messages, c.Stack, c.conn.address())
 	}
-	_ = conns.Flush() // A Builder never fails.
+	_ = conns.Flush()
 	if len(r.Types) > 0 {
 		text.WriteString("\n")
 		_ = showTypes(&text, r.Types)

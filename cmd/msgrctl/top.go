@@ -24,9 +24,9 @@ const (
 
 type top struct {
 	*daemon
-	interval     time.Duration
-	count, limit int
-	types        int
+	interval time.Duration
+	count    int
+	most     rowLimits
 }
 
 func newTopCommand() *cobra.Command {
@@ -36,7 +36,8 @@ func newTopCommand() *cobra.Command {
 		Long: `Watch the conns and their paths: first those that are not open, then those whose calls
 are slow, and then the busiest. A peer answers PING without its dispatcher, so one that is
 slow shows in the age of our oldest call. If the daemon sets Config.MeasureTypes, there is
-also the mean CALL TIME, and each message type's rate, times and errors.
+also the mean CALL TIME, and each message type's rate, times and errors. The worst
+members of its sets of peers come above them all.
 On a terminal the screen is redrawn until Ctrl-C; otherwise each report follows the last.`,
 		Example: `  msgrctl top -s /run/osd.asok
   msgrctl top -s /run/osd.asok --count 1 --json`,
@@ -45,17 +46,18 @@ On a terminal the screen is redrawn until Ctrl-C; otherwise each report follows 
 	t := top{daemon: newDaemon(cmd)}
 	cmd.Flags().DurationVar(&t.interval, "interval", time.Second, "the time between reports")
 	cmd.Flags().IntVar(&t.count, "count", 0, "stop after this many reports; 0 never does")
-	cmd.Flags().IntVar(&t.limit, "conns", 15, "show at most this many conns")
-	cmd.Flags().IntVar(&t.types, "types", 10, "show at most this many message types")
+	cmd.Flags().IntVar(&t.most.conns, "conns", 15, "show at most this many conns")
+	cmd.Flags().IntVar(&t.most.peers, "peers", 10, "show at most this many members of sets of peers")
+	cmd.Flags().IntVar(&t.most.types, "types", 10, "show at most this many message types")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case t.interval < minInterval:
 			return cli.Usagef("--interval must be at least %v", minInterval)
 		case t.count < 0:
 			return cli.Usagef("--count must not be negative")
-		case t.types < 0:
-			return cli.Usagef("--types must not be negative")
-		case t.limit < 1 || t.limit > maxTopConns:
+		case t.most.types < 0 || t.most.peers < 0:
+			return cli.Usagef("--types and --peers must not be negative")
+		case t.most.conns < 1 || t.most.conns > maxTopConns:
 			return cli.Usagef("--conns must be from 1 to %d", maxTopConns)
 		}
 		if err := t.watch(cmd.Context(), cmd.OutOrStdout()); cmd.Context().Err() == nil {
@@ -82,7 +84,7 @@ func (t top) watch(ctx context.Context, w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		r := newReport(before, now, t.limit, t.types)
+		r := newReport(before, now, t.most)
 		if err := t.addPings(ctx, r.Conns); err != nil {
 			return err
 		}
@@ -99,6 +101,7 @@ type sample struct {
 	taken   time.Time
 	status  status
 	conns   []conn
+	members []member
 	sockets []pathSocket
 }
 
@@ -108,6 +111,9 @@ func (t top) sample(ctx context.Context) (s sample, err error) {
 	}
 	s.taken = time.Now()
 	if _, err := t.ask(ctx, asok.Request{Prefix: "conns"}, &s.conns); err != nil {
+		return s, err
+	}
+	if _, err := t.ask(ctx, asok.Request{Prefix: peerSets}, &s.members); err != nil {
 		return s, err
 	}
 	if _, err := t.ask(ctx, asok.Request{Prefix: "multipath show"}, &s.sockets); !errors.Is(err, syscall.EOPNOTSUPP) {

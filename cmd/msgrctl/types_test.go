@@ -29,9 +29,9 @@ func TestTopShowsWhatEachTypeDidInTheInterval(t *testing.T) {
 		return s
 	}
 	assert.Regexp(t, `\nother +called +2.0 +6µs +7.96µs +- +- +1.5 not-found\n`+
-		`1 +served +50.0 +1.54ms +2.04ms +1.5µs +1.99µs +-\n$`, newReport(at(0, 1), at(2, 2), 1, 5).String())
-	assert.Len(t, newReport(at(0, 1), at(2, 2), 1, 1).Types, 1)
-	assert.InDelta(t, (1000+100)/2, newReport(at(0, 2), at(2, 1), 1, 2).Types[1].Rate, 0.01, "after a restart")
+		`1 +served +50.0 +1.54ms +2.04ms +1.5µs +1.99µs +-\n$`, newReport(at(0, 1), at(2, 2), rowLimits{conns: 1, types: 5}).String())
+	assert.Len(t, newReport(at(0, 1), at(2, 2), rowLimits{conns: 1, types: 1}).Types, 1)
+	assert.InDelta(t, (1000+100)/2, newReport(at(0, 2), at(2, 1), rowLimits{conns: 1, types: 2}).Types[1].Rate, 0.01, "after a restart")
 }
 
 func TestTopReadsTypesFromTheDaemon(t *testing.T) {
@@ -41,6 +41,6 @@ func TestTopReadsTypesFromTheDaemon(t *testing.T) {
 	r.call()
 	require.NoError(t, json.Unmarshal([]byte(r.run(cli.OK, "status --json")), &after.status))
 	after.taken = before.taken.Add(time.Second)
-	assert.Regexp(t, `\n0 +called +1.0 +[\d.]+[µm]?s `, newReport(before, after, 1, 1).String())
+	assert.Regexp(t, `\n0 +called +1.0 +[\d.]+[µm]?s `, newReport(before, after, rowLimits{conns: 1, types: 1}).String())
 	r.run(cli.BadUsage, "top --types -1")
 }

@@ -39,6 +39,7 @@ func (s *Server) builtIn(messenger *msgr.Messenger) []Command {
 		},
 		{Prefix: "perf schema", Help: "describe the counters", Run: m.perfSchema},
 		{Prefix: "conns", Help: "list the conns and the failed dials, with their queues, calls and last errors", Run: m.conns},
+		{Prefix: "peer-sets", Help: "list the members of the sets of peers, with their latencies and errors", Run: s.peerSets},
 		{Prefix: "ping", Help: "time a keepalive on each conn of a list such as 3,4", Args: []Arg{{Name: "conns"}}, Run: m.ping},
 		{Prefix: "mark-down", Help: "end one conn at once, or all", Args: []Arg{{Name: "conn"}}, Run: m.markDown},
 		{Prefix: "log-level", Help: "show or set the log level", Args: []Arg{{Name: "level", Optional: true}}, Run: m.logLevel},

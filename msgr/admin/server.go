@@ -21,6 +21,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/internal/asok"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 )
 
 const (
@@ -46,6 +47,7 @@ type Server struct {
 	commands map[string]Command
 	// replaceable has the built-in commands that Register may take over.
 	replaceable map[string]bool
+	sets        map[string]*peers.Set
 }
 
 // Listen serves m at a Unix socket. A socket that a dead process left at path is
@@ -55,7 +57,7 @@ func Listen(path string, m *msgr.Messenger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
-	s := &Server{listener: listener, owner: os.Geteuid(), commands: map[string]Command{}, replaceable: map[string]bool{}}
+	s := &Server{listener: listener, owner: os.Geteuid(), commands: map[string]Command{}, replaceable: map[string]bool{}, sets: map[string]*peers.Set{}}
 	for _, command := range s.builtIn(m) {
 		s.commands[command.Prefix] = command
 	}

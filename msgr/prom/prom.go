@@ -3,8 +3,9 @@
 package prom
 
 import (
-	"strings"
+	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -22,34 +23,40 @@ import (
 // Unregister the collector when m is closed, and a successor of the same name can
 // take its place.
 func NewCollector(m *msgr.Messenger) prometheus.Collector {
-	c := collector{messenger: m}
-	first := counters.Read(m)[0]
-	c.identity = c.metrics(first)[0].Desc()
-	return c
+	return typesCollector{newCollector(m, func() []counters.Group { return counters.Read(m) })}
 }
 
+// A collector exports the groups that it reads. There is always a first one.
 type collector struct {
 	messenger *msgr.Messenger
+	read      func() []counters.Group
 	identity  *prometheus.Desc
+}
+
+func newCollector(m *msgr.Messenger, read func() []counters.Group) *collector {
+	c := &collector{messenger: m, read: read}
+	c.identity = c.metrics(read()[0])[0].Desc()
+	return c
 }
 
 // Describe sends one metric, by which a registry knows the collector. Which others
 // there are depends on the stack and its paths, so a pedantic registry refuses them.
-func (c collector) Describe(descs chan<- *prometheus.Desc) { descs <- c.identity }
+func (c *collector) Describe(descs chan<- *prometheus.Desc) { descs <- c.identity }
 
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	for _, group := range counters.Read(c.messenger) {
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	for _, group := range c.read() {
 		for _, metric := range c.metrics(group) {
 			metrics <- metric
 		}
 	}
-	collectTypes(metrics, c.messenger.Stats())
 }
 
-func (c collector) metrics(group counters.Group) (metrics []prometheus.Metric) {
+func (c *collector) metrics(group counters.Group) (metrics []prometheus.Metric) {
 	labels := prometheus.Labels{"messenger": c.messenger.Name().String()}
 	for _, label := range group.Labels {
-		labels[label.Name] = strings.ToValidUTF8(label.Value, "\uFFFD")
+		if labels[label.Name] = label.Value; !utf8.ValidString(label.Value) {
+			labels[label.Name] = strconv.Quote(label.Value) // Replacing the bad bytes could make two the same.
+		}
 	}
 	for _, counter := range group.Counters {
 		metrics = append(metrics, newMetric("asyncmsgr_"+group.Name+"_"+counter.Name, labels, counter))

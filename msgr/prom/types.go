@@ -21,7 +21,11 @@ var (
 	calledErrors  = prometheus.NewDesc("asyncmsgr_called_errors_total", "Calls and streams of ours that failed.", errorLabels, nil)
 )
 
-func collectTypes(metrics chan<- prometheus.Metric, stats msgr.Stats) {
+type typesCollector struct{ *collector }
+
+func (c typesCollector) Collect(metrics chan<- prometheus.Metric) {
+	c.collector.Collect(metrics)
+	stats := c.messenger.Stats()
 	name := stats.Name.String()
 	collectErrors := func(desc *prometheus.Desc, of msgr.TypeStats) {
 		for code, n := range of.Errors {

@@ -26,12 +26,12 @@ func TestHistogramsByType(t *testing.T) {
 			time.Sleep(time.Second)
 			return msgr.CodeNotFound
 		})
-		m, err := msgr.New(msgrtest.NewMemory(), msgr.Config{Name: msgr.OSD(1), Dispatcher: &mux, MeasureTypes: true})
+		m, err := msgr.New(msgrtest.NewMemory(), msgr.Config{Name: msgr.OSD(1), Dispatcher: &mux, MeasureTypes: true, TypeNames: map[msgr.MessageType]string{9: "say \"hi\"\n"}})
 		require.NoError(t, err)
 		defer m.Close()
 		self, err := m.Self()
 		require.NoError(t, err)
-		for _, messageType := range []msgr.MessageType{7, 7, 8} {
+		for _, messageType := range []msgr.MessageType{7, 7, 8, 9} {
 			_, err := self.Call(t.Context(), &msgr.Message{Type: messageType})
 			require.Error(t, err)
 		}
@@ -50,6 +50,7 @@ func TestHistogramsByType(t *testing.T) {
 			`asyncmsgr_served_errors_total{code="unimplemented",messenger="osd.1",type="other"} 1`,
 			`asyncmsgr_called_latency_seconds_count{messenger="osd.1",type="7"} 2`,
 			`asyncmsgr_called_errors_total{code="unimplemented",messenger="osd.1",type="8"} 1`,
+			`asyncmsgr_called_latency_seconds_count{messenger="osd.1",type="say \"hi\"\n"} 1`,
 		} {
 			assert.Contains(t, page.Body.String(), "\n"+line+"\n")
 		}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// FaultMemory is how long a fault must go unseen before it is news again.
-	FaultMemory = time.Minute
+	// faultMemory is how long a fault must go unseen before it is news again.
+	faultMemory = time.Minute
 	// maxFaults bounds those that are remembered. Any more are news each time.
 	maxFaults = 1 << 14
 )
@@ -26,7 +26,7 @@ func (f *Faults[K]) IsNews(fault K) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := time.Now()
-	forgotten := func(_ K, seenAt time.Time) bool { return now.Sub(seenAt) >= FaultMemory }
+	forgotten := func(_ K, seenAt time.Time) bool { return now.Sub(seenAt) >= faultMemory }
 	if f.seenAt == nil {
 		f.seenAt = map[K]time.Time{}
 	}

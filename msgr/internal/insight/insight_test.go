@@ -16,7 +16,7 @@ func TestAFaultIsNewsOnceForAsLongAsItLasts(t *testing.T) {
 		var faults Faults[int]
 		assert.True(t, faults.IsNews(0))
 		for range 10 {
-			time.Sleep(FaultMemory / 2)
+			time.Sleep(faultMemory / 2)
 			assert.False(t, faults.IsNews(0))
 		}
 		for fault := range 2 * maxFaults {
@@ -24,7 +24,7 @@ func TestAFaultIsNewsOnceForAsLongAsItLasts(t *testing.T) {
 		}
 		assert.Len(t, faults.seenAt, maxFaults)
 
-		time.Sleep(FaultMemory)
+		time.Sleep(faultMemory)
 		assert.True(t, faults.IsNews(0))
 		assert.Len(t, faults.seenAt, 1)
 	})
@@ -40,7 +40,7 @@ func TestOneKindOfWarningSilencesNoOther(t *testing.T) {
 			time.Sleep(time.Second / 10)
 		}
 		log.Error().Msg("rare")
-		for message, want := range map[string]int{"often": Burst + 5, "routine": 600, "rare": 1} {
+		for message, want := range map[string]int{"often": burst + 5, "routine": 600, "rare": 1} {
 			assert.Equal(t, want, strings.Count(out.String(), message), message)
 		}
 
@@ -48,7 +48,7 @@ func TestOneKindOfWarningSilencesNoOther(t *testing.T) {
 		for i := range 10 * maxKinds {
 			log.Warn().Msg(strconv.Itoa(i))
 		}
-		assert.Less(t, strings.Count(out.String(), "\n"), maxKinds+Burst)
+		assert.Less(t, strings.Count(out.String(), "\n"), maxKinds+burst)
 	})
 }
 

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// Each kind of warning may have Burst lines at once, and gains one in each Refill.
-	Burst  = 20
-	Refill = 10 * time.Second
+	// Each kind of warning may have a burst of lines at once, and gains one in each refill.
+	burst  = 20
+	refill = 10 * time.Second
 	// maxKinds bounds the kinds that are told apart. It takes a stack whose texts vary to get there.
 	maxKinds = 256
 )
@@ -79,14 +79,14 @@ func (l *Log) limit(line *zerolog.Event, level zerolog.Level, message string) {
 		message = ""
 	}
 	a := l.kinds[message]
-	if owed := max(time.Until(a.fullAt), 0); owed > (Burst-1)*Refill {
+	if owed := max(time.Until(a.fullAt), 0); owed > (burst-1)*refill {
 		line.Discard()
 		a.skipped++
 	} else {
 		if a.skipped > 0 {
 			line.Uint64("skipped_lines", a.skipped)
 		}
-		a = allowance{fullAt: time.Now().Add(owed + Refill)}
+		a = allowance{fullAt: time.Now().Add(owed + refill)}
 	}
 	l.kinds[message] = a
 }
