@@ -79,8 +79,9 @@ type Executor struct {
 	// Each depth has slots of its own, so that handlers never shut out the nested calls that they wait for.
 	lines []line
 	ready Jobs
-	// aside counts the jobs in those states.
-	aside [asideForStream + 1]int
+	// aside counts the jobs in those states, and overdue has the waits of those that are to follow.
+	aside   [asideForStream + 1]int
+	overdue [asideForStream + 1]fairq.List[*Wait]
 
 	spare spareState
 	// more wakes the spare while it lingers.
@@ -257,6 +258,7 @@ func (e *Executor) done(j *Job, took time.Duration) {
 		e.freeSlot(l)
 	} else {
 		e.aside[j.state]--
+		e.putAside(j.state)
 	}
 	j.state = outside
 }

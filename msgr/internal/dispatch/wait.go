@@ -16,7 +16,6 @@ const (
 	AsideFactor = 4
 	// A flow is held back while the replies that wait are one holdBackShare-th of the limit.
 	holdBackShare = 8
-	maxRetry      = time.Second
 )
 
 // A Wait is a running job's, for its own peer to take what it sends.
@@ -28,7 +27,8 @@ type Wait struct {
 
 	// The executor's lock guards the rest.
 	ended bool
-	retry time.Duration
+	// overdue is its place among those that have found no room aside. Its Item is nil outside that.
+	overdue fairq.Node[*Wait]
 	// flow is the one that it holds back, or nil.
 	flow *flow
 	node fairq.Node[*Wait]
@@ -40,10 +40,9 @@ func (e *Executor) BeginWait(j *Job, fail func()) *Wait {
 	if e == nil || e.serial {
 		return nil
 	}
-	w := &Wait{executor: e, job: j, fail: fail, retry: Grace}
+	w := &Wait{executor: e, job: j, fail: fail}
 	w.node.Item = w
-	w.timer = time.AfterFunc(maxRetry, w.stepAside)
-	w.timer.Reset(Grace) // Only now that stepAside can see it.
+	w.timer = time.AfterFunc(Grace, w.stepAside)
 	return w
 }
 
@@ -56,15 +55,30 @@ func (w *Wait) End() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	w.timer.Stop()
-	if w.ended = true; w.flow != nil {
+	if w.flow != nil {
 		w.flow.movedAt = time.Now()
-		w.leaveFlow()
-		e.ensureSpare()
 	}
+	w.end()
+	e.ensureSpare()
 }
 
-func (w *Wait) leaveFlow() {
+// aside returns the state in which its job gives up its slot.
+func (w *Wait) aside() jobState {
+	if w.fail != nil {
+		return asideForReply
+	}
+	return asideForStream
+}
+
+func (w *Wait) end() {
+	if w.ended = true; w.overdue.Item != nil {
+		w.executor.overdue[w.aside()].Remove(&w.overdue)
+		w.overdue.Item = nil
+	}
 	f, l := w.flow, w.executor.lineOf(w.job)
+	if f == nil {
+		return
+	}
 	w.flow = nil
 	f.replies.Remove(&w.node)
 	f.waiting--
@@ -79,31 +93,32 @@ func (w *Wait) stepAside() {
 	if w.ended || j.state < running {
 		return
 	}
-	l, aside := e.lineOf(j), asideForStream
 	if w.fail != nil {
-		aside = asideForReply
-		w.holdBack(l)
+		w.holdBack(e.lineOf(j))
 	}
-	switch {
-	case j.state != running:
-	case e.aside[aside] < AsideFactor*l.limit:
-		j.state = aside
-		e.aside[aside]++
-		e.freeSlot(l)
-	default:
-		if w.fail != nil {
-			e.failSlowest()
+	if j.state == running {
+		w.overdue.Item = w
+		e.overdue[w.aside()].Push(&w.overdue)
+		if e.putAside(w.aside()); w.overdue.Item != nil && w.fail != nil {
+			e.failSlowest() // Each of those handlers then returns a slot, or a place aside.
 		}
-		w.retry = min(2*w.retry, maxRetry)
-		w.timer.Reset(w.retry)
 	}
 	e.ensureSpare()
 }
 
-func (w *Wait) holdBack(l *line) {
-	if w.flow != nil {
-		return
+// putAside takes their slots from the jobs that have waited longest, as far as there is room aside.
+func (e *Executor) putAside(state jobState) {
+	for overdue := &e.overdue[state]; !overdue.Empty() && e.aside[state] < AsideFactor*e.lines[0].limit; {
+		w := overdue.Pop().Item
+		if w.overdue.Item = nil; w.job.state == running {
+			w.job.state = state
+			e.aside[state]++
+			e.freeSlot(e.lineOf(w.job))
+		}
 	}
+}
+
+func (w *Wait) holdBack(l *line) {
 	key := flowKey{w.job.Task.Source(), w.job.Priority}
 	if w.flow = l.find(key); w.flow == nil {
 		w.flow = l.open(key)
@@ -128,8 +143,7 @@ func (e *Executor) failSlowest() {
 		}
 	}
 	for w := range slowest.replies.All { // The caller's own wait is in some flow.
-		w.ended = true
-		w.leaveFlow()
+		w.end()
 		w.fail()
 	}
 }
