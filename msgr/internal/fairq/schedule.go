@@ -68,7 +68,9 @@ func (s *Schedule[T]) Set(t *Turn[T], priority uint8, size int) {
 
 // Served says that a flow has had its turn. Set or Remove it next.
 func (s *Schedule[T]) Served(t *Turn[T]) {
-	s.now, t.served = s.now+t.cost/stamp(len(s.turns)), true
+	// The clock has run past a turn that was resumed late, and must not count it again.
+	s.now += min(t.cost/stamp(len(s.turns)), max(t.at-s.now, 0))
+	t.served = true
 }
 
 // Remove takes a flow out, if it is in.
