@@ -69,10 +69,11 @@ type pacer struct {
 	// inTimeAt is when an echo last came within the target.
 	inTimeAt Time
 
-	// The last large frame was of this flow, and went at bulkAt.
+	// The last large frame was of this flow. It went at bulkAt, and ended at the offset bulkEnd.
 	bulkFlow   flowKey
 	bulkStream *Flow
 	bulkAt     Time
+	bulkEnd    uint64
 	tightUntil Time
 
 	// These follow from the window. A message is cut into fragments above wholeLimit.
@@ -128,8 +129,8 @@ func (p *pacer) count(now Time, e *Envelope, size int) {
 	p.sent += uint64(size)
 	switch {
 	case size >= smallMessage:
-		p.bulkFlow, p.bulkStream, p.bulkAt = keyOf(e), e.Stream, now
-	case p.bulkAt != 0 && now-p.bulkAt < target(p.roundTrip, false):
+		p.bulkFlow, p.bulkStream, p.bulkAt, p.bulkEnd = keyOf(e), e.Stream, now, p.sent
+	case p.bulkAt != 0 && (now-p.bulkAt < target(p.roundTrip, false) || p.read < min(p.bulkEnd, p.marked)):
 		if e.Size() < smallMessage && !e.Header.Kind.IsSignal() && (keyOf(e) != p.bulkFlow || e.Stream != p.bulkStream) {
 			p.tighten(now)
 		}
