@@ -30,21 +30,31 @@ type card struct {
 	burst int
 }
 
+// A witness is told what a card does.
+type witness interface {
+	reach(feat)
+	transmitted([]byte)
+	// taps returns those of a new socket. They may be nil.
+	taps() (in, out *tap)
+}
+
 // A cardStack puts a card on top of another stack.
 type cardStack struct {
 	msgr.Stack
-	judge *judge
+	card    card
+	witness witness
 }
 
 func (s cardStack) NeedsDescriptors() bool { return false }
 
 func (s cardStack) Open(host msgr.Host) (msgr.Network, error) {
-	return &cardNetwork{Network: must(s.Stack.Open(host)), judge: s.judge}, nil
+	return &cardNetwork{Network: must(s.Stack.Open(host)), card: s.card, witness: s.witness}, nil
 }
 
 type cardNetwork struct {
 	msgr.Network
-	judge *judge
+	card    card
+	witness witness
 	// busy counts the reads and writes of memory that are still to come.
 	busy sync.WaitGroup
 }
@@ -63,10 +73,8 @@ func (n *cardNetwork) Close() error {
 }
 
 func (n *cardNetwork) wrap(inner msgr.ConnectedSocket, handler msgr.SocketHandler) msgr.ConnectedSocket {
-	s := &cardSocket{ConnectedSocket: inner, card: n.judge.plan.card, network: n, handler: handler}
-	if n.judge.plan.tapped() {
-		s.in, s.out = &tap{saw: n.judge.sawRead}, &tap{saw: n.judge.sawWritten}
-	}
+	s := &cardSocket{ConnectedSocket: inner, card: n.card, network: n, handler: handler}
+	s.in, s.out = n.witness.taps()
 	s.sit(inner.Loop())
 	if s.card.borrows {
 		return borrower{s}
@@ -153,7 +161,7 @@ func (s *cardSocket) allow(n int) int {
 func (s *cardSocket) sent(piece chunkpool.Buf) {
 	s.out.feed(piece.Bytes())
 	read := func() {
-		s.network.judge.transmitted(piece.Bytes())
+		s.network.witness.transmitted(piece.Bytes())
 		piece.Release()
 	}
 	if s.card.copies || !piece.IsLent() {
@@ -247,9 +255,9 @@ func (b borrower) WriteCopies() bool { return b.card.copies }
 
 func (b borrower) UnpostBulk() (filled int, ok bool) {
 	if b.pending != nil {
-		b.network.judge.reach(featUnpostRefused)
+		b.network.witness.reach(featUnpostRefused)
 		return 0, false
 	}
-	b.network.judge.reach(featUnposted)
+	b.network.witness.reach(featUnposted)
 	return b.unpost(), true
 }

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/compress"
@@ -83,7 +81,6 @@ func must[T any](v T, err error) T {
 
 func newCluster(j *judge) *cluster {
 	c := &cluster{plan: j.plan, judge: j, memory: msgrtest.NewMemory()}
-	j.began = time.Now()
 	for id := range nodeID(c.settings.nodes) {
 		n := &node{id: id, pool: must(chunkpool.New(chunkpool.Config{MaxBytes: c.poolBytes, Debug: c.debugPool}))}
 		var stack msgr.Stack = c.memory
@@ -123,7 +120,7 @@ func (c *cluster) start(n *node) {
 	}
 	var stack msgr.Stack = n.sockets
 	if !c.multipath {
-		stack = cardStack{stack, c.judge}
+		stack = cardStack{stack, c.card, c.judge}
 	}
 	p.Messenger = must(msgr.New(stack, c.config(p)))
 	c.judge.started(p)
@@ -143,7 +140,7 @@ func (c *cluster) config(p *process) msgr.Config {
 		Dispatcher: c.dispatcher(p), OnEvent: func(e msgr.Event) { c.hear(p, e) },
 		Loops: c.loops, Pool: p.node.pool, BulkSize: c.bulkSize, MaxMessageSize: c.maxSize, CompressMin: c.compressMin,
 		ConnSend: c.connSend, Send: c.send, ConnReceive: c.connRecv, Receive: c.receive,
-		Liveness: liveness, HandshakeTimeout: 2 * liveness, MaxBackoff: liveness,
+		Liveness: liveness, HandshakeTimeout: 2 * liveness, MaxBackoff: liveness, Logger: c.judge.logger(p),
 	}
 	switch c.topology {
 	case lossy:
@@ -163,9 +160,6 @@ func (c *cluster) config(p *process) msgr.Config {
 	if c.compress {
 		config.Compressors = []msgr.Compressor{compress.Snappy{}}
 	}
-	if *verbose {
-		config.Logger = zerolog.New(processLog{c.judge, p})
-	}
 	return config
 }
 
@@ -173,17 +167,6 @@ func (c *cluster) hear(p *process, e msgr.Event) {
 	c.judge.heard(p, e)
 	time.Sleep(c.eventTime)
 	c.judge.eventHandled(e.Conn)
-}
-
-// processLog puts a messenger's log in the judge's history.
-type processLog struct {
-	judge   *judge
-	process *process
-}
-
-func (l processLog) Write(line []byte) (int, error) {
-	l.judge.note("%v logs %s", l.process, string(line[:len(line)-1]))
-	return len(line), nil
 }
 
 // run plays the plan, lets the cluster come to rest, and takes it down.

@@ -14,6 +14,14 @@
 //	card_test.go      sockets that borrow memory, keep it, or write to it late
 //	tap_test.go       where on the wire each call is
 //	judge*_test.go    the promises
+//	formula_test.go   the bound on memory
+//
+// Every tenth seed draws something else: one daemon, a few healthy peers, and up to some hundreds of
+// conns that are frozen, slow, unread or hung.
+//
+//	sick*_test.go     their plan, the course of a run, and the application
+//	slowlink_test.go  sockets that receive at a set rate
+//	bound_test.go     how long a healthy call may take beside them
 //
 // The plans keep clear of the two ways in which an application can deadlock itself.
 // Handlers that call in rings are concurrent or retain their messages, and so do not hold up

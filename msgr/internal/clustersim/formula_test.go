@@ -10,6 +10,8 @@ import (
 const (
 	recordBytes   = 384
 	standingBytes = 16*kib + 32*recordBytes
+	// socketBytes is what a socket encodes ahead.
+	socketBytes = 256 * kib
 )
 
 // A use is the budgets that some traffic can reach: how many, and the sum of their limits as a
@@ -19,43 +21,50 @@ type use struct {
 	shares  float64
 }
 
-type levels struct{ receive, send use }
+type uses struct{ receive, send, streams use }
 
-var allLevels = levels{receive: use{10, 2.25}, send: use{5, 2.25}}
+// anyTraffic reaches ten levels and five accounts. Streams have one budget, with no slot.
+var anyTraffic = uses{receive: use{10, 2.25}, send: use{5, 2.25}, streams: use{0, 1}}
 
 // A formula is the manual's bound on a messenger's memory.
 type formula struct {
 	msgr.Config
-	levels
+	uses
 	// largest is the size of the largest message.
 	largest, conns int
 }
 
 func weight(t msgr.Throttle) int { return t.Bytes + recordBytes*t.Messages }
 
-// budgeted is each budget's limit, half as much again, and one message; and the standing room of each conn.
-func (f *formula) budgeted(u use, throttle msgr.Throttle) int {
-	return int(1.5*u.shares*float64(throttle.Bytes)) + u.budgets*(f.largest+recordBytes+f.conns*standingBytes)
+func (f *formula) message() int { return f.largest + recordBytes }
+
+// budgets is what they may give out: each its limit, half as much again, and one message.
+func (f *formula) budgets(u use, throttle msgr.Throttle) int {
+	return int(1.5*u.shares*float64(throttle.Bytes)) + u.budgets*f.message()
 }
 
-// writtenOff is what the budgets may have written off as stuck. Each loop may overshoot once.
+// writtenOff is what they may have written off as stuck. Each loop may overshoot by one conn's share.
 func (f *formula) writtenOff() int {
 	most := max(f.Send.Bytes, f.Receive.Bytes)
-	return 4*most + f.Loops*(most/2+f.largest+recordBytes)
+	return 4*most + f.Loops*(most/2+f.message())
 }
 
-func (f *formula) received() int { return f.budgeted(f.receive, f.Receive) }
+func (f *formula) budgeted() int {
+	return f.budgets(f.receive, f.Receive) + f.budgets(f.send, f.Send) + f.budgets(f.streams, f.Receive) + f.writtenOff()
+}
 
-// queued has a message more for each of a conn's accounts that admits one alone.
-func (f *formula) queued() int {
-	return f.budgeted(f.send, f.Send) + f.conns*min(f.send.budgets, 4)*(f.largest+recordBytes)
+// unbudgeted is what the conns have whatever the budgets do: each window its standing room, and each
+// account one message.
+func (f *formula) unbudgeted() int {
+	return f.conns * (f.receive.budgets*standingBytes + f.send.budgets*(standingBytes+f.message()))
 }
 
 func (f *formula) check(stats *msgr.Stats) error {
-	received, queued := weight(stats.ReceiveQueue), weight(stats.SendQueue)
-	if over := max(received-f.received(), 0) + max(queued-f.queued(), 0); over > f.writtenOff() {
-		return fmt.Errorf("holds %d bytes received and %d to send, and the formula allows %d and %d, and %d written off",
-			received, queued, f.received(), f.queued(), f.writtenOff())
+	if stats.Budgeted > f.budgeted() {
+		return fmt.Errorf("has given out %d bytes of room, and the formula allows %d", stats.Budgeted, f.budgeted())
+	}
+	if held, most := weight(stats.ReceiveQueue)+weight(stats.SendQueue), f.budgeted()+f.unbudgeted(); held > most {
+		return fmt.Errorf("has %d bytes in its queues, and the formula allows %d", held, most)
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/rs/zerolog"
 )
 
 // A feat is something that the seeds must go on reaching, or else they prove less
@@ -40,6 +42,18 @@ const (
 	featPassedEvent    feat = "passed-event"
 )
 
+// These are reached beside the sick.
+const (
+	featBesideFrozen  feat = "beside:frozen"
+	featBesideSlow    feat = "beside:slow-link"
+	featBesideBusy    feat = "beside:busy-link"
+	featBesideUnread  feat = "beside:unread-streams"
+	featBesideHung    feat = "beside:hung-handlers"
+	featBudgetFull    feat = "budget-full"
+	featSlowestFailed feat = "slowest-failed"
+	featLeftFrozen    feat = "left-frozen"
+)
+
 // These are the points at which callers give up.
 const (
 	pointWaitingForRoom feat = "at:waiting-for-room"
@@ -61,6 +75,7 @@ var allFeats = append([]feat{
 	featCoded, featShed, featHandlerStopped, featUnposted, featUnpostRefused,
 	featStreamed, featStreamResumed, featStreamGivenUp, featBrokenOff, featOverran,
 	featRefused, featLeftRunning, featPassedEvent,
+	featBesideFrozen, featBesideSlow, featBesideBusy, featBesideUnread, featBesideHung, featBudgetFull, featSlowestFailed, featLeftFrozen,
 	pointWaitingForRoom, pointQueued, pointBundled, pointLanding,
 }, pointAt[midFrame:]...)
 
@@ -68,11 +83,15 @@ var allFeats = append([]feat{
 type history struct {
 	began time.Time
 
-	mu    sync.Mutex
-	lines []line
+	mu      sync.Mutex
+	lines   []line
+	faults  []string
+	reached map[feat]int
 	// stacks has every goroutine's, from when the run was found to hang.
 	stacks []byte
 }
+
+func newHistory() *history { return &history{reached: map[feat]int{}} }
 
 type line struct {
 	at     time.Duration
@@ -88,6 +107,38 @@ func (h *history) note(format string, args ...any) {
 	h.lines = append(h.lines, line{h.now(), format, args})
 }
 
+func (h *history) fail(format string, args ...any) {
+	fault := fmt.Sprintf(format, args...)
+	h.note("FAULT: %s", fault)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.faults = append(h.faults, fault)
+}
+
+func (h *history) expectNil(what string, err error) {
+	if err != nil {
+		h.fail("%s: %v", what, err)
+	}
+}
+
+// takes is for the first line of what must end in time: defer h.takes(what, most)().
+func (h *history) takes(what string, most time.Duration) (ended func()) {
+	began := time.Now()
+	return func() {
+		if took := time.Since(began); took > most {
+			h.fail("%s has taken %v, and may take %v", what, took, most)
+		}
+	}
+}
+
+func (h *history) reach(f feat) { h.count(f, 1) }
+
+func (h *history) count(f feat, n int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.reached[f] += n
+}
+
 func (h *history) keepStacks() {
 	if h.stacks == nil && *verbose {
 		h.stacks = make([]byte, 1<<20)
@@ -95,11 +146,33 @@ func (h *history) keepStacks() {
 	}
 }
 
-func (h *history) transcript() string {
+// verdict has the first faults, and if asked for, all that happened.
+func (h *history) verdict(settings string) string {
 	var text strings.Builder
-	for _, l := range h.lines {
-		fmt.Fprintf(&text, "%12.9f %s\n", l.at.Seconds(), fmt.Sprintf(l.format, l.args...))
+	fmt.Fprintf(&text, "%s\n%s\n", strings.Join(h.faults[:min(len(h.faults), 3)], "\n"), settings)
+	if *verbose {
+		for _, l := range h.lines {
+			fmt.Fprintf(&text, "%12.9f %s\n", l.at.Seconds(), fmt.Sprintf(l.format, l.args...))
+		}
+		text.Write(h.stacks)
 	}
-	text.Write(h.stacks)
 	return text.String()
+}
+
+// logger returns one that puts a messenger's lines in the history, if that may be read.
+func (h *history) logger(who fmt.Stringer) zerolog.Logger {
+	if !*verbose {
+		return zerolog.Nop()
+	}
+	return zerolog.New(messengerLog{h, who})
+}
+
+type messengerLog struct {
+	history *history
+	who     fmt.Stringer
+}
+
+func (l messengerLog) Write(line []byte) (int, error) {
+	l.history.note("%v logs %s", l.who, string(line[:len(line)-1]))
+	return len(line), nil
 }

@@ -86,6 +86,13 @@ func (j *judge) callIn(h *wire.Header) *letter {
 	return j.plan.letters[h.Version]
 }
 
+func (j *judge) taps() (in, out *tap) {
+	if !j.plan.tapped() {
+		return nil, nil
+	}
+	return &tap{saw: j.sawRead}, &tap{saw: j.sawWritten}
+}
+
 func (j *judge) sawWritten(h *wire.Header, how progress) {
 	switch l := j.callIn(h); {
 	case l == nil:
@@ -126,18 +133,18 @@ func (j *judge) notePoint(l *letter, err error, calls int, touched bool) {
 	notRun := errors.Is(err, msgr.ErrNotRun)
 	switch {
 	case touched:
-		j.reached[pointLanding]++
+		j.reach(pointLanding)
 	case f.stage == midFrame && notRun: // Only a fragment that is not the last leaves time for that.
-		j.reached[pointAt[betweenFragments]]++
+		j.reach(pointAt[betweenFragments])
 	case f.stage != unsent:
-		j.reached[pointAt[f.stage]]++
+		j.reach(pointAt[f.stage])
 	case !notRun || l.timeout == 0:
 	case calls >= f.callsBefore:
-		j.reached[pointWaitingForRoom]++
+		j.reach(pointWaitingForRoom)
 	case f.conn.opened && l.body.size()+metadataRoom <= wire.MaxBundled:
-		j.reached[pointBundled]++
+		j.reach(pointBundled)
 	default:
-		j.reached[pointQueued]++
+		j.reach(pointQueued)
 	}
 }
 
@@ -170,10 +177,10 @@ func (j *judge) serving(ctx context.Context, l *letter) {
 	// What travels is the time that is left, rounded up.
 	latest := f.deadline.Add(j.now() - f.sentAt + time.Microsecond)
 	if has == f.deadline.IsZero() || deadline.Before(f.deadline) || deadline.After(latest) {
-		j.failLocked("%v has the deadline %v, and its handler %v", l, f.deadline, deadline)
+		j.fail("%v has the deadline %v, and its handler %v", l, f.deadline, deadline)
 	}
 	if !sameMetadata(msgr.MetadataFrom(ctx), l.metadata) {
-		j.failLocked("the context of %v has the wrong metadata", l)
+		j.fail("the context of %v has the wrong metadata", l)
 	}
 }
 
@@ -186,7 +193,7 @@ func (j *judge) checkContextLocked(ctx context.Context, l *letter) {
 	select {
 	case <-ctx.Done():
 		if !mayEnd || ctx.Err() == nil {
-			j.failLocked("the context of %v has ended for no reason: %v", l, context.Cause(ctx))
+			j.fail("the context of %v has ended for no reason: %v", l, context.Cause(ctx))
 		}
 	default:
 	}
@@ -203,9 +210,9 @@ func (j *judge) stopped(l *letter, err error) {
 func (j *judge) outwaited(l *letter, err error) {
 	defer j.lock()()
 	if err != nil {
-		j.reached[featHandlerStopped]++
+		j.reach(featHandlerStopped)
 	} else if !j.disturbedLocked(l) {
-		j.failLocked("the handler of %v was never told that its caller had given up", l)
+		j.fail("the handler of %v was never told that its caller had given up", l)
 	}
 }
 
@@ -218,7 +225,7 @@ func (j *judge) checkPromptLocked(l *letter) {
 	f := &j.fates[l.id]
 	for _, end := range [...]time.Time{f.expiresAt, f.cancelledAt} {
 		if late := time.Since(end); !end.IsZero() && late > atOnce && l.givesUp() && f.sentAt < end.Sub(j.began) {
-			j.failLocked("%v outlasted its context by %v", l, late)
+			j.fail("%v outlasted its context by %v", l, late)
 		}
 	}
 }
@@ -228,21 +235,21 @@ func (j *judge) checkFailureLocked(l *letter, err error, text string) {
 	var coded *msgr.Error
 	switch {
 	case text == "" || !strings.HasPrefix(failureText, text):
-		j.failLocked("%v failed with the wrong text: %v", l, err)
+		j.fail("%v failed with the wrong text: %v", l, err)
 	case msgr.CodeOf(err) != max(l.code, msgr.CodeUnknown):
-		j.failLocked("%v failed with the code %v, and not %v", l, msgr.CodeOf(err), l.code)
+		j.fail("%v failed with the code %v, and not %v", l, msgr.CodeOf(err), l.code)
 	case l.code == msgr.CodeOK || j.plan.maxSize < len(failureText)+metadataRoom:
 	case !errors.As(err, &coded) || !bytes.Equal(coded.Details, l.details()) || !sameMetadata(coded.Metadata, l.answerMetadata):
-		j.failLocked("%v failed with the wrong details or metadata: %+v", l, coded)
+		j.fail("%v failed with the wrong details or metadata: %+v", l, coded)
 	default:
-		j.reached[featCoded]++
+		j.reach(featCoded)
 	}
 }
 
 func (j *judge) concludeCallsLocked() {
 	for _, w := range j.watched {
 		if !isPoisoned(w.memory) {
-			j.failLocked("the memory of %v was written to after it had come back", w.letter)
+			j.fail("the memory of %v was written to after it had come back", w.letter)
 		}
 	}
 	// An answer may cross the news that its caller has given up. But none is sent once that is known.
@@ -256,6 +263,6 @@ func (j *judge) concludeCallsLocked() {
 		}
 	}
 	if late > 0 {
-		j.failLocked("%d calls were answered, though it was known that nobody waited", late)
+		j.fail("%d calls were answered, though it was known that nobody waited", late)
 	}
 }

@@ -67,14 +67,14 @@ func (j *judge) connected(p *process, to nodeID, conn *msgr.Conn, err error) {
 	if err == nil {
 		j.connLocked(p, conn).peer = to
 	} else if !errors.Is(err, msgr.ErrClosed) || j.nodes[p.node.id].upsets == 0 {
-		j.failLocked("%v cannot connect: %v", p, err)
+		j.fail("%v cannot connect: %v", p, err)
 	}
 }
 
 // checkLiveLocked judges whether a conn may still call the application.
 func (j *judge) checkLiveLocked(c *connRecord, with string) {
 	if c.over || c.fenced || j.lives[c.process].quiet {
-		j.failLocked("%v has %s after its end: %+v", c, with, *c)
+		j.fail("%v has %s after its end: %+v", c, with, *c)
 	}
 }
 
@@ -87,19 +87,19 @@ func (j *judge) heard(p *process, e msgr.Event) {
 	}
 	j.note("%v to node %d: %v, %d unacked, %d undispatched: %v", c, c.peer, e.Kind, len(e.Unacked), e.Undispatched, e.Err)
 	j.checkLiveLocked(c, "an event")
-	if c.event != 0 || c.running[typeQueued] > 0 || c.dispatching() && j.isBarrier(e.Kind) {
-		j.failLocked("%v has %v while it has %v, and these dispatchers are running: %v", c, e.Kind, c.event, c.running)
+	if c.event != 0 || c.running[typeQueued] > 0 || c.dispatching() && j.isBarrierLocked(e.Kind) {
+		j.fail("%v has %v while it has %v, and these dispatchers are running: %v", c, e.Kind, c.event, c.running)
 	}
 	c.event = e.Kind
 	if errors.Is(e.Err, msgr.ErrPeerClosed) && c.peer != unknownPeer && !j.nodes[c.peer].polite {
-		j.failLocked("%v was told goodbye by a peer that has only been closed or marked down", c)
+		j.fail("%v was told goodbye by a peer that has only been closed or marked down", c)
 	}
 	for _, m := range e.Unacked {
 		j.giveUpLocked(c, m)
 	}
 	// A payload that changes once it has been summed only costs a lossless conn its socket.
 	if errors.Is(e.Err, msgr.ErrProtocol) && !j.nodes[p.node.id].garbled {
-		j.failLocked("%v was sent bad bytes: %v", c, e.Err)
+		j.fail("%v was sent bad bytes: %v", c, e.Err)
 	}
 	switch e.Kind {
 	case msgr.EventConnected, msgr.EventAccepted:
@@ -109,7 +109,7 @@ func (j *judge) heard(p *process, e msgr.Event) {
 		}
 		return
 	case msgr.EventRemoteReset:
-		j.reached[featRemoteReset]++
+		j.reach(featRemoteReset)
 	case msgr.EventRefused:
 		// A nested call may need a new socket to a node whose listeners have closed.
 		j.refused = j.refused || j.plan.rings || slices.ContainsFunc(j.plan.letters, func(l *letter) bool {
@@ -118,12 +118,12 @@ func (j *judge) heard(p *process, e msgr.Event) {
 		return
 	case msgr.EventReset:
 		c.over, c.undispatched = true, e.Undispatched
-		j.reached[featUndispatched] += e.Undispatched
+		j.count(featUndispatched, e.Undispatched)
 	default:
 		return
 	}
 	if c.peer != unknownPeer && !j.mayResetLocked(p.node.id, c.peer) {
-		j.failLocked("%v has a false %v: %v", c, e.Kind, e.Err)
+		j.fail("%v has a false %v: %v", c, e.Kind, e.Err)
 	}
 }
 
@@ -132,19 +132,20 @@ func (j *judge) eventHandled(conn *msgr.Conn) {
 	j.conns[conn].event = 0
 }
 
-// isBarrier reports whether an event keeps its order with every kind of handler. A remote reset
+// isBarrierLocked reports whether an event keeps its order with every kind of handler. A remote reset
 // gives way to nested calls in the end, since the handlers before it may be waiting for those.
-func (j *judge) isBarrier(kind msgr.EventKind) bool {
-	return kind == msgr.EventReset || kind == msgr.EventRemoteReset && !j.plan.rings
+func (j *judge) isBarrierLocked(kind msgr.EventKind) bool {
+	isNested := func(l *letter) bool { return l.way == byCall && l.parent != nil && j.fates[l.id].conn != nil }
+	return kind == msgr.EventReset || kind == msgr.EventRemoteReset && !slices.ContainsFunc(j.plan.letters, isNested)
 }
 
 // checkBarriersLocked judges a dispatcher that begins.
 func (j *judge) checkBarriersLocked(c *connRecord, kind msgr.MessageType) {
 	switch {
-	case kind == typeQueued && (c.event != 0 || c.running[kind] > 0), j.isBarrier(c.event):
-		j.failLocked("%v dispatches type %d while it has %v, and these dispatchers are running: %v", c, kind, c.event, c.running)
+	case kind == typeQueued && (c.event != 0 || c.running[kind] > 0), j.isBarrierLocked(c.event):
+		j.fail("%v dispatches type %d while it has %v, and these dispatchers are running: %v", c, kind, c.event, c.running)
 	case c.event != 0:
-		j.reached[featPassedEvent]++
+		j.reach(featPassedEvent)
 	}
 }
 
@@ -152,7 +153,7 @@ func (j *judge) checkBarriersLocked(c *connRecord, kind msgr.MessageType) {
 func (j *judge) checkUnhinderedLocked(l *letter) {
 	free := l.kind == typeFast || l.kind == typeConcurrent && j.plan.slots == manySlots && l.nesting() == 0 && !j.plan.hanging
 	if waited := j.now() - j.fates[l.id].readAt; free && waited > atOnce && l.way == byCall && j.plan.tapped() && !j.mayResetLocked(l.from, l.to) {
-		j.failLocked("%v has waited %v for its handler", l, waited)
+		j.fail("%v has waited %v for its handler", l, waited)
 	}
 }
 
@@ -183,7 +184,7 @@ func (j *judge) fenced(conns []*msgr.Conn) {
 		j.note("%v is fenced", c)
 		c.fenced = true
 		if c.dispatching() || c.event != 0 {
-			j.failLocked("%v is fenced, and a dispatcher is still running", c)
+			j.fail("%v is fenced, and a dispatcher is still running", c)
 		}
 	}
 }
@@ -191,16 +192,6 @@ func (j *judge) fenced(conns []*msgr.Conn) {
 func (j *judge) closingConn(id nodeID) {
 	defer j.lock()()
 	j.nodes[id].polite = true
-}
-
-// takes is for the first line of what must end in time: defer j.takes(what, most)().
-func (j *judge) takes(what string, most time.Duration) (ended func()) {
-	began := time.Now()
-	return func() {
-		if took := time.Since(began); took > most {
-			j.fail("%s has taken %v, and may take %v", what, took, most)
-		}
-	}
 }
 
 func (j *judge) closedConn(p *process, conn *msgr.Conn, err error) {
@@ -216,7 +207,7 @@ func (j *judge) shutDown(p *process, err error) {
 	j.stoppedLocked(p, err)
 	j.lives[p].graceful = err == nil
 	if err != nil && j.soleShutdownLocked() {
-		j.failLocked("the Shutdown of %v failed for no reason: %v", p, err)
+		j.fail("the Shutdown of %v failed for no reason: %v", p, err)
 	}
 }
 
@@ -225,7 +216,7 @@ func (j *judge) closed(p *process, err error) {
 	j.note("%v has closed: %v", p, err)
 	j.stoppedLocked(p, err)
 	if err != nil && !errors.Is(err, msgr.ErrClosed) {
-		j.failLocked("the Close of %v failed: %v", p, err)
+		j.fail("the Close of %v failed: %v", p, err)
 	}
 }
 
@@ -241,35 +232,35 @@ func (j *judge) stoppedLocked(p *process, err error) {
 	}
 	life.quiet = !leftHandlers(err)
 	if !life.quiet {
-		j.reached[featLeftRunning]++
+		j.reach(featLeftRunning)
 	}
 	running := false
 	for _, c := range j.conns {
 		running = running || c.process == p && (c.dispatching() || c.event != 0)
 	}
 	if running == life.quiet {
-		j.failLocked("%v has stopped with %v, and it is %v that a dispatcher is still running", p, err, running)
+		j.fail("%v has stopped with %v, and it is %v that a dispatcher is still running", p, err, running)
 	}
 }
 
 func (j *judge) concludeConnsLocked() {
 	for _, c := range j.conns {
 		if !c.over {
-			j.failLocked("%v never had its EventReset", c)
+			j.fail("%v never had its EventReset", c)
 		}
 		if c.undispatched > 0 && !c.dropped && j.lives[c.process].graceful {
-			j.failLocked("Shutdown returned nil, and %v dropped %d messages", c, c.undispatched)
+			j.fail("Shutdown returned nil, and %v dropped %d messages", c, c.undispatched)
 		}
 	}
 	for p := range j.lives {
 		s := p.Stats()
-		j.reached[featReplayed] += int(s.Replayed)
-		j.reached[featShed] += int(s.Shed)
-		j.reached[featRefused] += int(s.Refused)
-		j.reached[featPaused] += int(s.Pauses)
-		j.reached[featPoolFull] += int(min(s.Pool.Exhaustions, 1))
+		j.count(featReplayed, int(s.Replayed))
+		j.count(featShed, int(s.Shed))
+		j.count(featRefused, int(s.Refused))
+		j.count(featPaused, int(s.Pauses))
+		j.count(featPoolFull, int(min(s.Pool.Exhaustions, 1)))
 		if s.Conns != 0 || s.SendQueue != (msgr.Throttle{}) || s.ReceiveQueue != (msgr.Throttle{}) {
-			j.failLocked("%v still counts %d conns, %+v to send and %+v received", p, s.Conns, s.SendQueue, s.ReceiveQueue)
+			j.fail("%v still counts %d conns, %+v to send and %+v received", p, s.Conns, s.SendQueue, s.ReceiveQueue)
 		}
 	}
 }

@@ -61,12 +61,12 @@ func isAny(err error, targets ...error) bool {
 // letterLocked returns the letter that m is, if it is one, to the last byte.
 func (j *judge) letterLocked(m *msgr.Message) *letter {
 	if int(m.Version) >= len(j.fates) || j.fates[m.Version].conn == nil || m.CompatVersion != 0 {
-		j.failLocked("a message of version %d.%d has turned up, and was never sent", m.Version, m.CompatVersion)
+		j.fail("a message of version %d.%d has turned up, and was never sent", m.Version, m.CompatVersion)
 		return nil
 	}
 	l := j.plan.letters[m.Version]
 	if m.Type != l.kind || m.Priority != l.priority || !l.body.is(m) || !sameMetadata(m.Metadata, l.metadata) {
-		j.failLocked("%v has the wrong bytes", l)
+		j.fail("%v has the wrong bytes", l)
 	}
 	return l
 }
@@ -97,12 +97,12 @@ func (j *judge) checkExcuseLocked(l *letter, err error) {
 		// A one-way message may arrive as nested already, to make way for a call behind it.
 	case errors.Is(err, msgr.ErrOverloaded) && (l.stream != nil || !j.fates[l.id].deadline.IsZero()):
 	case j.soleShutdownLocked() && j.hasBegunLocked(l):
-		j.failLocked("%v had begun, and a Shutdown failed it: %v", l, err)
+		j.fail("%v had begun, and a Shutdown failed it: %v", l, err)
 	case isAny(err, msgr.ErrReset, msgr.ErrClosed, msgr.ErrGoingAway) && j.mayResetLocked(l.from, l.to):
 	case l.parent != nil && isAny(err, msgr.ErrClosed, msgr.ErrReset) && j.mayResetLocked(l.parent.from, l.from):
 		// Its handler's context has ended, with the conn that it was serving.
 	default:
-		j.failLocked("%v failed for no reason: %v", l, err)
+		j.fail("%v failed for no reason: %v", l, err)
 	}
 }
 
@@ -113,8 +113,9 @@ func (j *judge) hasBegunLocked(l *letter) bool {
 	if l.way != byCall || l.root().way != byCall {
 		return false
 	}
-	for above := l.parent; above != nil; above = above.parent {
-		if j.fates[above.id].ended { // Its caller has given up, so its conn need not last.
+	for above := l; above != nil; above = above.parent {
+		// If its caller has given up, or should have, its conn need not last.
+		if f := &j.fates[above.id]; f.ended && above != l || !f.deadline.IsZero() && !time.Now().Before(f.deadline) {
 			return false
 		}
 	}
@@ -128,7 +129,7 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	arrival := j.connLocked(p, conn)
 	j.checkLiveLocked(arrival, "a message")
 	if j.lives[p].stopped {
-		j.failLocked("%v dispatches a message after its messenger has stopped", arrival)
+		j.fail("%v dispatches a message after its messenger has stopped", arrival)
 	}
 	j.checkBarriersLocked(arrival, m.Type)
 	arrival.running[m.Type]++
@@ -139,22 +140,22 @@ func (j *judge) dispatching(p *process, m *msgr.Message) *letter {
 	j.note("%v dispatches %v", arrival, l)
 	f := &j.fates[l.id]
 	if f.arrival != nil {
-		j.failLocked("%v was dispatched twice", l)
+		j.fail("%v was dispatched twice", l)
 		return nil
 	}
 	if l.to != p.node.id || m.IsCall() != (l.way == byCall) {
-		j.failLocked("%v was dispatched by %v, and IsCall is %v", l, p, m.IsCall())
+		j.fail("%v was dispatched by %v, and IsCall is %v", l, p, m.IsCall())
 	}
 	f.arrival, f.dispatchedAt = arrival, j.now()
-	j.reached[featDelivered]++
+	j.reach(featDelivered)
 	j.checkUnhinderedLocked(l)
 	if l.nesting() == maxNesting {
-		j.reached[featNested]++
+		j.reach(featNested)
 	}
 	in := lane{f.by, f.conn, arrival, l.priority, l.kind}
 	// Concurrent handlers begin in order, but then they race to the judge.
 	if abandoned := l.way == byCall && f.err != nil; j.latest[in] > l.id && !abandoned && l.kind != typeConcurrent {
-		j.failLocked("%v was overtaken by letter %d", l, j.latest[in])
+		j.fail("%v was overtaken by letter %d", l, j.latest[in])
 	}
 	j.latest[in] = max(j.latest[in], l.id)
 	return l
@@ -188,16 +189,16 @@ func (j *judge) called(l *letter, reply *msgr.Message, err error) {
 	var remote *msgr.RemoteError
 	switch {
 	case err == nil:
-		j.reached[featAnswered]++
+		j.reach(featAnswered)
 		if f.arrival == nil || !l.isAnsweredBy(reply) || l.stream != nil && !f.succeeded {
-			j.failLocked("%v had the wrong reply", l)
+			j.fail("%v had the wrong reply", l)
 		}
 	case isContextError(err):
 		j.checkExcuseLocked(l, err)
 	case errors.Is(err, msgr.ErrTooLarge) && 0 < l.into && l.into < len(l.answer[2]):
 	case errors.As(err, &remote):
 		if f.arrival == nil || f.unwanted || (l.ending == replies || f.succeeded) && f.replyErr == nil {
-			j.failLocked("%v failed with an error that no handler gave, or that nobody waited for: %v", l, err)
+			j.fail("%v failed with an error that no handler gave, or that nobody waited for: %v", l, err)
 		}
 		if l.ending == fails && f.replyErr == nil {
 			j.checkFailureLocked(l, err, remote.Text)
@@ -210,9 +211,9 @@ func (j *judge) called(l *letter, reply *msgr.Message, err error) {
 		return
 	}
 	if taker := j.lives[f.arrival.process]; taker.stopped && j.restartedLocked(f.arrival.process) {
-		j.reached[featOrphanedCall]++
+		j.reach(featOrphanedCall)
 		if late := j.now() - max(taker.stoppedAt, j.calmSince); late > promptly {
-			j.failLocked("%v outlived %v by %v", l, f.arrival.process, late)
+			j.fail("%v outlived %v by %v", l, f.arrival.process, late)
 		}
 	}
 }
@@ -226,10 +227,10 @@ func (j *judge) giveUpLocked(conn *connRecord, m *msgr.Message) {
 		f := &j.fates[l.id]
 		// What a handler sends may go by the conn to a peer that is shutting down, in place of that to its successor.
 		if f.givenUp || f.conn != conn && (l.parent == nil || f.conn.process != conn.process) {
-			j.failLocked("%v was given up twice, or by the wrong conn", l)
+			j.fail("%v was given up twice, or by the wrong conn", l)
 		}
 		f.givenUp = true
-		j.reached[featGivenUp]++
+		j.reach(featGivenUp)
 	}
 }
 
@@ -263,11 +264,11 @@ func (j *judge) concludeLettersLocked() {
 	for _, l := range j.plan.letters {
 		f := &j.fates[l.id]
 		if errors.Is(f.err, msgr.ErrGoingAway) {
-			j.reached[featGoingAway]++
+			j.reach(featGoingAway)
 		}
 		refused := isAny(f.err, msgr.ErrNotRun, msgr.ErrGoingAway, msgr.ErrQueueFull)
 		if f.arrival != nil && (refused || l.way != byCall && f.err != nil) {
-			j.failLocked("%v was dispatched, though its sender was told: %v", l, f.err)
+			j.fail("%v was dispatched, though its sender was told: %v", l, f.err)
 		}
 		if j.missingLocked(l) && (j.plan.topology != lossy || f.conn.drained) {
 			lost[l.to] = append(lost[l.to], l)
@@ -282,7 +283,7 @@ func (j *judge) concludeLettersLocked() {
 			}
 		}
 		if len(letters) > dropped {
-			j.failLocked("node %d owns to dropping %d messages, and these are lost: %v", id, dropped, letters)
+			j.fail("node %d owns to dropping %d messages, and these are lost: %v", id, dropped, letters)
 		}
 	}
 }

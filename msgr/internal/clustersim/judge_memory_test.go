@@ -46,11 +46,11 @@ func (j *judge) audit(p *process) {
 		for _, conn := range p.Conns() {
 			j.note("%v has %+v", p, conn.Stats())
 		}
-		j.failLocked("%v holds %+v, and what has not ended accounts for %+v", p, held, most)
+		j.fail("%v holds %+v, and what has not ended accounts for %+v", p, held, most)
 	}
-	f := formula{Config: p.Config(), largest: max(j.plan.largest, len(failureText)), conns: int(stats.CreatedConns), levels: allLevels}
+	f := formula{Config: p.Config(), largest: max(j.plan.largest, len(failureText)), conns: int(stats.CreatedConns), uses: anyTraffic}
 	if err := f.check(&stats); err != nil {
-		j.failLocked("%v %v", p, err)
+		j.fail("%v %v", p, err)
 	}
 }
 

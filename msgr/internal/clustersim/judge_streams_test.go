@@ -53,7 +53,7 @@ func (r *reader) reachedEOF() {
 	}
 	defer r.judge.lock()()
 	if r.flow == &r.letter.stream.down && !r.judge.fates[r.letter.id].succeeded {
-		r.judge.failLocked("the stream of %v has a clean end, and its handler has not succeeded", r.letter)
+		r.judge.fail("the stream of %v has a clean end, and its handler has not succeeded", r.letter)
 	}
 }
 
@@ -63,15 +63,15 @@ func (j *judge) streamEnded(l *letter, sent int, err error) {
 	f := &j.fates[l.id]
 	switch {
 	case err == nil && f.conn.resumedAt > f.dispatchedAt:
-		j.reached[featStreamResumed]++
+		j.reach(featStreamResumed)
 	case err == nil:
-		j.reached[featStreamed]++
+		j.reach(featStreamed)
 	case errors.Is(err, msgr.ErrNotRun) && sent > 0:
-		j.failLocked("the stream of %v did not run, and has consumed %d pieces", l, sent)
+		j.fail("the stream of %v did not run, and has consumed %d pieces", l, sent)
 	case l.stream.breaksOff && errors.As(err, new(*msgr.RemoteError)):
-		j.reached[featBrokenOff]++
+		j.reach(featBrokenOff)
 	case isContextError(err) && f.arrival != nil:
-		j.reached[featStreamGivenUp]++
+		j.reach(featStreamGivenUp)
 	}
 }
 
@@ -85,6 +85,6 @@ func (j *judge) streamServed(l *letter, err error) {
 	defer j.lock()()
 	j.fates[l.id].succeeded = err == nil && l.ending != fails && !l.stream.overruns
 	if err != nil && !j.mayBeAbandonedLocked(l) {
-		j.failLocked("the stream of %v failed its handler for no reason: %v", l, err)
+		j.fail("the stream of %v failed its handler for no reason: %v", l, err)
 	}
 }

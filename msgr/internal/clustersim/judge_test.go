@@ -1,8 +1,6 @@
 package clustersim
 
 import (
-	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,13 +12,11 @@ import (
 // This file has what it knows. Its rules are in the other judge_*_test.go.
 type judge struct {
 	plan *plan
-	history
+	*history
 	// loans counts the lent buffers that have not come back.
 	loans atomic.Int64
 
 	mu      sync.Mutex
-	faults  []string
-	reached map[feat]int
 	fates   []fate // by the letter's id
 	watched []watched
 	conns   map[*msgr.Conn]*connRecord
@@ -47,9 +43,9 @@ type nodeRecord struct {
 	polite bool
 }
 
-func newJudge(p *plan) *judge {
+func newJudge(p *plan, h *history) *judge {
 	j := &judge{
-		plan: p, reached: map[feat]int{}, fates: make([]fate, len(p.letters)),
+		plan: p, history: h, fates: make([]fate, len(p.letters)),
 		conns: map[*msgr.Conn]*connRecord{}, lives: map[*process]*life{}, latest: map[lane]uint16{},
 	}
 	for i := range j.nodes {
@@ -62,29 +58,6 @@ func newJudge(p *plan) *judge {
 func (j *judge) lock() (unlock func()) {
 	j.mu.Lock()
 	return j.mu.Unlock
-}
-
-func (j *judge) failLocked(format string, args ...any) {
-	fault := fmt.Sprintf(format, args...)
-	j.note("FAULT: %s", fault)
-	j.faults = append(j.faults, fault)
-}
-
-func (j *judge) fail(format string, args ...any) {
-	defer j.lock()()
-	j.failLocked(format, args...)
-}
-
-func (j *judge) reach(f feat) {
-	defer j.lock()()
-	j.reached[f]++
-}
-
-func (j *judge) expectNil(what string, err error) {
-	defer j.lock()()
-	if err != nil {
-		j.failLocked("%s: %v", what, err)
-	}
 }
 
 func (j *judge) shaken(id nodeID) {
@@ -144,7 +117,7 @@ func (j *judge) mayResetLocked(a, b nodeID) bool {
 
 func (j *judge) hung(what string) {
 	defer j.lock()()
-	j.failLocked("%s hangs; these are unfinished: %v", what, j.unfinishedLocked())
+	j.fail("%s hangs; these are unfinished: %v", what, j.unfinishedLocked())
 	j.keepStacks()
 }
 
@@ -155,14 +128,6 @@ func (j *judge) conclude() {
 	j.concludeCallsLocked()
 	j.concludeConnsLocked()
 	if n := j.loans.Load(); n != 0 {
-		j.failLocked("%d lent buffers never came back", n)
+		j.fail("%d lent buffers never came back", n)
 	}
-}
-
-func (j *judge) verdict(withHistory bool) string {
-	text := fmt.Sprintf("%s\n%+v", strings.Join(j.faults[:min(len(j.faults), 3)], "\n"), j.plan.settings)
-	if withHistory {
-		text += "\n" + j.transcript()
-	}
-	return text
 }

@@ -147,7 +147,7 @@ func (p *plan) drawCall(l *letter) {
 }
 
 func (p *plan) drawStreamEnd(l *letter) {
-	switch s := l.stream; p.rand.IntN(8) {
+	switch s := l.stream; p.below(8) {
 	case 0:
 		s.cutShort = true
 	case 1:
@@ -170,9 +170,9 @@ func (p *plan) drawGivingUp(l *letter) {
 		return
 	}
 	// Only a large message is ever caught part-way, and only a huge one goes in fragments.
-	size := p.bulkSize + p.rand.IntN(16*kib)
+	size := p.bulkSize + p.below(16*kib)
 	if p.oneIn(4) {
-		size = 70*kib + p.rand.IntN(100*kib)
+		size = 70*kib + p.below(100*kib)
 	}
 	switch {
 	case l.cancelAt <= betweenFragments:
@@ -195,18 +195,18 @@ func (p *plan) drawMetadata(beside body) msgr.Metadata {
 
 func (p *plan) drawFlow() flow {
 	f := flow{written: p.oneIn(2), reading: pick(p, byReceive, byRead, byReadInto), pause: p.upTo(pick(p, p.works...))}
-	count, draw := p.rand.IntN(6), p.drawBody
+	count, draw := p.below(6), p.drawBody
 	switch {
 	case p.oneIn(12): // More bytes than the first window holds.
-		draw = func() body { return p.cutBody(p.rand.IntN(min(100*kib, p.maxSize))) }
+		draw = func() body { return p.cutBody(p.below(min(100*kib, p.maxSize))) }
 	case p.oneIn(100): // More messages.
-		count, draw = 300, func() body { return p.cutBody(p.rand.IntN(8)) }
+		count, draw = 300, func() body { return p.cutBody(p.below(8)) }
 	}
 	size := 0
 	for range count {
 		piece := draw()
 		f.pieces, size = append(f.pieces, piece), size+len(piece[2])
 	}
-	f.buffer = 1 + size/8 + p.rand.IntN(size+1)
+	f.buffer = 1 + size/8 + p.below(size+1)
 	return f
 }

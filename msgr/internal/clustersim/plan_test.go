@@ -53,7 +53,7 @@ type plan struct {
 	// largest is the size of the largest message.
 	largest int
 
-	rand *rand.Rand
+	dice
 	// Each plan draws its letters from a few sizes and times of its own. That reaches
 	// rare states sooner than one mix for all would.
 	sizes []int
@@ -201,36 +201,47 @@ var corpus = func() []byte {
 }()
 
 func newPlan(seed uint64) *plan {
-	p := &plan{rand: rand.New(rand.NewPCG(seed, 0))}
+	p := &plan{dice: newDice(seed)}
 	p.impatient, p.hanging = p.oneIn(2), p.oneIn(8)
 	p.drawSettings()
 	for range 4 {
 		p.sizes = append(p.sizes, pick(p, 1, 64, 64, 1100, 1100, 1100, 2*p.bulkSize, 2*p.bulkSize))
 		p.works = append(p.works, pick(p, 1, 1, 1, liveness/100, liveness/10, liveness, 2*liveness))
 	}
-	for range 1 + p.rand.IntN(5) {
+	for range 1 + p.below(5) {
 		p.workers = append(p.workers, p.drawWorker())
 	}
 	// A plan with few kinds of trouble leaves the messenger few excuses.
 	kinds := pick(p, harmless, harmless, allTroubles, allTroubles, []troubleKind{pick(p, allTroubles...)})
-	for range p.rand.IntN(5) {
+	for range p.below(5) {
 		p.troubles = append(p.troubles, trouble{
-			kind: pick(p, kinds...), node: nodeID(p.rand.IntN(p.nodes)), path: p.rand.IntN(pathsPerPeer),
+			kind: pick(p, kinds...), node: nodeID(p.below(p.nodes)), path: p.below(pathsPerPeer),
 			at: p.upTo(pick(p, troubledTime, troubledTime, troubledTime/100, 1)), lasts: p.upTo(2 * liveness),
 		})
 	}
 	return p
 }
 
-func pick[T any](p *plan, choices ...T) T { return choices[p.rand.IntN(len(choices))] }
+// dice make a plan's choices.
+type dice struct{ rand *rand.Rand }
 
-func (p *plan) oneIn(n int) bool { return p.rand.IntN(n) == 0 }
+func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0))} }
 
-func (p *plan) upTo(d time.Duration) time.Duration { return time.Duration(p.rand.Int64N(int64(d))) }
+func pick[T any](d interface{ below(int) int }, choices ...T) T {
+	return choices[d.below(len(choices))]
+}
+
+func (d dice) below(n int) int { return d.rand.IntN(n) }
+
+func (d dice) oneIn(n int) bool { return d.below(n) == 0 }
+
+func (d dice) upTo(most time.Duration) time.Duration {
+	return time.Duration(d.rand.Int64N(int64(most)))
+}
 
 func (p *plan) drawSettings() {
 	p.settings = settings{
-		nodes: 2 + p.rand.IntN(2), topology: pick(p, lossy, clientServer, peers, peers), loops: 1 + p.rand.IntN(3),
+		nodes: 2 + p.below(2), topology: pick(p, lossy, clientServer, peers, peers), loops: 1 + p.below(3),
 		secure: p.oneIn(3), compress: p.oneIn(2), compressMin: pick(p, 64, kib, kib), debugPool: p.oneIn(16), poolBytes: pick(p, 4*mib, 16*mib), rings: p.oneIn(2),
 		multipath: p.oneIn(4), pathPolicy: pick(p, multipath.RoundRobin, multipath.MinInflight, multipath.MinLatency),
 		bulkSize: pick(p, 2*kib, 4*kib, 16*kib), maxSize: 400 * kib,
@@ -257,11 +268,11 @@ func (p *plan) drawThrottle() msgr.Throttle {
 }
 
 func (p *plan) drawWorker() worker {
-	w := worker{node: nodeID(p.rand.IntN(p.nodes)), private: p.oneIn(5)}
+	w := worker{node: nodeID(p.below(p.nodes)), private: p.oneIn(5)}
 	if p.topology != peers {
-		w.node = nodeID(p.rand.IntN(p.nodes - 1))
+		w.node = nodeID(p.below(p.nodes - 1))
 	}
-	for range 1 + p.rand.IntN(pick(p, 2, 5, 8, 25)) {
+	for range 1 + p.below(pick(p, 2, 5, 8, 25)) {
 		way := pick(p, bySend, bySend, bySend, byTrySend, byCall, byCall)
 		if p.impatient && p.oneIn(2) {
 			way = byCall
@@ -285,7 +296,7 @@ func (p *plan) drawWorker() worker {
 
 func (p *plan) drawPeer(from nodeID) nodeID {
 	for {
-		if to := nodeID(p.rand.IntN(p.nodes)); p.dials(from, to) {
+		if to := nodeID(p.below(p.nodes)); p.dials(from, to) {
 			return to
 		}
 	}
@@ -340,15 +351,15 @@ func (p *plan) drawBody() body {
 	if p.oneIn(60) {
 		most = pick(p, 64*kib, 128*kib, 128*kib, p.maxSize)
 	}
-	return p.cutBody(p.rand.IntN(min(most, p.maxSize+1)))
+	return p.cutBody(p.below(min(most, p.maxSize+1)))
 }
 
 func (p *plan) cutBody(size int) (b body) {
 	p.largest = max(p.largest, size+metadataRoom)
-	text := corpus[pick(p, 0, 0, corpusHalf)+p.rand.IntN(corpusHalf-size):][:size]
+	text := corpus[pick(p, 0, 0, corpusHalf)+p.below(corpusHalf-size):][:size]
 	for i := range b[:2] {
 		if p.oneIn(2) {
-			n := p.rand.IntN(len(text) + 1)
+			n := p.below(len(text) + 1)
 			b[i], text = text[:n], text[n:]
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/cryptotest"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -20,14 +21,15 @@ import (
 
 var (
 	firstSeed = flag.Uint64("sim.first", 1, "the first seed")
-	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 600, or 60 under the race detector)")
+	seeds     = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 400, or 40 under the race detector)")
 	failures  = flag.Int("sim.failures", 1, "how many seeds may fail before the test stops")
+	only      = flag.String("sim.only", "", `make every seed draw a cluster that is "troubled", or "sick"`)
 	verbose   = flag.Bool("sim.log", false, "print the history of each seed that fails, with the messengers' logs")
 )
 
 const (
 	// enoughSeeds reach every feat, as a rule.
-	enoughSeeds = 600
+	enoughSeeds = 400
 	// Goroutines race, so now and then a rare one takes more. Then up to mostSeeds are run.
 	mostSeeds = 5 * enoughSeeds
 )
@@ -49,17 +51,17 @@ func TestSeeds(t *testing.T) {
 	t.Setenv("GODEBUG", "tracebacklabels=1")          // A panic or a time-out then shows the seed.
 	reached, failed := map[feat]int{}, 0
 	unreached := func() []feat {
-		return slices.DeleteFunc(slices.Clone(allFeats), func(f feat) bool { return reached[f] > 0 || count < enoughSeeds })
+		return slices.DeleteFunc(slices.Clone(allFeats), func(f feat) bool { return reached[f] > 0 || count < enoughSeeds || *only != "" })
 	}
 	var ran uint64
 	for ; failed < *failures && (ran < count || ran < mostSeeds && len(unreached()) > 0); ran++ {
 		seed := *firstSeed + ran
-		j := runSeed(t, seed)
-		if len(j.faults) > 0 {
+		h, settings := runSeed(t, seed)
+		if len(h.faults) > 0 {
 			failed++
-			t.Errorf("seed %d: %s\nrepeat with -sim.first=%[1]d -sim.seeds=1 -sim.log -count=20", seed, j.verdict(*verbose))
+			t.Errorf("seed %d: %srepeat with -sim.only=%[3]s -sim.first=%[1]d -sim.seeds=1 -sim.log -count=20", seed, h.verdict(settings), *only)
 		}
-		for f, n := range j.reached {
+		for f, n := range h.reached {
 			reached[f] += n
 		}
 	}
@@ -69,18 +71,31 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-func runSeed(t *testing.T, seed uint64) (j *judge) {
+// isSick reports whether a seed draws a daemon among sick peers. The others draw a troubled cluster.
+func isSick(seed uint64) bool { return *only == "sick" || *only == "" && seed%10 == 0 }
+
+func runSeed(t *testing.T, seed uint64) (h *history, settings string) {
 	cryptotest.SetGlobalRandom(t, seed) // Cookies, nonces and the jitter of redials.
-	j = newJudge(newPlan(seed))
+	h = newHistory()
 	defer func() {
 		// This is how synctest reports goroutines that outlive the run.
 		if cause := recover(); cause != nil {
-			j.faults = append(j.faults, fmt.Sprint(cause))
-			j.keepStacks()
+			h.fail("%v", cause)
+			h.keepStacks()
 		}
 	}()
 	pprof.Do(t.Context(), pprof.Labels("seed", strconv.FormatUint(seed, 10)), func(context.Context) {
-		synctest.Test(t, func(*testing.T) { newCluster(j).run() })
+		synctest.Test(t, func(*testing.T) {
+			if h.began = time.Now(); isSick(seed) {
+				p := newSickPlan(seed)
+				settings = p.String()
+				newSickCluster(p, h).run()
+			} else {
+				p := newPlan(seed)
+				settings = fmt.Sprintf("%+v", p.settings)
+				newCluster(newJudge(p, h)).run()
+			}
+		})
 	})
-	return j
+	return h, settings
 }

@@ -95,8 +95,10 @@ func (c *cluster) fillPool(n *node, lasts time.Duration) {
 		c.judge.shaken(n.id) // A path that has no memory goes silent.
 	}
 	var taken []chunkpool.Buf
+	cache := n.pool.NewCache()
+	defer cache.Close()
 	for size := 4096 * kib; size >= 4*kib; size /= 2 {
-		for buf, err := n.pool.Get(size); err == nil; buf, err = n.pool.Get(size) {
+		for buf, err := cache.GetUncleared(size); err == nil; buf, err = cache.GetUncleared(size) {
 			taken = append(taken, buf)
 		}
 	}
