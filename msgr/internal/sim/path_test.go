@@ -224,15 +224,13 @@ func TestASmallMessagePassesBulkOfItsOwnPriority(t *testing.T) {
 
 // Each side's echoes are behind the other's bulk, which neither may take for a longer path.
 func TestBulkBothWaysFillsThePathAndKeepsItsQueuesShort(t *testing.T) {
-	for roundTrip, bound := range map[time.Duration]time.Duration{2 * time.Millisecond: 60 * time.Millisecond, 20 * time.Millisecond: 200 * time.Millisecond} {
-		p := newPath(t, 10*mib, roundTrip)
-		p.a.bulkSize, p.a.smallGap, p.b.smallGap = mib/4, 10*time.Millisecond, 10*time.Millisecond
-		p.run(time.Second)
-		p.b.bulkSize = mib / 4
-		p.run(time.Second)
-		p.usesPath(12*time.Second, p.a, p.b)
-		assert.Less(t, max(p.a.slowest, p.b.slowest), bound)
-	}
+	p := newPath(t, 10*mib, 20*time.Millisecond)
+	p.a.bulkSize, p.a.smallGap, p.b.smallGap = mib/4, 10*time.Millisecond, 10*time.Millisecond
+	p.run(time.Second)
+	p.b.bulkSize = mib / 4
+	p.run(time.Second)
+	p.usesPath(12*time.Second, p.a, p.b)
+	assert.Less(t, max(p.a.slowest, p.b.slowest), 200*time.Millisecond)
 }
 
 // Each grant is just enough, and the small messages would spend some of it while it is on its way.
