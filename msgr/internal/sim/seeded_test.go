@@ -236,7 +236,11 @@ func (r *run) recover(depth wire.Depth) {
 	for _, n := range r.Nodes {
 		n.Down = false
 	}
-	for end := r.Now + 2*time.Minute; ; r.Advance(time.Minute) {
+	end := r.Now + 2*time.Minute
+	if c := &r.Nodes[0].Config; c.AsCeph && c.Policy(0).Lossy {
+		end += 15 * time.Minute // A silent daemon may only be throttling us, and has Ceph's own limit.
+	}
+	for ; ; r.Advance(time.Minute) {
 		r.callOnServer()
 		for steps := 0; r.flow(depth); steps++ {
 			r.require(steps < 10_000, "the network never falls quiet")
