@@ -182,3 +182,21 @@ func TestAClaimantThatIsLeavingGetsNoNestedCall(t *testing.T) {
 		time.Sleep(time.Second)
 	})
 }
+
+func TestShutdownWaitsASecondForAPeerThatFrozeAsItsConnOpened(t *testing.T) {
+	const delay = time.Millisecond
+	for steps := range 12 {
+		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+			faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{Delay: delay})
+			server := startOn(t, stack, "127.0.0.1:0", msgr.Config{})
+			conn := startOn(t, faulty, "", msgr.Config{}).connect(server.addr)
+			defer conn.MarkDown()
+			time.Sleep(time.Duration(steps)*delay + delay/2)
+			faulty.Stall()
+
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second+delay)
+			defer cancel()
+			assert.NoError(t, server.Shutdown(ctx), "frozen after %d steps", steps)
+		})
+	}
+}

@@ -110,7 +110,7 @@ func (s *Session) lingerDeadline() Time {
 	}
 	// A peer on a slow link says nothing for as long as it takes to read a mark's worth.
 	p := &s.Sender.writer.pacer
-	if s.InDoubt() > 0 || !s.link.enc.idle() || p.marked > p.read {
+	if s.InDoubt() > 0 || !s.link.enc.idle() || p.marked > p.read && !s.Delivered() {
 		return Never
 	}
 	return max(s.closing.goodbyeAt, s.link.liveness.lastHeard) + linger
