@@ -111,7 +111,14 @@ func newSickPlan(seed uint64) *sickPlan {
 	for _, serves := range []bool{false, true} {
 		p.hosts = append(p.hosts, hostPlan{condition: healthy, serves: serves, conns: 2, probes: []job{p.drawProbe(), p.drawProbe()}})
 	}
-	for range pick(p, 1, 1, 2, 3) {
+	if p.oneIn(15) { // Shutdown owes these nothing.
+		p.hosts = append(p.hosts, hostPlan{condition: frozen, serves: p.oneIn(2), conns: 1 + p.below(12), freezesAt: p.upTo(20 * p.delay)})
+		return p
+	}
+	if p.oneIn(4) {
+		p.addCrowd()
+	}
+	for end := 2 + pick(p, 1, 1, 2, 3); len(p.hosts) < end; {
 		p.hosts = append(p.hosts, p.drawSickHost())
 	}
 	for i := range p.hosts {
@@ -144,6 +151,17 @@ func (h *hostPlan) takesRoom() bool {
 	return !h.serves && h.inFlight > 0 && (h.load.op == write || h.load.op == post)
 }
 
+// addCrowd adds so many sick writers that they want more than the daemon's room, and has a healthy one write too.
+func (p *sickPlan) addCrowd() {
+	p.throttle, p.hosts[0].probes[0] = 4*p.largest, job{op: write, size: p.drawSize(), priority: msgr.PriorityDefault}
+	h := hostPlan{condition: frozen, inFlight: 2, load: job{op: write, size: p.drawSize(), priority: msgr.PriorityDefault}}
+	h.conns, h.rate, h.freezesAt = (2+p.below(4))*p.throttle/h.load.size, 256*kib, p.upTo(time.Second/10)
+	if p.oneIn(3) {
+		h.condition, h.rate = slowLink, pick[rate](p, 8*kib, 64*kib)
+	}
+	p.hosts = append(p.hosts, h)
+}
+
 func (p *sickPlan) drawSize() int { return p.largest/2 + p.below(p.largest/2) }
 
 func (p *sickPlan) drawProbe() job {
@@ -169,9 +187,6 @@ func (p *sickPlan) drawSickHost() hostPlan {
 	switch h.condition {
 	case frozen:
 		h.rate, h.freezesAt = rate(pick(p, 4*mib, 32*mib)/h.conns), p.upTo(time.Second/10)
-		if p.oneIn(5) {
-			h.inFlight = 0
-		}
 	case slowLink:
 		h.rate = rate(max(pick(p, 64*kib, 512*kib, 2*mib)/h.conns, 8*kib))
 	case busyLink:

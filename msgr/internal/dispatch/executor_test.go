@@ -122,3 +122,18 @@ func TestPastTheBoundOnWaitingJobsTheSlowestPeersRepliesFail(t *testing.T) {
 		assert.Empty(t, failed)
 	})
 }
+
+func TestAJobThatFoundNoRoomAsideGivesUpItsSlotAsSoonAsThereIsSome(t *testing.T) {
+	onBench(t, 1, func(t *testing.T, b *bench) {
+		conn := b.newSource()
+		for range dispatch.AsideFactor + 1 {
+			defer b.BeginWait(&b.add(conn, 0, 0).job, nil).End()
+			time.Sleep(2 * dispatch.Grace)
+		}
+		next := b.add(conn, 0, 0)
+		time.Sleep(time.Minute)
+		require.False(t, next.began.Load())
+		b.end(b.tasks[0])
+		assert.True(t, next.began.Load())
+	})
+}

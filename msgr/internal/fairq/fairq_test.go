@@ -85,6 +85,26 @@ func TestASmallTurnThatWasIdleGoesBeforeBulk(t *testing.T) {
 	}
 }
 
+func TestTurnsThatAreResumedLateDoNotPutASmallOneBehindBulk(t *testing.T) {
+	var s fairq.Schedule[*flow]
+	var late []*flow
+	for range 20 {
+		f := &flow{priority: 127, size: 16 << 10}
+		serve(&s, 0, f)
+		s.Remove(&f.turn)
+		late = append(late, f)
+	}
+	serve(&s, 8, &flow{priority: 127, size: 16 << 10}, &flow{priority: 127, size: 16 << 10})
+	for _, f := range late {
+		s.Resume(&f.turn)
+		s.Served(&f.turn)
+		s.Remove(&f.turn)
+	}
+	small := &flow{priority: 127, size: 100}
+	serve(&s, 1, small)
+	assert.Equal(t, 1, small.served)
+}
+
 func TestFlowsThatComeAndGoStarveNone(t *testing.T) {
 	var s fairq.Schedule[*flow]
 	bulk := &flow{priority: 127, size: 10_000}
