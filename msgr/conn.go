@@ -136,6 +136,8 @@ type status struct {
 	unacked        int // messages written, and not acknowledged
 	lastErr        error
 	outage         outage
+	// handshakes counts the sockets that have opened, and the dials that have failed.
+	handshakes uint32
 }
 
 func newConn(w *worker, id ConnID, key proto.Key) *Conn {

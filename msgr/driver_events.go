@@ -83,7 +83,7 @@ func (d *driver) opened(event proto.Event) {
 	status.peer, status.info, status.state, status.peerGoingAway = peer, info, StateOpen, false
 	status.peerLimit, status.peerIsLinux = int(min(p.Offer.MaxMessage, maxMessageSize)), p.Linux
 	status.sizeLimit = min(c.messenger.protocol.MaxMessage, cmp.Or(status.peerLimit, maxMessageSize))
-	status.outage = outage{}
+	status.outage, status.handshakes = outage{}, status.handshakes+1
 	c.pings.Repeat()
 	c.life.announce()
 	c.mu.Unlock()

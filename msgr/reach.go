@@ -42,10 +42,8 @@ func (m *Messenger) Reach(ctx context.Context, addr string) (*Conn, error) {
 func (c *Conn) awaitDial(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	status, failedBefore := &c.status, c.status.outage.failedDials
-	settled := func() bool {
-		return c.life.err != nil || status.state == StateOpen || status.outage.failedDials > failedBefore
-	}
+	status, before := &c.status, c.status.handshakes
+	settled := func() bool { return c.life.err != nil || status.state == StateOpen || status.handshakes != before }
 	if !settled() {
 		c.onLoopLocked(func(now proto.Time) {
 			if c.driver.session.DialNow(now); c.driver.session.AwaitsDial() {
@@ -56,7 +54,7 @@ func (c *Conn) awaitDial(ctx context.Context) error {
 	switch err := c.awaitLocked(ctx, settled); {
 	case err != nil:
 		return err
-	case c.life.err != nil || status.state == StateOpen:
+	case c.life.err != nil || status.outage.failedDials == 0: // It has opened, if only for a moment.
 		return c.life.err
 	}
 	return downError(status.lastErr)
@@ -79,6 +77,7 @@ func (d *driver) dialFailed(cause error, refused bool) {
 	defer c.mu.Unlock()
 	o := &c.status.outage
 	o.failedDials++
+	c.status.handshakes++
 	c.status.lastErr = cause
 	c.life.announce()
 	if !refused && o.failedDials < 2 {
