@@ -126,7 +126,7 @@ func (f *failover) dialRest(ctx context.Context, rest []*peer, attempt Attempt) 
 	defer stop()
 	for _, p := range rest {
 		go func() {
-			conn, err := p.connect(dialling)
+			conn, err := p.connect(dialling, chosen)
 			dials <- dialled{p, conn, err}
 		}()
 	}

@@ -12,6 +12,8 @@ const (
 	// reserve is the part of that which is kept for reads that have waited overdueFactor times their delay.
 	reserve       = 3
 	overdueFactor = 8
+	// stuckTime is how long it takes to be sure of a peer that answers other calls, and not this one.
+	stuckTime = time.Second
 	// refusalMemory is how long a peer counts as overloaded after it has said so.
 	refusalMemory = 10 * time.Second
 )
@@ -54,7 +56,8 @@ func (b *budget) allowsRetry(next *peer, now instant) bool {
 // allowsHedge is asked before a request, which a peer has had since askedAt, goes to the next too.
 func (b *budget) allowsHedge(late, next *peer, askedAt, now instant, delay time.Duration) bool {
 	waited := now - askedAt
-	isFarBetter := next.health.answeredAt.get() > askedAt && waited > overdueFactor*next.health.expected(now)
+	isSick := late.health.answeredAt.get() <= askedAt || waited >= stuckTime
+	isWell := next.health.answeredAt.get() > askedAt && waited > overdueFactor*next.health.expected(now)
 	isUnsent := !late.link.up.Load() && next.link.up.Load()
-	return isFarBetter || isUnsent || b.spend(waited >= overdueFactor*delay)
+	return isSick && isWell || isUnsent || b.spend(waited >= overdueFactor*delay)
 }

@@ -157,6 +157,14 @@ func (c *cluster) takeMissed() (missed []peers.Missed) {
 	return missed
 }
 
+// connect calls each daemon once, whatever that answers.
+func (c *cluster) connect() {
+	for _, id := range c.ids {
+		_, err := c.Call(patient(c.tb), id, &msgr.Message{})
+		require.NotErrorIs(c.tb, err, msgr.ErrNotRun)
+	}
+}
+
 func (c *cluster) allTake(d time.Duration) {
 	for _, daemon := range c.daemons {
 		daemon.take(d)

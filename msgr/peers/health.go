@@ -62,7 +62,7 @@ func (h *health) strike(now instant) {
 	h.chosen.at.set(now)
 }
 
-// forget is for a new conn, which may lead to a new process.
+// forget is for a peer that has been dialled afresh, and may be a new process.
 func (h *health) forget() {
 	h.chosen.value.set(0)
 	h.strikes.Store(0)

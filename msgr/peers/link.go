@@ -31,7 +31,7 @@ type link struct {
 	Peer
 	messenger *msgr.Messenger
 	clock     clock
-	onNewConn func()
+	onUp      func()
 
 	// conn is the last that has opened and proved the identity, which cannot change while it lasts.
 	// up says that it is not known to be lost. restsUntil is never while a dial is in progress.
@@ -69,6 +69,15 @@ func (l *link) lose(conn *msgr.Conn) {
 	}
 }
 
+// check is for a conn that has been silent. A lossless one may be without a socket, and have yet to fail a call for that.
+func (l *link) check(conn *msgr.Conn) {
+	if !isOpen(conn) {
+		l.lose(conn)
+	}
+}
+
+func isOpen(conn *msgr.Conn) bool { return conn.Stats().State == msgr.StateOpen }
+
 // wake starts a dial, if one is due.
 func (l *link) wake(now instant) {
 	if now < l.restsUntil.get() {
@@ -81,19 +90,6 @@ func (l *link) wake(now instant) {
 	}
 }
 
-// resting returns why the peer is down, if it is too soon to dial it again.
-func (l *link) resting(now instant) error {
-	if l.up.Load() {
-		return nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.dial == nil && now < l.restsUntil.get() {
-		return l.lastErr
-	}
-	return nil
-}
-
 func (l *link) isDown() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -101,21 +97,21 @@ func (l *link) isDown() bool {
 }
 
 // connect returns a conn, or an error that wraps msgr.ErrNotRun.
-func (l *link) connect(ctx context.Context) (*msgr.Conn, error) {
-	conn, err := l.awaitDial(ctx)
-	if old := l.conn.Load(); err != nil && old != nil && old.Err() == nil && old.Stats().State == msgr.StateOpen {
+func (l *link) connect(ctx context.Context, isNeeded bool) (*msgr.Conn, error) {
+	conn, err := l.awaitDial(ctx, isNeeded)
+	if old := l.conn.Load(); err != nil && old != nil && old.Err() == nil && isOpen(old) {
 		return old, nil // A peer that is shutting down still serves the calls of handlers, which it may be waiting for.
 	}
 	return conn, err
 }
 
-func (l *link) awaitDial(ctx context.Context) (*msgr.Conn, error) {
+func (l *link) awaitDial(ctx context.Context, isNeeded bool) (*msgr.Conn, error) {
 	if err := msgr.CanWait(); err != nil {
 		return nil, err
 	}
 	now := l.clock.now()
 	l.mu.Lock()
-	if !l.up.Load() && l.dial == nil && l.mayDialLocked(now) {
+	if !l.up.Load() && l.dial == nil && (now >= l.restsUntil.get() || isNeeded && l.hurryLocked(now)) {
 		l.startLocked(now)
 	}
 	conn, d, lastErr := l.conn.Load(), l.dial, l.lastErr
@@ -143,10 +139,8 @@ func (l *link) awaitDial(ctx context.Context) (*msgr.Conn, error) {
 	}
 }
 
-func (l *link) mayDialLocked(now instant) bool {
-	if now >= l.restsUntil.get() {
-		return true
-	}
+// hurryLocked reports whether the rest may be cut short.
+func (l *link) hurryLocked(now instant) bool {
 	// A handshake that is refused is dear, and would only be again.
 	if errors.Is(l.lastErr, msgr.ErrAuth) || l.hurriedAt != 0 && now-l.hurriedAt < l.nextRest/dialsPerRest {
 		return false
@@ -181,9 +175,8 @@ func (l *link) finish(d *dial) {
 		l.nextRest = min(max(2*l.nextRest, minRest), maxRest)
 		return
 	}
-	if l.conn.Swap(d.conn) != d.conn {
-		l.onNewConn()
-	}
+	l.onUp()
+	l.conn.Store(d.conn)
 	l.up.Store(true)
 	l.restsUntil.set(0)
 	l.nextRest, l.hurriedAt = 0, 0
@@ -242,7 +235,7 @@ func (l *link) state() (State, error) {
 		return StateDown, l.lastErr
 	case l.dial != nil:
 		return StateDialling, nil
-	case l.up.Load() && l.conn.Load().Stats().State == msgr.StateOpen:
+	case l.up.Load() && isOpen(l.conn.Load()):
 		return StateUp, nil
 	}
 	return StateIdle, nil

@@ -23,7 +23,7 @@ type peer struct {
 
 func newPeer(s *Set, id string, at Peer) *peer {
 	p := &peer{id: id, clock: s.clock}
-	p.link = link{Peer: at, messenger: s.messenger, clock: s.clock, onNewConn: p.health.forget}
+	p.link = link{Peer: at, messenger: s.messenger, clock: s.clock, onUp: p.health.forget}
 	return p
 }
 
@@ -33,11 +33,15 @@ type purpose uint8
 const (
 	// directed tells nothing. The call had to go there, and may be of a kind that takes far longer than a read.
 	directed purpose = iota
+	// broadcast is directed, but can do without the peer.
+	broadcast
 	// chosen tells of its latency, or counts against it.
 	chosen
 	// searching is chosen, but an answer such as "not found" is of no use, however quick.
 	searching
 )
+
+func (why purpose) isChoice() bool { return why >= chosen }
 
 // A verdict is what an error says of the peer.
 type verdict uint8
@@ -93,7 +97,7 @@ func (p *peer) ask(ctx context.Context, why purpose, attempt Attempt) (*msgr.Mes
 			return reply, err
 		}
 	}
-	conn, err := p.connect(ctx)
+	conn, err := p.connect(ctx, why)
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +105,8 @@ func (p *peer) ask(ctx context.Context, why purpose, attempt Attempt) (*msgr.Mes
 }
 
 // connect counts a call that gets no conn as one that has failed.
-func (p *peer) connect(ctx context.Context) (*msgr.Conn, error) {
-	conn, err := p.link.connect(ctx)
+func (p *peer) connect(ctx context.Context, why purpose) (*msgr.Conn, error) {
+	conn, err := p.link.connect(ctx, why != broadcast)
 	if err != nil && !isCancelled(ctx) {
 		p.calls.Add(1)
 		p.errors.Add(1)
@@ -123,8 +127,8 @@ func (p *peer) call(ctx context.Context, conn *msgr.Conn, why purpose, attempt A
 	case verdict == answered:
 		h.noteAnswer(now, now-began, why == chosen || why == searching && err == nil)
 	case verdict == abandoned:
-		h.noteSilence(now, now-began, why != directed)
-		if isCancelled(ctx) {
+		h.noteSilence(now, now-began, why.isChoice())
+		if p.link.check(conn); isCancelled(ctx) {
 			return nil, err
 		}
 	case verdict == overloaded:
@@ -135,7 +139,7 @@ func (p *peer) call(ctx context.Context, conn *msgr.Conn, why purpose, attempt A
 	if err != nil {
 		p.errors.Add(1)
 	}
-	if why != directed && (verdict == broken || verdict == overloaded || verdict == abandoned) {
+	if why.isChoice() && (verdict == broken || verdict == overloaded || verdict == abandoned) {
 		h.strike(now)
 	}
 	return reply, err

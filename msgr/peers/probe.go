@@ -70,9 +70,11 @@ func (p *peer) probeRest(now instant) time.Duration {
 func (p *peer) ping() {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTime)
 	defer cancel()
-	switch _, err := p.link.conn.Load().Ping(ctx); {
+	conn := p.link.conn.Load()
+	switch _, err := conn.Ping(ctx); {
 	case errors.Is(err, context.DeadlineExceeded):
 		p.health.noteSilence(p.clock.now(), probeTime, true)
+		p.link.check(conn)
 	default: // If the conn has ended, the probe finds that out at no cost.
 		p.probe.ready.Store(true)
 	}

@@ -94,46 +94,42 @@ type laterDeadline struct {
 
 func (c laterDeadline) Deadline() (time.Time, bool) { return c.at, true }
 
-func (w *write) ask(i int) {
+func (w *write) ask(i int, why purpose) {
 	var ctx context.Context
 	ctx, w.cancels[i] = context.WithCancelCause(w.context)
-	w.start(ctx, i, directed, w.attempts[i])
+	w.start(ctx, i, why, w.attempts[i])
 }
 
-// gather reports whether it has k replies. A peer whose dial has just failed is asked only if the others will not do.
+// gather reports whether it has k replies. The peers that are down get a second chance, with a fresh
+// dial, if the others will not do or are slow.
 func (w *write) gather(ctx context.Context) bool {
-	var resting []int
-	now := w.set.clock.now()
 	for i := range w.seats {
-		s := &w.seats[i]
-		if s.err = s.peer.link.resting(now); s.err != nil {
-			resting = append(resting, i)
-		} else {
-			w.ask(i)
-		}
+		w.ask(i, broadcast)
 	}
+	var down []int
 	var impatient <-chan time.Time
-	if resting != nil {
-		impatient = time.After(maxRest)
-	}
-	askResting := func() {
-		for _, i := range resting {
-			w.ask(i)
+	askAgain := func() {
+		for _, i := range down {
+			w.seats[i].isLastChance = true
+			w.ask(i, directed)
 		}
-		resting = nil
+		down = nil
 	}
 	for w.got < w.k {
+		if w.got+w.pending+len(down) < w.k {
+			return false
+		}
 		if w.got+w.pending < w.k {
-			if w.got+w.pending+len(resting) < w.k {
-				return false
-			}
-			askResting()
+			askAgain()
 		}
 		select {
 		case res := <-w.results:
 			w.take(res)
+			if s := &w.seats[res.seat]; !s.isLastChance && errors.Is(res.err, msgr.ErrNotRun) && judge(ctx, res.err) == unreachable {
+				down, impatient = append(down, res.seat), time.After(maxRest)
+			}
 		case <-impatient:
-			askResting()
+			askAgain()
 		case <-ctx.Done():
 			return false
 		}
@@ -150,7 +146,7 @@ func (w *write) leave(ctx context.Context) {
 	now := w.set.clock.now()
 	for i := range w.seats {
 		// In a burst of large writes the last replica is often over its bound, and yet keeps up.
-		if s := &w.seats[i]; s.isPending && !w.admit(i) && s.peer.health.latency(now) < 2*(now-s.askedAt) {
+		if s := &w.seats[i]; s.isPending && !w.admit(i) && s.peer.link.up.Load() && s.peer.health.latency(now) < 2*(now-s.askedAt) {
 			w.linger(ctx, s, now+(now-s.askedAt))
 		}
 	}

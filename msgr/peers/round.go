@@ -26,6 +26,8 @@ type seat struct {
 	// askedAt is zero until it is asked.
 	askedAt   instant
 	isPending bool
+	// isLastChance says that it has been asked again, since it was down.
+	isLastChance bool
 	// charged is what it counts for among the set's stragglers.
 	charged int
 	err     error
@@ -58,7 +60,7 @@ func (s *Set) newRound(ctx context.Context, ids []string, k int) (round, []*peer
 	return round{set: s, k: k, seats: seats, replies: make([]*msgr.Message, len(ids)), results: make(chan result, len(ids))}, peers, msgr.CanWait()
 }
 
-// start asks a peer, once at most.
+// start asks a peer that has no attempt pending.
 func (r *round) start(ctx context.Context, i int, why purpose, attempt Attempt) {
 	s, results := &r.seats[i], r.results
 	p, askedAt := s.peer, r.set.clock.now()

@@ -260,7 +260,7 @@ func TestAFastHandlerIsToldThatItCannotWait(t *testing.T) {
 		for range 2 { // With no conns, and with them.
 			_, err = conn.Call(patient(t), &msgr.Message{})
 			require.NoError(t, err)
-			c.mustRun((*cluster).quorum, 1, 1)
+			c.connect()
 		}
 	})
 }
