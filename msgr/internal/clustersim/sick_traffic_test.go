@@ -48,8 +48,8 @@ type service struct {
 	unread bool
 }
 
-// streamSlots returns the least limit that the manual asks for: a slot for each stream whose handler
-// reads, and for every five whose handlers wait to write. There is one to spare for each healthy one.
+// streamSlots returns a limit that the sick cannot fill. A handler that reads keeps its slot, and its
+// caller may open the next stream before that has ended. Of those that wait to write, four times the limit give theirs up.
 func (p *sickPlan) streamSlots(op operation) int {
 	sick, probes := 0, 1
 	for _, h := range p.hosts {

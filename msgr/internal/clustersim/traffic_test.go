@@ -170,8 +170,8 @@ func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Mes
 		answer := l.answer.message()
 		answer.Version, answer.CompatVersion, answer.Metadata = l.id, answerMark, l.answerMetadata
 		defer takeBack(answer)
-		if c.topology == peers && m.Conn().Peer().Addr.Port() == 0 {
-			// Only the peer can bring this conn back. If it has died, a reply may wait until the session expires.
+		if c.topology == peers && (c.secure || m.Conn().Peer().Addr.Port() == 0) {
+			// Perhaps only the peer can bring this conn back. If it has died, a reply may wait until the session expires.
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, 30*liveness)
 			defer cancel()
