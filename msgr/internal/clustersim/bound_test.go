@@ -34,6 +34,9 @@ func (p *sickPlan) bound(h *hostPlan, probe job, queue int) time.Duration {
 		queue *= 2 // Its grant of room has to cross too.
 	}
 	bound := 2*diskTime + ownTrips*2*p.delay + p.slotTime() + h.rate.timeFor(queue)
+	if probe.op == post {
+		bound += p.slotTime() // The call that follows it has a turn of its own.
+	}
 	if h.serves || probe.priority >= msgr.PriorityHigh {
 		return bound // The daemon's own calls wait for no room of its own, and urgent ones have room apart.
 	}

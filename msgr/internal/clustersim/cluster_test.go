@@ -33,9 +33,10 @@ var (
 // A cluster carries out a plan.
 type cluster struct {
 	*plan
-	judge  *judge
-	memory *msgrtest.Memory
-	nodes  []*node
+	judge   *judge
+	memory  *msgrtest.Memory
+	nodes   []*node
+	auditor auditor
 	// retainers are the goroutines that hold retained messages.
 	retainers sync.WaitGroup
 }
@@ -80,7 +81,7 @@ func must[T any](v T, err error) T {
 }
 
 func newCluster(j *judge) *cluster {
-	c := &cluster{plan: j.plan, judge: j, memory: msgrtest.NewMemory()}
+	c := &cluster{plan: j.plan, judge: j, memory: msgrtest.NewMemory(), auditor: newAuditor()}
 	for id := range nodeID(c.settings.nodes) {
 		n := &node{id: id, pool: must(chunkpool.New(chunkpool.Config{MaxBytes: c.poolBytes, Debug: c.debugPool}))}
 		var stack msgr.Stack = c.memory
@@ -178,7 +179,7 @@ func (c *cluster) run() {
 	for _, t := range c.troubles {
 		troubles.Go(func() { c.strike(t) })
 	}
-	defer every(auditGap, func() {
+	defer c.auditor.start(auditGap, func() {
 		for _, n := range c.nodes {
 			c.judge.audit(n.process.Load())
 		}
@@ -207,17 +208,6 @@ func (c *cluster) run() {
 		c.judge.expectNil("closing a pool", n.pool.Close())
 	}
 	c.judge.conclude()
-}
-
-// every calls fn at each interval, until it is stopped.
-func every(interval time.Duration, fn func()) (stop func()) {
-	ctx, stop := context.WithCancel(context.Background())
-	go func() {
-		for sleep(ctx, interval) == nil {
-			fn()
-		}
-	}()
-	return stop
 }
 
 // finishes runs fn, and reports whether it returns in time.

@@ -31,7 +31,7 @@ type fate struct {
 	handled  bool
 	replyErr error
 
-	sentAt, endedAt, dispatchedAt, handledAt time.Duration
+	sentAt, endedAt, dispatchedAt time.Duration
 	callFate
 }
 
@@ -169,7 +169,7 @@ func (j *judge) dispatched(conn *msgr.Conn, kind msgr.MessageType) {
 // handled is told when the application is about to let go of m.
 func (j *judge) handled(ctx context.Context, l *letter, m *msgr.Message) {
 	defer j.lock()()
-	j.fates[l.id].handled, j.fates[l.id].handledAt = true, j.now()
+	j.fates[l.id].handled = true
 	j.checkContextLocked(ctx, l)
 	j.letterLocked(m)
 }

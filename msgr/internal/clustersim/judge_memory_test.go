@@ -1,6 +1,8 @@
 package clustersim
 
 import (
+	"context"
+	"testing/synctest"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -17,6 +19,37 @@ const (
 	// refundTime is how long an idle conn keeps room. A socket that has died takes the longest to let go.
 	refundTime = 5 * liveness
 )
+
+// An auditor looks at a cluster when every goroutine waits, so that all figures are of one moment.
+type auditor chan struct{}
+
+func newAuditor() auditor { return make(auditor, 1) }
+
+// start calls audit at each interval, until it is stopped.
+func (a auditor) start(interval time.Duration, audit func()) (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-a:
+			case <-time.After(interval):
+			}
+			synctest.Wait()
+			audit()
+		}
+	}()
+	return stop
+}
+
+// hasten asks for an audit before time moves on.
+func (a auditor) hasten() {
+	select {
+	case a <- struct{}{}:
+	default:
+	}
+}
 
 // holdings are what a messenger counts as its own.
 type holdings struct{ calls, serving, sendBytes, receivedBytes, received int }
@@ -61,7 +94,7 @@ func (j *judge) addSentLocked(most *holdings, l *letter) {
 		most.sendBytes += l.stream.up.size()
 	}
 	switch {
-	case l.way == byCall && f.ended && f.endedAt < now:
+	case l.way == byCall && f.ended:
 	case l.way == byCall:
 		most.calls++
 		most.sendBytes += l.body.size() + metadataRoom
@@ -76,7 +109,7 @@ func (j *judge) addReceivedLocked(most *holdings, l *letter) {
 	told := f.ended && now-f.endedAt >= newsTime && !j.disturbedLocked(l)
 	expired := !f.handlerDeadline.IsZero() && time.Since(f.handlerDeadline) >= expiryTime
 	over := l.way == byCall && (told || expired)
-	if f.arrival == nil && !over || f.arrival != nil && (!f.handled || f.handledAt == now) {
+	if f.arrival == nil && !over || f.arrival != nil && !f.handled {
 		most.received++
 		most.receivedBytes += l.body.size() + metadataRoom
 		if l.way == byCall {

@@ -3,7 +3,6 @@ package clustersim
 import (
 	"context"
 	"sync/atomic"
-	"testing/synctest"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
@@ -80,7 +79,6 @@ func (p *sickPlan) uses() (u uses) {
 
 // audit holds the daemon's memory to the formula.
 func (j *sickJudge) audit(daemon *host) {
-	synctest.Wait() // So that the figures are of one moment.
 	stats := daemon.Stats()
 	f := formula{Config: daemon.Config(), largest: j.plan.largest, conns: int(stats.CreatedConns), uses: j.plan.uses()}
 	if err := f.check(&stats); err != nil {

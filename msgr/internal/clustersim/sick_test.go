@@ -105,7 +105,7 @@ func (c *sickCluster) run() {
 	for _, h := range c.peers {
 		c.drive(ctx, h, &loads, &probes)
 	}
-	stopAudits := every(sickAuditGap, func() { c.judge.audit(c.daemon) })
+	stopAudits := newAuditor().start(sickAuditGap, func() { c.judge.audit(c.daemon) })
 	probes.Wait()
 	giveUp()
 	loads.Wait()

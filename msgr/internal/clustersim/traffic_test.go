@@ -141,7 +141,7 @@ func (c *cluster) handle(ctx context.Context, p *process, l *letter, m *msgr.Mes
 		c.judge.stopped(l, err)
 		return err
 	}
-	c.judge.audit(p)
+	c.auditor.hasten()
 	for _, next := range l.onward {
 		if conn := c.connect(p, next.to, false); conn != nil {
 			c.post(ctx, p, sender{handling: l}, conn, next)

@@ -14,8 +14,8 @@ const (
 	shutdownTime = patience / 2
 	// lastMoments is how long Shutdown may outlast its context.
 	lastMoments = 200 * time.Millisecond
-	// closeTime bounds Close: a second to flush, and one for the handlers.
-	closeTime = 2*time.Second + lastMoments
+	// closeTime bounds Close: a second to flush, one for the handlers, and one for the stack.
+	closeTime = 3*time.Second + lastMoments
 )
 
 type troubleKind string
