@@ -31,7 +31,7 @@ const (
 // bound returns how long a host's probe may take, if it finds so many bytes ahead of it on a slow link.
 func (p *sickPlan) bound(h *hostPlan, probe job, queue int) time.Duration {
 	if h.exceedsStanding() && probe.priority < msgr.PriorityHigh {
-		queue *= 2 // Its grant of room has to cross too.
+		queue = 2 * linkQueue // Its grant of room has to cross too, after which its reply may meet no bulk.
 	}
 	bound := 2*diskTime + ownTrips*2*p.delay + p.slotTime() + h.rate.timeFor(queue)
 	if probe.op == post {
