@@ -169,9 +169,11 @@ func TestRetainedMessagesOutliveTheMessengerAndSmallOnesPinNoChunk(t *testing.T)
 func TestOversizeMessagesAreRefusedAndTheConnGoesOn(t *testing.T) {
 	server := start(t, msgr.Config{Dispatcher: echo, MaxMessageSize: 1000})
 	c := start(t, msgr.Config{MaxMessageSize: 2000}).connect(server.addr)
-	require.NoError(t, c.Ready(patient(t)))
+	err := callWith(patient(t), c, &msgr.Message{Data: make([]byte, 1001)}) // The peer's limit is not known yet.
+	require.ErrorIs(t, err, msgr.ErrTooLarge)
+	require.ErrorIs(t, err, msgr.ErrNotRun)
 
-	err := c.Send(patient(t), &msgr.Message{Data: make([]byte, 2001)})
+	err = c.Send(patient(t), &msgr.Message{Data: make([]byte, 2001)})
 	require.ErrorIs(t, err, msgr.ErrTooLarge)
 	err = c.Send(patient(t), &msgr.Message{Data: make([]byte, 1001)})
 	require.ErrorContains(t, err, "the peer's limit is 1000")

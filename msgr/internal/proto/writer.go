@@ -188,7 +188,13 @@ func (w *writer) mover(f *Flow) (*Flow, wire.Level) {
 func (w *writer) serve(now Time, f *Flow, level wire.Level) error {
 	e := f.head()
 	if e.Size() > w.maxMessage {
-		return fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), w.maxMessage)
+		err := fmt.Errorf("%w: one of %d bytes was queued, and the peer's limit is %d", ErrTooLarge, e.Size(), w.maxMessage)
+		if !e.Header.Kind.IsCall() {
+			return err // Only the session's end can report a message that nobody waits for.
+		}
+		w.queue.remove(e)
+		w.sender.refuse(e, err)
+		return nil
 	}
 	if !f.begun {
 		e.Header.Level = level
