@@ -2,7 +2,6 @@ package msgr
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -45,11 +44,7 @@ func (c *Conn) awaitDial(ctx context.Context) error {
 	status, before := &c.status, c.status.handshakes
 	settled := func() bool { return c.life.err != nil || status.state == StateOpen || status.handshakes != before }
 	if !settled() {
-		c.onLoopLocked(func(now proto.Time) {
-			if c.driver.session.DialNow(now); c.driver.session.AwaitsDial() {
-				c.driver.dialFailed(errAwaitsDial, true)
-			}
-		})
+		c.onLoopLocked(c.driver.session.DialNow)
 	}
 	switch err := c.awaitLocked(ctx, settled); {
 	case err != nil:
@@ -59,8 +54,6 @@ func (c *Conn) awaitDial(ctx context.Context) error {
 	}
 	return downError(status.lastErr)
 }
-
-var errAwaitsDial = errors.New("the conn has lost its socket, and by its policy only the peer may dial")
 
 func downError(cause error) error {
 	return fmt.Errorf("msgr: the peer is %w: %w", CodeUnavailable, cause)

@@ -110,3 +110,22 @@ func TestAcceptedSaysWhetherAStreamHasBegun(t *testing.T) {
 		assert.ErrorIs(t, accepted(1, time.Second/2), context.DeadlineExceeded)
 	})
 }
+
+func TestReachDialsAPeerThatWouldHaveDialledUsHadItNotRestarted(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		config := msgr.Config{Policy: msgr.StatefulServer, Dispatcher: echo}
+		a, b := startOn(t, stack, "127.0.0.1:6800", config), startOn(t, stack, "127.0.0.1:6801", config)
+		_, err := b.Reach(patient(t), a.addr)
+		require.NoError(t, err)
+		require.NoError(t, b.Close())
+		a.await(msgr.EventInterrupted)
+
+		_, err = a.Reach(patient(t), b.addr)
+		require.ErrorIs(t, err, syscall.ECONNREFUSED)
+		startOn(t, stack, b.addr, config)
+		c, err := a.Reach(patient(t), b.addr)
+		require.NoError(t, err)
+		_, err = c.Call(patient(t), &msgr.Message{FailFast: true})
+		assert.NoError(t, err)
+	})
+}

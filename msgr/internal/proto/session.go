@@ -285,9 +285,10 @@ func (s *Session) Wake(now Time) {
 	}
 }
 
-// DialNow is Wake, and cuts short any back-off.
+// DialNow dials with no back-off, even if our policy leaves that to the peer, which may have restarted
+// and know nothing of us. Only a first dial's Route.Delay stands.
 func (s *Session) DialNow(now Time) {
-	if s.Wake(now); s.state == Backoff && (s.id.opened || s.redial.lastErr != nil) { // Route.Delay stands.
+	if (s.state == Standby || s.state == Backoff) && !s.id.inbound && (s.id.opened || s.redial.lastErr != nil) {
 		s.dial(now)
 	}
 }
