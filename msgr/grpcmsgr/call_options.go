@@ -22,6 +22,14 @@ type priorityOption struct {
 	priority msgr.Priority
 }
 
+// Among is a call option that keeps an RPC to these members of its client's set, such as the replicas of its object.
+func Among(ids ...string) grpc.CallOption { return amongOption{ids: append([]string{}, ids...)} }
+
+type amongOption struct {
+	grpc.EmptyCallOption
+	ids []string
+}
+
 // callSettings are what an RPC's options come to.
 type callSettings struct {
 	encoder encoder
@@ -30,6 +38,8 @@ type callSettings struct {
 	priority     msgr.Priority
 	waitForReady bool
 	credentials  callCredentials
+	// among is nil unless the call has that option.
+	among []string
 	// authority is the name by which to call the server, if not its address.
 	authority string
 	// wantsOutcome says that there are options to fill in or call when the RPC ends.
@@ -81,6 +91,8 @@ func (s *callSettings) apply(options []grpc.CallOption) error {
 			return status.Error(codes.Internal, "grpcmsgr: grpc.CallCustomCodec is not supported: use grpc.ForceCodec")
 		case priorityOption:
 			s.priority = o.priority
+		case amongOption:
+			s.among = o.ids
 		default:
 			if authority, is := authorityOf(option); is {
 				s.authority = authority

@@ -2,6 +2,7 @@ package grpcmsgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,15 +12,22 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 )
 
-// A Client is a grpc.ClientConnInterface for one server. It has a conn of its own, and
-// dials another when that ends. It repeats a call only if that certainly did not run.
+// A Client is a grpc.ClientConnInterface for one server, or for a set of them. It repeats a call
+// only if that certainly did not run, or is of a method that [WithIdempotent] has named.
 type Client struct {
-	target  string
-	options clientOptions
-	encoder encoder
-	dialler *dialler
+	messenger *msgr.Messenger
+	target    string
+	options   clientOptions
+	encoder   encoder
+	// ctx ends when the client is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// It has one of these.
+	dialler  *dialler
+	balancer *balancer
 
 	// These begin at the outermost interceptor.
 	invoker  grpc.UnaryInvoker
@@ -30,30 +38,58 @@ type Client struct {
 var _ grpc.ClientConnInterface = (*Client)(nil)
 
 // NewClient returns a client of the server at addr, which is as [msgr.Messenger.Connect]
-// takes it, or that after "dns:///" or "passthrough:///". It starts to dial, and does not wait.
+// takes it, or that after "dns:///" or "passthrough:///". It starts to dial a conn of its own,
+// and does not wait. It dials another when that ends.
 func NewClient(m *msgr.Messenger, addr string, options ...ClientOption) (*Client, error) {
-	addr = strings.TrimSpace(addr)
-	c := &Client{target: addr, encoder: defaultEncoder()}
-	c.options = clientOptions{priorities: map[string]msgr.Priority{}, restartWait: 5 * time.Second}
-	for _, option := range options {
-		option(&c.options)
-	}
-	addr = strings.TrimPrefix(strings.TrimPrefix(addr, "dns:///"), "passthrough:///")
+	target := strings.TrimSpace(addr)
+	addr = strings.TrimPrefix(strings.TrimPrefix(target, "dns:///"), "passthrough:///")
 	if strings.Contains(addr, ":/") {
-		return nil, fmt.Errorf("grpcmsgr: the target %q needs a resolver, and there are none: give host:port", addr)
+		return nil, fmt.Errorf("grpcmsgr: the target %q needs a resolver, and there are none: give host:port, or use NewSetClient", addr)
 	}
-	c.chainInterceptors()
-	var err error
-	if c.standIn, err = c.newStandIn(); err != nil {
-		return nil, fmt.Errorf("grpcmsgr: the target %q: %w", addr, err)
+	c, err := newClient(m, target, options)
+	if err == nil {
+		c.dialler, err = newDialler(m, addr, &c.options)
 	}
-	if c.dialler, err = newDialler(m, addr, &c.options); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-// Target returns the address that NewClient was given.
+// NewSetClient returns a client that gives each call and stream to the best of a set's members, as
+// [peers.Set.Any] does, and follows the set's updates. See also [WithIdempotent] and [Among].
+func NewSetClient(set *peers.Set, options ...ClientOption) (*Client, error) {
+	c, err := newClient(set.Messenger(), setTarget, options)
+	if err != nil {
+		return nil, err
+	}
+	if c.options.fallback != nil {
+		return nil, errors.New("grpcmsgr: WithFallback is for one address, and cannot be used with a set")
+	}
+	c.balancer = &balancer{set: set, links: newSetLinks(c.messenger)}
+	return c, nil
+}
+
+func newClient(m *msgr.Messenger, target string, options []ClientOption) (c *Client, err error) {
+	c = &Client{messenger: m, target: target, encoder: defaultEncoder()}
+	c.options = clientOptions{priorities: map[string]msgr.Priority{}, idempotent: map[string]bool{}, restartWait: 5 * time.Second}
+	for _, option := range options {
+		option(&c.options)
+	}
+	for method := range c.options.idempotent {
+		if !strings.HasPrefix(method, "/") || strings.Count(method, "/") < 2 {
+			return nil, fmt.Errorf(`grpcmsgr: WithIdempotent takes full names, such as "/package.Service/Method", and not %q`, method)
+		}
+	}
+	c.chainInterceptors()
+	if c.standIn, err = c.newStandIn(); err != nil {
+		return nil, fmt.Errorf("grpcmsgr: the target %q: %w", target, err)
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Target returns the address that NewClient was given, or "peers" for a set.
 func (c *Client) Target() string { return c.target }
 
 // ClientConn returns a stand-in for the client, for code that takes a *grpc.ClientConn, such as
@@ -62,9 +98,13 @@ func (c *Client) Target() string { return c.target }
 func (c *Client) ClientConn() *grpc.ClientConn { return c.standIn }
 
 // Close cancels the client's streams, gives its unary calls a second to end, and closes its
-// conn. Later calls fail as canceled. Closing the messenger frees a client too.
+// conn. Later calls fail as canceled. A set's conns stay open. Closing the messenger frees a client too.
 func (c *Client) Close() error {
-	c.dialler.close()
+	if c.cancel(); c.balancer != nil {
+		c.balancer.links.close()
+	} else {
+		c.dialler.close()
+	}
 	return nil
 }
 

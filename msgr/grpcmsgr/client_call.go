@@ -1,14 +1,17 @@
 package grpcmsgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -47,6 +50,9 @@ func (c *clientCall) begin(desc *grpc.StreamDesc, options []grpc.CallOption) (er
 	if err := c.settings.apply(options); err != nil {
 		return err
 	}
+	if c.settings.among != nil && c.client.balancer == nil {
+		return status.Error(codes.Internal, "grpcmsgr: the option Among needs a client from NewSetClient")
+	}
 	if len(own.stats) > 0 {
 		failFast := !c.settings.waitForReady
 		c.report = own.stats.tag(c.ctx, stats.RPCTagInfo{FullMethodName: c.method, FailFast: failFast}, true)
@@ -59,7 +65,7 @@ func (c *clientCall) begin(desc *grpc.StreamDesc, options []grpc.CallOption) (er
 	return err
 }
 
-func (c *clientCall) newDraft() *draft { return newDraft(c.client.dialler.messenger.Pool()) }
+func (c *clientCall) newDraft() *draft { return newDraft(c.client.messenger.Pool()) }
 
 // checkValue says what would be wrong with sending v.
 func (c *clientCall) checkValue(v any) error {
@@ -70,6 +76,9 @@ func (c *clientCall) checkValue(v any) error {
 
 // invoke makes a unary call.
 func (c *clientCall) invoke(request, response any) error {
+	if b := c.client.balancer; b != nil {
+		return b.invoke(c, request, response)
+	}
 	var refusal error
 	for {
 		if err := c.findLink(refusal); err != nil {
@@ -104,7 +113,7 @@ func (c *clientCall) failure(err error) (msgr.Metadata, error) {
 		return nil, refusal{localStatus(c.ctx, err)}
 	}
 	md, statusErr := unpackStatus(c.ctx, err)
-	if local, isLocal := statusErr.(*localError); isLocal && c.client.dialler.ctx.Err() != nil { //nolint:errorlint // It is never wrapped.
+	if local, isLocal := statusErr.(*localError); isLocal && c.client.ctx.Err() != nil { //nolint:errorlint // It is never wrapped.
 		local.status = clientClosed
 	}
 	return md, statusErr
@@ -122,19 +131,23 @@ func (c *clientCall) findLink(refused error) (err error) {
 		}
 		c.hasDialled = true
 	}
+	c.useLink(l)
+	return nil
+}
+
+func (c *clientCall) useLink(l *link) {
 	isFirst := c.link == nil
 	c.link, c.server = l, nil
 	if l.conn != nil && (c.report != nil || c.settings.needsPeer()) {
 		c.server = l.peer.get()
 	}
 	if isFirst && c.report != nil {
-		header := &stats.OutHeader{Client: true, FullMethod: c.method, Header: c.metadata.Copy(), RemoteAddr: targetAddr(c.client.dialler.addr)}
+		header := &stats.OutHeader{Client: true, FullMethod: c.method, Header: c.metadata.Copy(), RemoteAddr: targetAddr(l.addr)}
 		if c.server != nil {
 			header.RemoteAddr, header.LocalAddr = c.server.Addr, c.server.LocalAddr
 		}
 		c.report.tell(header)
 	}
-	return nil
 }
 
 func (c *clientCall) deservesRetry(cause error) bool {
@@ -158,6 +171,26 @@ func (c *clientCall) tellRequest(request any, size int) {
 		c.hasToldRequest = true
 		c.report.sent(request, size)
 	}
+}
+
+// complete takes the outcome of a unary call on a conn.
+func (c *clientCall) complete(reply *msgr.Message, err error, response any) error {
+	if err != nil {
+		md, err := c.failure(err)
+		if hasHeader(md) {
+			err = cmp.Or(c.noteHeader(md), err)
+		}
+		return c.noteTrailer(md, err)
+	}
+	defer reply.Release()
+	if err := c.noteHeader(reply.Metadata); err != nil {
+		return err
+	}
+	if err := c.settings.encoder.decode(reply, response); err != nil {
+		return err
+	}
+	c.report.received(response, len(reply.Data))
+	return c.noteTrailer(reply.Metadata, nil)
 }
 
 func (c *clientCall) noteHeader(md msgr.Metadata) error {

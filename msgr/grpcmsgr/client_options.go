@@ -10,13 +10,14 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-// A ClientOption configures [NewClient]. One that has a namesake in package grpc means
+// A ClientOption configures [NewClient] or [NewSetClient]. One that has a namesake in package grpc means
 // the same.
 type ClientOption func(*clientOptions)
 
 type clientOptions struct {
 	defaults    []grpc.CallOption
 	priorities  map[string]msgr.Priority
+	idempotent  map[string]bool
 	credentials []credentials.PerRPCCredentials
 	restartWait time.Duration
 	fallback    grpc.ClientConnInterface
@@ -42,6 +43,16 @@ func WithFallback(old grpc.ClientConnInterface) ClientOption {
 	return func(o *clientOptions) { o.fallback = old }
 }
 
+// WithIdempotent names unary methods, such as pb.Store_Get_FullMethodName, that may safely run twice.
+// A client of a set hedges those, as [peers.Set.Hedge] does.
+func WithIdempotent(fullMethods ...string) ClientOption {
+	return func(o *clientOptions) {
+		for _, method := range fullMethods {
+			o.idempotent[method] = true
+		}
+	}
+}
+
 // WithMethodPriority gives a priority to each call of a method, such as
 // pb.Store_Heartbeat_FullMethodName, that has no [Priority] option.
 func WithMethodPriority(fullMethod string, priority msgr.Priority) ClientOption {
@@ -55,6 +66,7 @@ func WithPerRPCCredentials(c credentials.PerRPCCredentials) ClientOption {
 
 // WithRestartWait sets how long a server that has shut down in good order is expected to
 // be away. Until then even calls without grpc.WaitForReady wait for it. The default is 5 s.
+// A client of a set goes to another server instead.
 func WithRestartWait(wait time.Duration) ClientOption {
 	return func(o *clientOptions) { o.restartWait = wait }
 }

@@ -70,10 +70,10 @@ func (c *Client) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.C
 	s := &clientStream{call: clientCall{client: c, method: method}, desc: desc}
 	s.call.ctx, s.cancel = context.WithCancel(ctx)
 	err := s.call.begin(desc, options)
-	if err == nil {
+	if err == nil && c.balancer == nil {
 		err = s.call.findLink(nil)
 	}
-	if err == nil && (desc.ClientStreams || s.call.link.conn == nil) {
+	if err == nil && (desc.ClientStreams || c.balancer == nil && s.call.link.conn == nil) {
 		_, err = s.open(nil, nil)
 	}
 	if err != nil {
@@ -82,7 +82,7 @@ func (c *Client) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.C
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopWatches[0] = context.AfterFunc(s.call.ctx, func() { _ = s.endByContext() })
-	s.stopWatches[1] = context.AfterFunc(c.dialler.ctx, func() { _ = s.end(clientClosed.Err()) })
+	s.stopWatches[1] = context.AfterFunc(c.ctx, func() { _ = s.end(clientClosed.Err()) })
 	return s, nil
 }
 
@@ -272,20 +272,8 @@ func (s *clientStream) open(refused *attempt, cause error) (*attempt, error) {
 }
 
 func (s *clientStream) openLocked(refused error) error {
-	c := &s.call
 	for {
-		if refused != nil {
-			if err := c.findLink(refused); err != nil {
-				return err
-			}
-		}
-		var a attempt
-		var err error
-		if c.link.conn != nil {
-			a, err = c.link.open(c, s.opening)
-		} else {
-			a, err = c.client.dialler.fallback.open(c, s.desc, s.opening)
-		}
+		a, err := s.newAttemptLocked(refused)
 		if isRefusal(err) {
 			refused = err
 			continue
@@ -299,6 +287,23 @@ func (s *clientStream) openLocked(refused error) error {
 		s.attempt.Store(&a)
 		return nil
 	}
+}
+
+func (s *clientStream) newAttemptLocked(refused error) (attempt, error) {
+	c := &s.call
+	if b := c.client.balancer; b != nil {
+		defer context.AfterFunc(c.client.ctx, s.cancel)() // It waits for the server, with the lock.
+		return b.open(c, s.opening)
+	}
+	if refused != nil {
+		if err := c.findLink(refused); err != nil {
+			return nil, err
+		}
+	}
+	if c.link.conn == nil {
+		return c.client.dialler.fallback.open(c, s.desc, s.opening)
+	}
+	return c.link.open(c, s.opening)
 }
 
 // finish ends a stream that has no more values, and returns its outcome.

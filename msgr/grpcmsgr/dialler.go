@@ -227,7 +227,7 @@ func (d *dialler) fallBackMeanwhile() *link {
 func (d *dialler) fallBackLocked() *link {
 	l := d.current.Load()
 	if l == nil {
-		l, d.fellBack = &link{}, time.Now()
+		l, d.fellBack = &link{addr: d.addr}, time.Now()
 		if d.ctx.Err() == nil {
 			d.current.Store(l)
 		}
@@ -242,7 +242,7 @@ func (d *dialler) run(conn *msgr.Conn) {
 		d.endDial(nil, err)
 		return
 	}
-	l := &link{conn: conn, peer: peerCache{conn: conn}}
+	l := newLink(conn, d.addr)
 	_, tellEnd := d.options.stats.beginConn(l.peer.get(), true)
 	defer tellEnd()
 	d.endDial(l, nil)

@@ -61,6 +61,20 @@ func (d *draft) reserve(size int) []byte {
 	return d.buf[0].Bytes()
 }
 
+func (d *draft) data() []byte {
+	if d.message.Bufs != nil {
+		return d.buf[0].Bytes()
+	}
+	return d.message.Data
+}
+
+// share gives the draft the data of another, which must outlast it.
+func (d *draft) share(other *draft) {
+	if d.size, d.message.Data = other.size, other.message.Data; other.message.Bufs != nil {
+		d.buf[0], d.message.Bufs = other.buf[0].Share(), d.buf[:]
+	}
+}
+
 // allocate falls back on the heap once the pool is half full. No throttle counts a draft
 // that waits for room, and a crowd of them must not take what receiving needs.
 func (d *draft) allocate(size int) chunkpool.Buf {

@@ -22,6 +22,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -145,6 +146,10 @@ func dialFrom(tb testing.TB, m *msgr.Messenger, addr string, options ...grpcmsgr
 func onBoth(t *testing.T, s *service, test func(*testing.T, grpc.ClientConnInterface)) {
 	t.Run("grpc-go", func(t *testing.T) { test(t, dialGRPC(t, s, nil)) })
 	t.Run("grpcmsgr", func(t *testing.T) { test(t, dial(t, serve(t, newServer(s)))) })
+	t.Run("set", func(t *testing.T) {
+		cc, _ := dialSet(t, start(t, msgr.Config{}), map[string]peers.Peer{"only": {Addr: serve(t, newServer(s))}}, grpcmsgr.WithIdempotent(unaryMethod))
+		test(t, cc)
+	})
 }
 
 func dialGRPC(t *testing.T, s *service, serverOptions []grpc.ServerOption, options ...grpc.DialOption) *grpc.ClientConn {

@@ -5,6 +5,8 @@ import (
 	"io"
 	"sync/atomic"
 
+	"google.golang.org/grpc/status"
+
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
@@ -22,6 +24,19 @@ type linkStream struct {
 }
 
 func (l *link) open(c *clientCall, opening *openingValue) (attempt, error) {
+	s, err := l.openStream(c, opening)
+	if _, hasStatus := status.FromError(err); !hasStatus {
+		_, err = c.failure(err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.mayHaveRun = true
+	return s, nil
+}
+
+// openStream returns a status error, or the messenger's as it is.
+func (l *link) openStream(c *clientCall, opening *openingValue) (*linkStream, error) {
 	d, t := c.newDraft(), typeOpen
 	defer d.free()
 	if opening != nil {
@@ -32,10 +47,8 @@ func (l *link) open(c *clientCall, opening *openingValue) (attempt, error) {
 	}
 	stream, err := l.conn.OpenStream(c.ctx, &d.message)
 	if err != nil {
-		_, err = c.failure(err)
 		return nil, err
 	}
-	c.mayHaveRun = true
 	return &linkStream{call: c, link: l, stream: stream}, nil
 }
 

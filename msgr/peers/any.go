@@ -8,16 +8,16 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-// An Attempt makes a call on a conn that a set has chosen, and returns its reply and its error as
+// An Attempt makes a call on the conn to a peer that a set has chosen, and returns its reply and its error as
 // they are. Its request should have FailFast.
-type Attempt func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error)
+type Attempt func(ctx context.Context, to Peer, conn *msgr.Conn) (*msgr.Message, error)
 
 // Any calls the best of the peers, by their recent latency and their calls in flight. It goes on to
 // another only if the call certainly did not run, so it suits any request.
 func (s *Set) Any(ctx context.Context, ids []string, request *msgr.Message) (*msgr.Message, error) {
 	failFast := *request
 	failFast.FailFast = true
-	return s.AnyFunc(ctx, ids, func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error) {
+	return s.AnyFunc(ctx, ids, func(ctx context.Context, _ Peer, conn *msgr.Conn) (*msgr.Message, error) {
 		return conn.Call(ctx, &failFast)
 	})
 }
@@ -27,7 +27,7 @@ func (s *Set) OpenStream(ctx context.Context, ids []string, request *msgr.Messag
 	failFast := *request
 	failFast.FailFast = true
 	var opened *msgr.Stream
-	_, err := s.AnyFunc(ctx, ids, func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error) {
+	_, err := s.AnyFunc(ctx, ids, func(ctx context.Context, _ Peer, conn *msgr.Conn) (*msgr.Message, error) {
 		stream, err := conn.OpenStream(ctx, &failFast)
 		if err != nil {
 			return nil, err

@@ -87,7 +87,7 @@ func BenchmarkChoice(b *testing.B) {
 	set, ids, _ := startEchoes(b, tcp.Stack{}, 3)
 	ctx := b.Context()
 	for b.Loop() {
-		if _, err := set.AnyFunc(ctx, ids, func(context.Context, *msgr.Conn) (*msgr.Message, error) { return nil, nil }); err != nil {
+		if _, err := set.AnyFunc(ctx, ids, func(context.Context, peers.Peer, *msgr.Conn) (*msgr.Message, error) { return nil, nil }); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -87,7 +87,7 @@ func startCluster(tb testing.TB, stack msgr.Stack, daemons int, p policies) *clu
 		c.addDaemon()
 	}
 	c.client = start(tb, stack, msgr.Config{Policy: p.client, Loops: 2})
-	if p.client == msgr.LosslessPeer {
+	if p.client == p.daemon && p != lossy { // They share their conns.
 		listen(tb, c.client, "127.0.0.1:0")
 	}
 	c.configure(peers.Config{})
@@ -198,7 +198,7 @@ func (c *cluster) first(ctx context.Context) error {
 }
 
 func (c *cluster) hedge(ctx context.Context) error {
-	_, err := c.Hedge(ctx, c.ids, "read", func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error) {
+	_, err := c.Hedge(ctx, c.ids, "read", func(ctx context.Context, _ peers.Peer, conn *msgr.Conn) (*msgr.Message, error) {
 		return conn.Call(ctx, &msgr.Message{FailFast: true})
 	})
 	return err

@@ -120,7 +120,7 @@ func (p *peer) call(ctx context.Context, conn *msgr.Conn, why purpose, attempt A
 	p.calls.Add(1)
 	h.begin(began)
 	defer h.end()
-	reply, err := attempt(ctx, conn)
+	reply, err := attempt(ctx, p.link.Peer, conn)
 	now, verdict := p.clock.now(), judge(ctx, err)
 
 	switch {

@@ -22,7 +22,9 @@ func requestFor(each func(i int) *msgr.Message, i int) (*msgr.Message, error) {
 }
 
 func calling(request *msgr.Message) Attempt {
-	return func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error) { return conn.Call(ctx, request) }
+	return func(ctx context.Context, _ Peer, conn *msgr.Conn) (*msgr.Message, error) {
+		return conn.Call(ctx, request)
+	}
 }
 
 // callingAside is for a request whose Into is not the attempt's to write to. It takes that out, and
@@ -33,7 +35,7 @@ func callingAside(request *msgr.Message) (_ Attempt, into []byte) {
 		return calling(request), nil
 	}
 	into, request.Into = request.Into.Bytes(), chunkpool.Buf{}
-	return func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error) {
+	return func(ctx context.Context, _ Peer, conn *msgr.Conn) (*msgr.Message, error) {
 		reply, err := conn.Call(ctx, request)
 		if err == nil && len(reply.Data) > room {
 			defer reply.Release()

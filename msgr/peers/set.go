@@ -29,9 +29,9 @@ type Config struct {
 // A Peer is a member of a set.
 type Peer struct {
 	// Addr is as [msgr.Messenger.Connect] takes it.
-	Addr string
+	Addr string `json:"addr"`
 	// Identity, unless it is empty, is the name that the peer must prove before it is sent anything.
-	Identity string
+	Identity string `json:"identity,omitempty"`
 }
 
 // A Set is some peers, each with an id. It is safe for concurrent use. It shares the messenger's
@@ -124,7 +124,7 @@ func (s *Set) Call(ctx context.Context, id string, request *msgr.Message) (*msgr
 	}
 	failFast := *request
 	failFast.FailFast = true
-	reply, err := found[0].ask(ctx, directed, func(ctx context.Context, conn *msgr.Conn) (*msgr.Message, error) {
+	reply, err := found[0].ask(ctx, directed, func(ctx context.Context, _ Peer, conn *msgr.Conn) (*msgr.Message, error) {
 		return conn.Call(ctx, &failFast)
 	})
 	if err != nil {

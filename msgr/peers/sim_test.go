@@ -139,6 +139,9 @@ func (ch *chaos) trouble(d *daemon, random *rand.Rand) {
 		d.faulty.Resume()
 	case 3:
 		d.faulty.Cut()
+		for _, addr := range ch.client.Addrs() { // Whose turn it is to dial may change.
+			_, _ = d.messenger.Reach(within(ch.t, time.Second), addr.String())
+		}
 	case 4:
 		d.faulty.SetPlan(msgrtest.Plan{Seed: random.Uint64(), CutEvery: 100 * kib, Delay: 10 * ms})
 		time.Sleep(lasts)

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
@@ -28,12 +25,9 @@ type Missed struct {
 }
 
 func warnOfMissed(m *msgr.Messenger) func(Missed) {
-	log, sampler := m.Logger(), &zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second}
+	log := m.Logger()
 	return func(missed Missed) {
-		if sampler.Sample(zerolog.WarnLevel) {
-			log.Warn().Str("peer", missed.ID).Uint16("type", uint16(missed.Request.Type)).Err(missed.Err).
-				Msg("a replica has missed a write, and maybe more: set peers.Config.OnMissed to repair it")
-		}
+		log.Warn().Str("peer", missed.ID).Err(missed.Err).Msg("a replica has missed a write: set peers.Config.OnMissed to repair it")
 	}
 }
 

@@ -20,7 +20,9 @@ const anyPort = "127.0.0.1:0"
 func start(t *testing.T, stack msgr.Stack, config msgr.Config) *msgr.Messenger {
 	pool, err := chunkpool.New(chunkpool.Config{})
 	require.NoError(t, err)
-	config.Pool, config.Loops, config.Insecure = pool, 2, true                    // The guest has addresses beyond loopback.
+	config.Pool, config.Loops = pool, 2
+	config.Insecure = true // The guest has addresses beyond loopback.
+
 	config.HandshakeTimeout, config.Liveness = testenv.Patience, testenv.Patience // The guest is emulated.
 	m, err := msgr.New(stack, config)
 	require.NoError(t, err)

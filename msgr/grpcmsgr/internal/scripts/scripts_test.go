@@ -27,6 +27,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -160,6 +161,17 @@ func onMessenger(t *testing.T) *stage {
 	return s
 }
 
+func onSet(t *testing.T) *stage {
+	s := onMessenger(t)
+	set := peers.New(start(t, nil), peers.Config{})
+	set.Update(map[string]peers.Peer{"only": {Addr: s.cc.(*grpcmsgr.Client).Target()}})
+	cc, err := grpcmsgr.NewSetClient(set)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, cc.Close()) })
+	s.name, s.cc = "grpcmsgr on a set", cc
+	return s
+}
+
 func onFallback(t *testing.T) *stage {
 	s := onGRPC(t)
 	old := s.cc.(*grpc.ClientConn)
@@ -173,7 +185,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestScriptsAgreeWithGRPC(t *testing.T) {
-	reference, ours := onGRPC(t), []*stage{onMessenger(t), onFallback(t)}
+	reference, ours := onGRPC(t), []*stage{onMessenger(t), onSet(t), onFallback(t)}
 	random, played, differences := testenv.Rand(t), map[action]int{}, 0
 	for i := 0; i < *count && differences < 3 && (*onlySeed == 0 || i == 0); i++ {
 		seed := cmp.Or(*onlySeed, random.Uint64())
