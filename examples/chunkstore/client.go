@@ -1,81 +1,63 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
-	"hash/crc32"
+	"os"
 	"slices"
-	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 )
 
-// A client asks a chunk's primary, and the next daemon if that one cannot answer. It is safe for concurrent use.
-type client struct {
-	messenger *msgr.Messenger
-	daemons   []string
+// Each chunk belongs on three daemons, and a write succeeds once it is on two.
+const copies, quorum = 3, 2
+
+// A client is the set of daemons. It is safe for concurrent use.
+type client struct{ *peers.Set }
+
+// readMembers reads JSON such as {"osd.0": {"addr": "10.0.0.1:7200", "identity": "osd.0"}, ...}.
+func readMembers(path string) (members map[string]peers.Peer, err error) {
+	text, err := os.ReadFile(path)
+	if err = cmp.Or(err, json.Unmarshal(text, &members)); err != nil || len(members) < copies {
+		return nil, fmt.Errorf("%s must have three daemons or more: %w", path, cmp.Or(err, os.ErrInvalid))
+	}
+	return members, nil
 }
 
+// replicas returns the daemons that a chunk belongs on. By rendezvous hashing, a change of one member moves one copy at most.
+func (c client) replicas(id chunkID) []string {
+	return slices.SortedFunc(slices.Values(c.IDs()), func(a, b string) int {
+		rankA, rankB := sha256.Sum256([]byte(a+string(id))), sha256.Sum256([]byte(b+string(id)))
+		return bytes.Compare(rankA[:], rankB[:])
+	})[:copies]
+}
+
+// put has one replica see the write through. That is safe to repeat, so it is hedged as a read is.
 func (c client) put(ctx context.Context, data []byte) (chunkID, error) {
 	id := idOf(data)
-	_, err := c.ask(ctx, &msgr.Message{Type: typeWrite, Front: []byte(id), Data: data})
+	_, err := c.First(ctx, c.replicas(id), 1, same(&msgr.Message{Type: typeWrite, Front: []byte(id), Data: data}))
 	return id, err
 }
 
-// get reads a chunk into the start of buf, and returns its length.
-func (c client) get(ctx context.Context, id chunkID, buf []byte) (int, error) {
-	return c.ask(ctx, &msgr.Message{Type: typeRead, Front: []byte(id), Into: chunkpool.Lend(buf, nil)})
-}
-
-// ask goes round the daemons until it has an answer or ctx ends. Every request here is safe
-// to repeat. One that is not could be made again only after an error that wraps msgr.ErrNotRun.
-func (c client) ask(ctx context.Context, request *msgr.Message) (int, error) {
-	primary := crc32.ChecksumIEEE(request.Front) % uint32(len(c.daemons))
-	for {
-		var failures error
-		lacking := 0
-		for _, addr := range slices.Concat(c.daemons[primary:], c.daemons[:primary]) {
-			n, err := call(ctx, c.messenger, addr, request)
-			switch msgr.CodeOf(err) {
-			case msgr.CodeNotFound:
-				lacking++
-			case msgr.CodeUnavailable, msgr.CodeDataLoss:
-			default:
-				return n, err
-			}
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", addr, err))
-		}
-		if lacking >= 2 { // A chunk that was written is on two of the three.
-			return 0, msgr.Errorf(msgr.CodeNotFound, "there is no chunk %s", request.Front)
-		}
-		if !sleep(ctx, 100*time.Millisecond) {
-			return 0, errors.Join(ctx.Err(), failures)
-		}
+// get reads a chunk into the start of buf.
+func (c client) get(ctx context.Context, id chunkID, buf []byte) ([]byte, error) {
+	read := same(&msgr.Message{Type: typeRead, Front: []byte(id), Into: chunkpool.Lend(buf, nil)})
+	replies, err := c.First(ctx, c.replicas(id), 1, read)
+	if code := msgr.CodeOf(err); code == msgr.CodeNotFound || code == msgr.CodeUnavailable {
+		replies, err = c.First(ctx, c.IDs(), 1, read) // It may have yet to follow a change of members.
 	}
-}
-
-// call returns the length of the reply's data.
-func call(ctx context.Context, messenger *msgr.Messenger, addr string, request *msgr.Message) (int, error) {
-	conn, err := messenger.Connect(addr)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	reply, err := conn.Call(ctx, request)
-	if err != nil {
-		return 0, err
-	}
-	defer reply.Release()
-	return len(reply.Data), nil
+	return cmp.Or(replies...).Data, nil
 }
 
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+func same(request *msgr.Message) func(int) *msgr.Message {
+	return func(int) *msgr.Message { return request }
 }

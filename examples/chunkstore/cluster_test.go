@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"math/rand/v2"
@@ -11,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,6 +23,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 )
 
 // asCommand, in the environment, makes the test's binary the chunkstore command.
@@ -36,11 +37,17 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A cluster is three daemons, each a process.
+// daemons is how many members a cluster has. There is a certificate and an address for one more.
+const daemons = 6
+
+func nameOf(n int) string { return fmt.Sprint("osd.", n) }
+
+// A cluster's daemons are each a process.
 type cluster struct {
 	t         *testing.T
 	options   options
-	processes [3]*process
+	addrs     []string
+	processes [daemons + 1]*process
 }
 
 type process struct {
@@ -57,36 +64,47 @@ func (p *process) log() string {
 }
 
 // onEachStack runs a test with a new cluster for each stack. On loopback, RDMA is shared memory.
-func onEachStack(t *testing.T, crc bool, test func(*testing.T, *cluster)) {
+func onEachStack(t *testing.T, test func(*testing.T, *cluster)) {
 	for _, stack := range []string{"multipath", "tcp", "rdma"} {
 		t.Run(stack, func(t *testing.T) {
 			t.Parallel()
-			test(t, startCluster(t, options{stack: stack, crc: crc}))
+			test(t, startCluster(t, options{stack: stack}))
 		})
 	}
 }
 
 func startCluster(t *testing.T, o options) *cluster {
-	// A daemon must find its address free when it restarts. So each has a loopback address of
-	// its own, and a port below those that the kernel hands out.
-	var hosts []net.IP
-	subnet := rand.Uint32()
-	for n := range byte(3) {
-		host := net.IPv4(127, byte(subnet>>8)|1, byte(subnet), n+1)
-		hosts, o.daemons = append(hosts, host), append(o.daemons, host.String()+":7201")
-	}
 	o.dir = t.TempDir()
-	authority := authtest.NewAuthority(t)
+	c, authority := &cluster{t: t, options: o}, authtest.NewAuthority(t)
 	saveCertificate(t, filepath.Join(o.dir, "ca"), authority.Root)
 	saveCertificate(t, filepath.Join(o.dir, "client"), authority.Issue("client"))
-	saveCertificate(t, filepath.Join(o.dir, "daemon"), authority.Issue("daemon", func(c *x509.Certificate) { c.IPAddresses = hosts }))
-
-	c := &cluster{t: t, options: o}
+	// A daemon must find its address free when it restarts. So each has a loopback address of
+	// its own, and a port below those that the kernel hands out.
+	subnet := rand.Uint32()
 	for n := range c.processes {
+		host := net.IPv4(127, byte(subnet>>8)|1, byte(subnet), byte(n+1))
+		c.addrs = append(c.addrs, host.String()+":7201")
+		saveCertificate(t, c.dir(n), authority.Issue(nameOf(n), func(c *x509.Certificate) { c.IPAddresses = []net.IP{host} }))
+	}
+	c.setMembers(0, daemons)
+	for n := range daemons {
 		c.start(n)
-		c.awaitLog(n, "listening")
+	}
+	for n := range daemons {
+		c.awaitLog(n, "serving")
 	}
 	return c
+}
+
+// setMembers writes the file, with the daemons in a range.
+func (c *cluster) setMembers(from, to int) {
+	c.options.members = map[string]peers.Peer{}
+	for n := from; n < to; n++ {
+		c.options.members[nameOf(n)] = peers.Peer{Addr: c.addrs[n], Identity: nameOf(n)}
+	}
+	text, err := json.Marshal(c.options.members)
+	require.NoError(c.t, err)
+	require.NoError(c.t, os.WriteFile(c.options.membersFile(), text, 0o600))
 }
 
 func saveCertificate(t *testing.T, path string, cert tls.Certificate) {
@@ -100,7 +118,7 @@ func saveCertificate(t *testing.T, path string, cert tls.Certificate) {
 func (c *cluster) command(args ...string) *exec.Cmd {
 	o := c.options
 	cmd := exec.CommandContext(c.t.Context(), os.Args[0], "-stack", o.stack, "-dir", o.dir, fmt.Sprint("-crc=", o.crc),
-		"-daemons", strings.Join(o.daemons, ","), "-timeout", testenv.Patience.String())
+		"-timeout", testenv.Patience.String())
 	cmd.Args, cmd.Env = append(cmd.Args, args...), append(os.Environ(), asCommand+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
@@ -110,7 +128,7 @@ func (c *cluster) start(n int) {
 	logFile, err := os.CreateTemp(c.options.dir, "log")
 	require.NoError(c.t, err)
 	defer logFile.Close()
-	p := &process{cmd: c.command("daemon", strconv.Itoa(n)), logPath: logFile.Name()}
+	p := &process{cmd: c.command("daemon", nameOf(n)), logPath: logFile.Name()}
 	p.cmd.Stderr = logFile
 	require.NoError(c.t, p.cmd.Start())
 	c.processes[n] = p
@@ -129,29 +147,27 @@ func (c *cluster) awaitLog(n int, text string) {
 	require.Eventually(c.t, logged, testenv.Patience, 10*time.Millisecond, "daemon %d never said %q", n, text)
 }
 
-// signal returns how the daemon then ends.
-func (c *cluster) signal(n int, signal syscall.Signal) error {
-	cmd := c.processes[n].cmd
-	require.NoError(c.t, cmd.Process.Signal(signal))
-	return cmd.Wait()
+func (c *cluster) signal(n int, signal syscall.Signal) {
+	require.NoError(c.t, c.processes[n].cmd.Process.Signal(signal))
 }
 
 // drain requires a daemon to stop in good order.
 func (c *cluster) drain(n int) {
 	c.t.Helper()
-	require.NoError(c.t, c.signal(n, syscall.SIGTERM), "daemon %d", n)
+	c.signal(n, syscall.SIGTERM)
+	require.NoError(c.t, c.processes[n].cmd.Wait(), "daemon %d", n)
 }
 
-func (c *cluster) dir(n int) string { return filepath.Join(c.options.dir, msgr.OSD(int64(n)).String()) }
+func (c *cluster) dir(n int) string { return filepath.Join(c.options.dir, nameOf(n)) }
 
-func (c *cluster) file(n int, id chunkID) string {
-	return filepath.Join(c.dir(n), "chunks", string(id))
+func (c *cluster) file(name string, id chunkID) string {
+	return filepath.Join(c.options.dir, name, "chunks", string(id))
 }
 
-// copies counts the daemons whose disk has a chunk, whole.
-func (c *cluster) copies(id chunkID) (count int) {
-	for n := range c.processes {
-		if data, err := os.ReadFile(c.file(n, id)); err == nil && idOf(data) == id {
+// copies counts those of the daemons whose disk has a chunk, whole.
+func (c *cluster) copies(id chunkID, names []string) (count int) {
+	for _, name := range names {
+		if data, err := os.ReadFile(c.file(name, id)); err == nil && idOf(data) == id {
 			count++
 		}
 	}
@@ -159,10 +175,10 @@ func (c *cluster) copies(id chunkID) (count int) {
 }
 
 func (c *cluster) client(config msgr.Config) client {
-	messenger, err := c.options.start("client", config)
+	client, err := c.options.start("client", config, peers.Config{})
 	require.NoError(c.t, err)
-	c.t.Cleanup(func() { assert.NoError(c.t, messenger.Close()) })
-	return client{messenger: messenger, daemons: c.options.daemons}
+	c.t.Cleanup(func() { assert.NoError(c.t, client.Messenger().Close()) })
+	return client
 }
 
 // patient returns a context for something that must succeed.

@@ -1,8 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
@@ -14,57 +19,55 @@ const (
 	typeWrite msgr.MessageType = iota + 1
 	typeRead
 	typeReplicate
-	typeRecover
+	typeList
+	typeCatchUp
 )
 
 // handlers is how many requests of one type a daemon works on at once.
 const handlers = 16
 
-// A daemon keeps a copy of every chunk, and is the primary for the writes that it is sent.
+// A daemon keeps the chunks that belong on it, and sees through the writes that it is sent.
 type daemon struct {
-	disk  disk
-	peers []string // the other two
+	name    string
+	disk    disk
+	cluster client
+	// lagging has the names of the daemons that must be told to catch up, and isBehind says that this one has been.
+	lagging  sync.Map
+	isBehind atomic.Bool
 }
 
-func (d daemon) dispatcher() msgr.Dispatcher {
+func (d *daemon) dispatcher() msgr.Dispatcher {
 	var mux msgr.Mux
 	mux.Handle(typeWrite, msgr.Concurrent(handlers, msgr.DispatcherFunc(d.write)))
 	mux.Handle(typeRead, msgr.Concurrent(handlers, msgr.DispatcherFunc(d.read)))
 	mux.Handle(typeReplicate, msgr.Concurrent(handlers, msgr.DispatcherFunc(d.replicate)))
-	mux.Handle(typeRecover, msgr.Concurrent(handlers, msgr.DispatcherFunc(d.sendMissing)))
+	mux.Handle(typeList, msgr.Concurrent(handlers, msgr.DispatcherFunc(d.list)))
+	mux.HandleFunc(typeCatchUp, func(ctx context.Context, m *msgr.Message) error {
+		d.isBehind.Store(true)
+		return m.Reply(ctx, &msgr.Message{})
+	})
 	return &mux
 }
 
-// write succeeds once the chunk is on this disk and on at least one more.
-func (d daemon) write(ctx context.Context, m *msgr.Message) error {
-	if err := d.disk.put(chunkID(m.Front), m.Data); err != nil {
-		return err
-	}
-	data := m.DataBuf() // Both replicas are sent the very buffer that the request arrived in.
+// write treats this daemon as any other replica, so it succeeds even if this disk hangs.
+func (d *daemon) write(ctx context.Context, m *msgr.Message) error {
+	data := m.DataBuf() // Each replica is sent the very buffer that the request arrived in.
 	defer data.Release()
-	results := make(chan error)
-	for _, peer := range d.peers {
-		go func() {
-			request := &msgr.Message{Type: typeReplicate, Front: m.Front, Bufs: []chunkpool.Buf{data}}
-			_, err := call(ctx, m.Conn().Messenger(), peer, request)
-			results <- err
-		}()
-	}
-	first, second := <-results, <-results
-	if first != nil && second != nil {
-		return msgr.Errorf(msgr.CodeUnavailable, "no replica took the chunk: %v; %v", first, second)
+	request := &msgr.Message{Type: typeReplicate, Front: m.Front, Bufs: []chunkpool.Buf{data}}
+	if _, err := d.cluster.Quorum(ctx, d.cluster.replicas(chunkID(m.Front)), quorum, same(request)); err != nil {
+		return err
 	}
 	return m.Reply(ctx, &msgr.Message{})
 }
 
-func (d daemon) replicate(ctx context.Context, m *msgr.Message) error {
+func (d *daemon) replicate(ctx context.Context, m *msgr.Message) error {
 	if err := d.disk.put(chunkID(m.Front), m.Data); err != nil {
 		return err
 	}
 	return m.Reply(ctx, &msgr.Message{})
 }
 
-func (d daemon) read(ctx context.Context, m *msgr.Message) error {
+func (d *daemon) read(ctx context.Context, m *msgr.Message) error {
 	data, err := d.disk.get(chunkID(m.Front))
 	if err != nil {
 		return err // The caller sees fs.ErrNotExist as CodeNotFound.
@@ -72,77 +75,74 @@ func (d daemon) read(ctx context.Context, m *msgr.Message) error {
 	return m.Reply(ctx, &msgr.Message{Data: data})
 }
 
-// recoverAll fetches the chunks that were written while this daemon was away. It waits for a peer that is down.
-func (d daemon) recoverAll(ctx context.Context, messenger *msgr.Messenger) {
-	for waiting := d.peers; len(waiting) > 0; waiting = waiting[1:] {
-		peer := waiting[0]
-		if err := d.fetchMissing(ctx, messenger, peer); err != nil {
-			log.Printf("recovering from %s: %v", peer, err)
-			waiting = append(waiting, peer)
-			if !sleep(ctx, time.Second) {
-				return
-			}
-		}
-	}
-	log.Print("recovered")
-}
-
-// fetchMissing sends the ID of each chunk that is here, and receives the peer's other chunks.
-func (d daemon) fetchMissing(ctx context.Context, messenger *msgr.Messenger, peer string) error {
+// list streams the ID of each chunk that is here. The stream's window holds it to its reader's pace.
+func (d *daemon) list(_ context.Context, m *msgr.Message) error {
+	stream := m.Stream()
 	held, err := d.disk.list()
-	if err != nil {
-		return err
-	}
-	conn, err := messenger.Connect(peer)
-	if err != nil {
-		return err
-	}
-	stream, err := conn.OpenStream(ctx, &msgr.Message{Type: typeRecover, Priority: msgr.PriorityLow})
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
 	for id := range held {
 		if err := stream.Send(&msgr.Message{Front: []byte(id)}); err != nil {
 			return err
 		}
 	}
-	if err := stream.CloseSend(); err != nil {
+	return err
+}
+
+// repeat does some work twice a second, until ctx ends.
+func repeat(ctx context.Context, work func(context.Context)) {
+	for ; ctx.Err() == nil; time.Sleep(time.Second / 2) {
+		work(ctx)
+	}
+}
+
+// tellLagging keeps each name until its daemon has heard.
+func (d *daemon) tellLagging(ctx context.Context) {
+	for _, name := range d.cluster.IDs() {
+		if _, lags := d.lagging.LoadAndDelete(name); lags {
+			brief, cancel := context.WithTimeout(ctx, time.Second)
+			if _, err := d.cluster.Call(brief, name, &msgr.Message{Type: typeCatchUp}); err != nil {
+				d.lagging.Store(name, true)
+			}
+			cancel()
+		}
+	}
+}
+
+// catchUp fetches the chunks that belong here and are not, if it has been told to.
+func (d *daemon) catchUp(ctx context.Context) {
+	if !d.isBehind.Swap(false) {
+		return
+	}
+	held, err := d.disk.list()
+	for _, name := range d.cluster.IDs() {
+		err = errors.Join(err, d.fetchMissing(ctx, name, held))
+	}
+	if err != nil {
+		d.isBehind.Store(true)
+		log.Print("still behind: ", err)
+	} else {
+		log.Print("caught up")
+	}
+}
+
+func (d *daemon) fetchMissing(ctx context.Context, from string, held map[chunkID]bool) (failed error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute) // What it has fetched by then counts for the next time.
+	defer cancel()
+	stream, err := d.cluster.OpenStream(ctx, []string{from}, &msgr.Message{Type: typeList, Priority: msgr.PriorityLow})
+	if err != nil {
 		return err
 	}
+	buf := make([]byte, maxChunk)
 	for m, err := range stream.All() {
 		if err != nil {
 			return err
 		}
-		if err := d.disk.put(chunkID(m.Front), m.Data); err != nil {
-			return err
+		if id := chunkID(m.Front); !held[id] && slices.Contains(d.cluster.replicas(id), d.name) {
+			data, err := d.cluster.get(ctx, id, buf)
+			if err == nil {
+				err = d.disk.put(id, data)
+			}
+			held[id], failed = err == nil, cmp.Or(failed, err)
 		}
 	}
-	return nil
-}
-
-// sendMissing is the other end of fetchMissing. The stream's window holds it to the pace of the peer's disk.
-func (d daemon) sendMissing(_ context.Context, m *msgr.Message) error {
-	stream := m.Stream()
-	missing, err := d.disk.list()
-	if err != nil {
-		return err
-	}
-	for held, err := range stream.All() {
-		if err != nil {
-			return err
-		}
-		delete(missing, chunkID(held.Front))
-	}
-	for id := range missing {
-		data, err := d.disk.get(id)
-		if err != nil {
-			log.Printf("leaving a chunk out of a recovery: %v", err) // The other peer may have a good copy.
-			continue
-		}
-		if err := stream.Send(&msgr.Message{Front: []byte(id), Data: data}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return failed
 }

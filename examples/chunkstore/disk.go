@@ -28,10 +28,13 @@ func openDisk(dir string) (disk, error) {
 	return d, errors.Join(os.RemoveAll(d.staging), os.MkdirAll(d.staging, 0o700), os.MkdirAll(d.chunks, 0o700))
 }
 
-// put returns once the chunk is synced.
+// put returns once the chunk is synced. It replaces a damaged copy.
 func (d disk) put(id chunkID, data []byte) error {
 	if len(data) > maxChunk || idOf(data) != id {
 		return msgr.Errorf(msgr.CodeInvalidArgument, "a chunk has at most %d bytes, and its ID is their SHA-256", maxChunk)
+	}
+	if _, err := d.get(id); err == nil {
+		return d.sync()
 	}
 	file, err := os.CreateTemp(d.staging, "")
 	if err != nil {
@@ -45,6 +48,10 @@ func (d disk) put(id chunkID, data []byte) error {
 	if err := os.Rename(file.Name(), filepath.Join(d.chunks, string(id))); err != nil {
 		return err
 	}
+	return d.sync()
+}
+
+func (d disk) sync() error {
 	dir, err := os.Open(d.chunks)
 	if err != nil {
 		return err

@@ -1,5 +1,4 @@
-// Command chunkstore is a replicated store of chunks: three daemons and a client,
-// primary-copy, on files, with mutual TLS.
+// Command chunkstore is a replicated store of chunks: daemons and a client, on files, with mutual TLS.
 package main
 
 import (
@@ -12,48 +11,46 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 	"github.com/asyncmsgr/asyncmsgr/msgr/multipath"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 const usage = `Usage: chunkstore [FLAGS] COMMAND
 
-  daemon N   run daemon 0, 1 or 2, until SIGTERM
-  put FILE   store a file of up to 4 MiB, and print its ID
-  get ID     write a chunk to standard output
+  daemon NAME  run a daemon of members.json, until SIGTERM. SIGHUP rereads that
+  put FILE     store a file of up to 4 MiB, and print its ID
+  get ID       write a chunk to standard output
 
 `
 
 type options struct {
-	daemons []string
+	members map[string]peers.Peer
 	stack   string
 	dir     string
 	crc     bool
 	timeout time.Duration
 }
 
+func (o options) membersFile() string { return filepath.Join(o.dir, "members.json") }
+
 func main() {
 	var o options
-	daemons := flag.String("daemons", "127.0.0.1:7201,127.0.0.1:7202,127.0.0.1:7203", "the three daemons' addresses")
 	flag.StringVar(&o.stack, "stack", "tcp", "tcp, rdma, or multipath over both")
-	flag.StringVar(&o.dir, "dir", ".", "where the certificates and the daemons' files are")
+	flag.StringVar(&o.dir, "dir", ".", "where members.json, the certificates and the daemons' files are")
 	flag.BoolVar(&o.crc, "crc", false, "authenticate, but do not encrypt")
-	flag.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long a client keeps trying, and a daemon drains")
+	flag.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long a client waits, and a daemon drains")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	o.daemons = strings.Fields(strings.ReplaceAll(*daemons, ",", " "))
 	commands := map[string]func(options, string) error{"daemon": serve, "put": put, "get": get}
 	command := commands[flag.Arg(0)]
 	if command == nil || flag.NArg() != 2 {
@@ -62,38 +59,54 @@ func main() {
 	}
 	log.SetFlags(0)
 	log.SetPrefix("chunkstore: ")
-	if err := command(o, flag.Arg(1)); err != nil {
+	var err error
+	if o.members, err = readMembers(o.membersFile()); err == nil {
+		err = command(o, flag.Arg(1))
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func serve(o options, number string) error {
-	n, err := strconv.Atoi(number)
-	if err != nil || n < 0 || n >= len(o.daemons) {
-		return fmt.Errorf("a daemon's number is 0, 1 or 2, not %q", number)
+func serve(o options, name string) (err error) {
+	log.SetPrefix(name + ": ")
+	self, isMember := o.members[name]
+	if !isMember {
+		return fmt.Errorf("%s has no such daemon", o.membersFile())
 	}
-	name := msgr.OSD(int64(n))
-	log.SetPrefix(name.String() + ": ")
-	files, err := openDisk(filepath.Join(o.dir, name.String()))
-	if err != nil {
+	d := &daemon{name: name}
+	if d.disk, err = openDisk(filepath.Join(o.dir, name)); err != nil {
 		return err
 	}
-	d := daemon{disk: files, peers: slices.Concat(o.daemons[:n], o.daemons[n+1:])}
-	messenger, err := o.start("daemon", msgr.Config{Name: name, Dispatcher: d.dispatcher()})
-	if err != nil {
+	onMissed := func(m peers.Missed) { d.lagging.Store(m.ID, true) }
+	if d.cluster, err = o.start(name, msgr.Config{Dispatcher: d.dispatcher()}, peers.Config{OnMissed: onMissed}); err != nil {
 		return err
 	}
+	messenger := d.cluster.Messenger()
 	defer messenger.Close()
 
-	running, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	if _, err := messenger.Listen(o.daemons[n]); err != nil {
+	signals := make(chan os.Signal, 4)
+	signals <- syscall.SIGHUP // It may have missed writes while it was away, or have failed to tell of others'.
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	if _, err := messenger.Listen(self.Addr); err != nil {
 		return err
 	}
-	log.Print("listening on ", o.daemons[n])
-	d.recoverAll(running, messenger)
-	<-running.Done()
-
+	running, stop := context.WithCancel(context.Background())
+	go repeat(running, d.tellLagging)
+	go repeat(running, d.catchUp)
+	for <-signals == syscall.SIGHUP {
+		members, err := readMembers(o.membersFile())
+		if err != nil {
+			log.Print(err)
+			continue
+		}
+		d.cluster.Update(members)
+		for name := range members {
+			d.lagging.Store(name, true)
+		}
+		log.Print("serving among ", d.cluster.IDs())
+	}
+	stop()
 	ctx, cancel := context.WithTimeout(context.Background(), o.timeout)
 	defer cancel()
 	return messenger.Shutdown(ctx)
@@ -105,7 +118,7 @@ func put(o options, path string) error {
 		return err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxChunk+1)) // The primary refuses one that is too large.
+	data, err := io.ReadAll(io.LimitReader(file, maxChunk+1)) // A daemon refuses one that is too large.
 	if err != nil {
 		return err
 	}
@@ -120,44 +133,48 @@ func put(o options, path string) error {
 
 func get(o options, id string) error {
 	return o.asClient(func(ctx context.Context, c client) error {
-		buf := make([]byte, maxChunk)
-		n, err := c.get(ctx, chunkID(id), buf)
+		data, err := c.get(ctx, chunkID(id), make([]byte, maxChunk))
 		if err == nil {
-			_, err = os.Stdout.Write(buf[:n])
+			_, err = os.Stdout.Write(data)
 		}
 		return err
 	})
 }
 
 func (o options) asClient(work func(context.Context, client) error) error {
-	messenger, err := o.start("client", msgr.Config{})
+	c, err := o.start("client", msgr.Config{}, peers.Config{})
 	if err != nil {
 		return err
 	}
-	defer messenger.Close()
+	defer c.Messenger().Close()
 	ctx, cancel := context.WithTimeout(context.Background(), o.timeout)
 	defer cancel()
-	return work(ctx, client{messenger: messenger, daemons: o.daemons})
+	return work(ctx, c)
 }
 
-// start makes a messenger that shows the certificate of a role.
-func (o options) start(role string, config msgr.Config) (*msgr.Messenger, error) {
-	if len(o.daemons) != 3 {
-		return nil, errors.New("-daemons needs three addresses")
-	}
-	stack, err := o.chooseStack()
+// start makes a messenger that shows the certificate of a name, and its set of the daemons.
+func (o options) start(name string, config msgr.Config, setConfig peers.Config) (client, error) {
+	own := filepath.Join(o.dir, name)
+	certificates, err := mtls.LoadConfig(own+".pem", own+".key", filepath.Join(o.dir, "ca.pem"))
 	if err != nil {
-		return nil, err
+		return client{}, err
 	}
-	auth, err := loadAuth(o.dir, role)
-	if err != nil {
-		return nil, err
+	auth, authErr := mtls.New(certificates)
+	stack, stackErr := o.chooseStack()
+	if err := errors.Join(authErr, stackErr); err != nil {
+		return client{}, err
 	}
 	config.Auth = []msgr.Auth{auth}
 	if o.crc {
 		config.Mode = msgr.ModeCRC
 	}
-	return msgr.New(stack, config)
+	messenger, err := msgr.New(stack, config)
+	if err != nil {
+		return client{}, err
+	}
+	c := client{peers.New(messenger, setConfig)}
+	c.Update(o.members)
+	return c, nil
 }
 
 func (o options) chooseStack() (msgr.Stack, error) {
@@ -168,20 +185,12 @@ func (o options) chooseStack() (msgr.Stack, error) {
 		return rdma.Stack{}, nil
 	case "multipath":
 		paths := map[string][]multipath.Path{}
-		for _, addr := range o.daemons {
-			paths[addr] = []multipath.Path{{Stack: "tcp", Addr: addr}, {Stack: "rdma", Addr: addr}}
+		for _, p := range o.members {
+			paths[p.Addr] = []multipath.Path{{Stack: "tcp", Addr: p.Addr}, {Stack: "rdma", Addr: p.Addr}}
 		}
 		// With Fallback, one port takes both paths.
 		stacks := map[string]msgr.Stack{"tcp": tcp.Stack{}, "rdma": rdma.Stack{Fallback: true}}
 		return multipath.Stack{Stacks: stacks, Default: "rdma", Paths: paths}, nil
 	}
 	return nil, fmt.Errorf("-stack is tcp, rdma or multipath, not %q", o.stack)
-}
-
-func loadAuth(dir, role string) (msgr.Auth, error) {
-	config, err := mtls.LoadConfig(filepath.Join(dir, role+".pem"), filepath.Join(dir, role+".key"), filepath.Join(dir, "ca.pem"))
-	if err != nil {
-		return nil, err
-	}
-	return mtls.New(config)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,61 +20,85 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 )
 
-func TestKilledDaemonLosesNoAcknowledgedWrite(t *testing.T) {
+// The troubles come one after another, each under load. After each, every replica must be made whole.
+func TestNoRequestFailsAndNoWriteIsLost(t *testing.T) {
 	t.Parallel()
-	onEachStack(t, false, func(t *testing.T, c *cluster) {
-		l := &load{t: t, client: c.client(msgr.Config{})}
-		stop := l.run()
-		l.progress()
-		require.EqualError(t, c.signal(1, syscall.SIGKILL), "signal: killed")
-		require.NoError(t, os.RemoveAll(c.dir(1))) // Its disk is lost too.
-		l.progress()
-
-		missed := l.acknowledged()
-		c.start(1)
-		c.awaitLog(1, "recovered")
-		l.progress()
-		stop()
-		for _, id := range missed {
-			require.FileExists(t, c.file(1, id), "the recovery left a chunk out")
-		}
-		l.verify(c)
-	})
-}
-
-func TestRollingRestartFailsNoRequest(t *testing.T) {
-	t.Parallel()
-	onEachStack(t, false, func(t *testing.T, c *cluster) {
-		// The client's retries would hide a daemon that does not drain. One that does answers
-		// each call, or says that it did not run.
+	onEachStack(t, func(t *testing.T, c *cluster) {
+		// Hedges would hide a daemon that does not drain. One that does answers each call, or says that it did not run.
+		var draining atomic.Bool
 		noneCutOff := func(next msgr.CallFunc) msgr.CallFunc {
 			return func(ctx context.Context, conn *msgr.Conn, request *msgr.Message) (*msgr.Message, error) {
 				reply, err := next(ctx, conn, request)
 				_, answered := errors.AsType[*msgr.RemoteError](err)
-				if err != nil && !answered && t.Context().Err() == nil {
+				if err != nil && !answered && draining.Load() && ctx.Err() == nil {
 					assert.ErrorIs(t, err, msgr.ErrNotRun)
 				}
 				return reply, err
 			}
 		}
 		l := &load{t: t, client: c.client(msgr.Config{WrapCall: noneCutOff})}
-		stop := l.run()
-		for n := range c.processes {
+		through := func(trouble string, begin func() (mend func())) {
+			t.Log(trouble)
+			stop := l.run()
 			l.progress()
-			c.drain(n)
+			mend := begin()
 			l.progress()
-			c.start(n)
-			c.awaitLog(n, "recovered")
+			mend()
+			l.progress()
+			stop()
+			l.awaitRepair(c)
 		}
-		l.progress()
-		stop()
+
+		through("a rolling restart", func() func() {
+			draining.Store(true)
+			for n := range daemons {
+				c.drain(n)
+				l.progress()
+				c.start(n)
+				c.awaitLog(n, "serving")
+			}
+			return func() { draining.Store(false) }
+		})
+		through("a disk that hangs", func() func() {
+			mend := l.hang(c, 2)
+			for range 4 { // Until it has no handler left.
+				l.progress()
+			}
+			return mend
+		})
+		through("a disk that fails its writes", func() func() {
+			staging := filepath.Join(c.dir(3), "staging")
+			require.NoError(t, os.Rename(staging, staging+".away"))
+			return func() { require.NoError(t, os.Rename(staging+".away", staging)) }
+		})
+		through("SIGSTOP", func() func() {
+			c.signal(4, syscall.SIGSTOP)
+			return func() { c.signal(4, syscall.SIGCONT) }
+		})
+		through("a new member in place of an old", func() func() {
+			c.setMembers(1, daemons+1)
+			c.start(daemons)
+			c.awaitLog(daemons, "serving")
+			for n := range daemons {
+				c.signal(n, syscall.SIGHUP)
+				c.awaitLog(n, nameOf(daemons))
+			}
+			l.client.Update(c.options.members)
+			return func() { c.drain(0) }
+		})
+		through("kill -9, and the loss of its disk", func() func() {
+			c.signal(1, syscall.SIGKILL)
+			require.EqualError(t, c.processes[1].cmd.Wait(), "signal: killed")
+			require.NoError(t, os.RemoveAll(c.dir(1)))
+			return func() { c.start(1) }
+		})
 		l.verify(c)
 	})
 }
 
 func TestFourTimesCapacity(t *testing.T) {
 	t.Parallel()
-	onEachStack(t, false, overload)
+	onEachStack(t, overload)
 }
 
 // Without encryption a socket reads and writes the caller's own memory, which each deadline takes back.
@@ -85,8 +110,8 @@ func TestFourTimesCapacityWithNoCopies(t *testing.T) {
 func overload(t *testing.T, c *cluster) {
 	l := &load{t: t, client: c.client(msgr.Config{})}
 
-	// Four callers for each handler that the daemons have. All must be served, and that measures the capacity.
-	const requests = 4 * 3 * handlers
+	// Four callers for each write that the disks can take at once. All must be served, and that measures the capacity.
+	const requests = 4 * daemons * handlers / copies
 	var callers sync.WaitGroup
 	began := time.Now()
 	for serial := range requests {
@@ -104,7 +129,7 @@ func overload(t *testing.T, c *cluster) {
 			if serial%8 == 0 {
 				assert.NoError(t, l.writeAndRead(serial, 3*testenv.Patience))
 			} else if err := l.writeAndRead(serial, took/8); err != nil {
-				assert.Contains(t, []msgr.Code{msgr.CodeDeadlineExceeded, msgr.CodeResourceExhausted}, msgr.CodeOf(err), err)
+				assert.Contains(t, []msgr.Code{msgr.CodeDeadlineExceeded, msgr.CodeResourceExhausted, msgr.CodeUnavailable}, msgr.CodeOf(err), err)
 				expired.Add(1)
 			}
 		})
@@ -113,8 +138,8 @@ func overload(t *testing.T, c *cluster) {
 	t.Logf("%d requests took %v; at four times that rate, %d expired", requests, took, expired.Load())
 
 	l.verify(c)
-	assert.Zero(t, l.client.messenger.Stats().Faults, "overload cost a conn")
-	for n := range c.processes {
+	assert.Zero(t, l.client.Messenger().Stats().Faults, "overload cost a conn")
+	for n := range daemons {
 		c.drain(n) // No handler is stuck.
 	}
 }
@@ -132,13 +157,17 @@ func TestCommands(t *testing.T) {
 		return path
 	}
 
+	c.awaitLog(0, "caught up")
+	l := &load{t: t, client: c.client(msgr.Config{})}
 	for _, content := range []string{"", strings.Repeat("x", maxChunk)} {
 		id := idOf([]byte(content))
 		output, err := run("put", save(content))
 		require.NoError(t, err, output)
 		require.Equal(t, string(id)+"\n", output)
-		for n := range 2 { // One good copy is enough.
-			require.NoError(t, os.WriteFile(c.file(n, id), []byte("damage"), 0o600))
+		l.acked = append(l.acked[:0], id)
+		l.awaitRepair(c)
+		for _, name := range l.client.replicas(id)[:2] { // One good copy is enough.
+			require.NoError(t, os.WriteFile(c.file(name, id), []byte("damage"), 0o600))
 		}
 		output, err = run("get", string(id))
 		require.NoError(t, err, output)
@@ -146,10 +175,10 @@ func TestCommands(t *testing.T) {
 	}
 
 	for complaint, args := range map[string][]string{
-		"there is no chunk":     {"get", string(idOf([]byte("never written")))},
+		"no such file":          {"get", string(idOf([]byte("never written")))},
 		"64 hexadecimal digits": {"get", "../../ca.key"},
 		"at most 4194304 bytes": {"put", save(strings.Repeat("x", maxChunk+1))},
-		"0, 1 or 2":             {"daemon", "3"},
+		"has no such daemon":    {"daemon", "osd.9"},
 	} {
 		output, err := run(args...)
 		assert.Error(t, err)
@@ -157,22 +186,17 @@ func TestCommands(t *testing.T) {
 	}
 }
 
-func TestLoneDaemonAcknowledgesNoWrite(t *testing.T) {
+func TestOneCopyIsTooFew(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, options{stack: "tcp"})
-	c.drain(1)
-	c.drain(2)
-	data := []byte("one copy is too few")
-	request := &msgr.Message{Type: typeWrite, Front: []byte(idOf(data)), Data: data}
-	_, err := call(patient(t), c.client(msgr.Config{}).messenger, c.options.daemons[0], request)
+	client, data := c.client(msgr.Config{}), []byte("one copy is too few")
+	for n := range daemons {
+		if slices.Contains(client.replicas(idOf(data))[1:], nameOf(n)) {
+			c.drain(n)
+		}
+	}
+	_, err := client.put(patient(t), data)
 	require.ErrorIs(t, err, msgr.CodeUnavailable)
-	require.ErrorContains(t, err, "no replica took the chunk")
+	require.ErrorContains(t, err, "of 2 replies")
 	require.NotErrorIs(t, err, msgr.ErrNotRun)
-}
-
-func TestRecoveryWithoutAStreamIsRefused(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, options{stack: "tcp"})
-	_, err := call(patient(t), c.client(msgr.Config{}).messenger, c.options.daemons[0], &msgr.Message{Type: typeRecover})
-	require.ErrorIs(t, err, msgr.CodeInvalidArgument)
 }
