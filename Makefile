@@ -57,7 +57,7 @@ performance:
 	bin/peers report build/performance --out docs/performance --embed docs/performance.md
 	rm docs/performance/report.html
 
-# It takes about five minutes. ARGS='-bench Frozen' picks some rows.
+# It takes about seven minutes. ARGS='-bench Frozen' picks some rows.
 overload:
 	go -C bench/peers test ./overload -run '^$$' -bench . -benchtime 1x $(ARGS)
 

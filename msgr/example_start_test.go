@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -54,22 +55,8 @@ func Example_calls() {
 	// true not-found
 }
 
-// callAny moves on to the next address only when that cannot make the request run twice.
-func callAny(ctx context.Context, client *msgr.Messenger, addrs []string, request *msgr.Message) (reply *msgr.Message, err error) {
-	for _, addr := range addrs {
-		var conn *msgr.Conn
-		if conn, err = client.Connect(addr); err != nil {
-			break
-		}
-		if reply, err = conn.Call(ctx, request); !errors.Is(err, msgr.ErrNotRun) {
-			break
-		}
-	}
-	return reply, err
-}
-
-// A call to a server that has stopped did not run, so it is safe to make elsewhere.
-func Example_retry() {
+// A call to a server that has stopped did not run, so a set makes it elsewhere.
+func Example_replicas() {
 	var servers []*msgr.Messenger
 	var addrs []string
 	for id := range int64(2) {
@@ -89,7 +76,9 @@ func Example_retry() {
 
 	ctx := context.Background()
 	check(servers[0].Shutdown(ctx))
-	reply, err := callAny(ctx, client, addrs, &msgr.Message{Type: typeWrite})
+	set := peers.New(client, peers.Config{})
+	set.Update(map[string]peers.Peer{"osd.0": {Addr: addrs[0]}, "osd.1": {Addr: addrs[1]}})
+	reply, err := set.Any(ctx, []string{"osd.0", "osd.1"}, &msgr.Message{Type: typeWrite})
 	check(err)
 	defer reply.Release()
 	fmt.Printf("%s\n", reply.Front)

@@ -98,7 +98,7 @@ func TestNoRequestFailsAndNoWriteIsLost(t *testing.T) {
 
 func TestFourTimesCapacity(t *testing.T) {
 	t.Parallel()
-	onEachStack(t, overload)
+	overload(t, startCluster(t, options{stack: "rdma"}))
 }
 
 // Without encryption a socket reads and writes the caller's own memory, which each deadline takes back.

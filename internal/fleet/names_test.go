@@ -16,6 +16,8 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
+	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
 // hangUp listens at addr and closes each socket, as a proxy with no back end does.
@@ -167,4 +169,25 @@ func TestANameIsNotTakenByWhoeverInheritsItsAddress(t *testing.T) {
 	assert.NotSame(t, toName, a.connect(heir.addr))
 	assert.NoError(t, call(patient(t), toA))
 	assert.Zero(t, moved.Stats().RemoteResets)
+}
+
+func TestASetFollowsANameThatFirstLedToAnotherIdentity(t *testing.T) {
+	t.Parallel()
+	authority, name := authtest.NewAuthority(t), names.add("127.0.11.1")
+	as := func(identity string) msgr.Config {
+		auth, err := mtls.New(authority.Config(identity, func(c *x509.Certificate) { c.DNSNames = []string{name} }))
+		require.NoError(t, err)
+		return msgr.Config{Auth: []msgr.Auth{auth}}
+	}
+	other := start(t, tcp.Stack{}, as("osd.4"), "127.0.11.1:0")
+	start(t, tcp.Stack{}, as("osd.3"), "127.0.11.2"+portOf(other.addr))
+	set := peers.New(start(t, tcp.Stack{}, as("client")).Messenger, peers.Config{})
+	set.Update(map[string]peers.Peer{"osd.3": {Addr: name + portOf(other.addr), Identity: "osd.3"}})
+
+	_, err := set.Call(patient(t), "osd.3", &msgr.Message{})
+	require.ErrorIs(t, err, peers.ErrWrongIdentity)
+	names.set(name, "127.0.11.2")
+	_, err = set.Call(patient(t), "osd.3", &msgr.Message{})
+	require.NoError(t, err)
+	assert.Zero(t, other.Stats().MessagesReceived)
 }

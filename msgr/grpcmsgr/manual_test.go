@@ -15,6 +15,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/grpcmsgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
+	"github.com/asyncmsgr/asyncmsgr/msgr/peers"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
 )
 
@@ -50,4 +51,18 @@ func TestTheManualsSteps(t *testing.T) {
 
 	check(m.Shutdown(ctx))
 	http2.GracefulStop()
+}
+
+func TestTheManualsSet(t *testing.T) {
+	check := func(err error) { require.NoError(t, err) }
+	server, ctx, request := grpcmsgr.NewServer(), patient(t), &healthpb.HealthCheckRequest{}
+	healthpb.RegisterHealthServer(server, health.NewServer())
+	set := peers.New(start(t, msgr.Config{}), peers.Config{})
+	set.Update(map[string]peers.Peer{"osd.1": {Addr: unusedAddr(t)}, "osd.2": {Addr: serve(t, server)}})
+
+	cc, err := grpcmsgr.NewSetClient(set, grpcmsgr.WithIdempotent(healthpb.Health_Check_FullMethodName))
+	check(err)
+	reply, err := healthpb.NewHealthClient(cc).Check(ctx, request, grpcmsgr.Among("osd.1", "osd.2")) // or any member
+	check(errors.Join(err, cc.Close()))
+	assert.Equal(t, healthpb.HealthCheckResponse_SERVING, reply.Status)
 }

@@ -39,8 +39,9 @@ func startEchoes(tb testing.TB, stack msgr.Stack, n int) (set *peers.Set, ids []
 	return set, set.IDs(), conns
 }
 
-// BenchmarkAnyBesideCall reports what Any takes, as a multiple of what Conn.Call does to the same peers
-// in turn. The two alternate in short bursts, so that the machine's moods fall on both alike.
+// BenchmarkAnyBesideCall reports what Any takes, as a multiple of what Conn.Call does to one of the peers, and to
+// each in turn. They alternate in short bursts, so that the machine's moods fall on all alike. With several
+// peers the figures also show how calls batch, and which loops stay awake.
 func BenchmarkAnyBesideCall(b *testing.B) {
 	const burst = 256
 	stacks := map[string]msgr.Stack{"tcp": tcp.Stack{}, "shm": rdma.Stack{Provider: rdma.SHM}}
@@ -67,16 +68,17 @@ func BenchmarkAnyBesideCall(b *testing.B) {
 					callers.Wait()
 					return time.Since(began)
 				}
-				var plain, chosen time.Duration
+				var one, inTurn, chosen time.Duration
 				for b.Loop() {
-					plain += timed(func(i int) (*msgr.Message, error) { return conns[i%len(conns)].Call(ctx, request) })
+					one += timed(func(int) (*msgr.Message, error) { return conns[0].Call(ctx, request) })
+					inTurn += timed(func(i int) (*msgr.Message, error) { return conns[i%len(conns)].Call(ctx, request) })
 					chosen += timed(func(int) (*msgr.Message, error) { return set.Any(ctx, ids, request) })
 				}
 				calls := float64(b.N * burst * shape.callers)
 				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(float64(plain)/calls, "call-ns")
 				b.ReportMetric(float64(chosen)/calls, "any-ns")
-				b.ReportMetric(float64(chosen)/float64(plain), "any/call")
+				b.ReportMetric(float64(chosen)/float64(one), "of-one")
+				b.ReportMetric(float64(chosen)/float64(inTurn), "of-in-turn")
 			})
 		}
 	}

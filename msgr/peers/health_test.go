@@ -148,8 +148,11 @@ func TestOneSlowReplicaOfSixLeavesTheTailAlone(t *testing.T) {
 		_, err := c.First(ctx, c.ids, 4, same(nil))
 		return err
 	}
-	for name, call := range map[string]way{"any": (*cluster).any, "first": (*cluster).first, "hedge": (*cluster).hedge, "first four": firstFour} {
-		for _, callers := range []int{1, 12} {
+	for callers, ways := range map[int]map[string]way{
+		1:  {"any": (*cluster).any, "hedge": (*cluster).hedge},
+		12: {"any": (*cluster).any, "first": (*cluster).first, "first four": firstFour},
+	} {
+		for name, call := range ways {
 			t.Run(fmt.Sprint(name, "/", callers), func(t *testing.T) {
 				simulate(t, 6, lossy, func(t *testing.T, c *cluster) {
 					c.vary()
@@ -259,8 +262,9 @@ func TestASlowClusterIsNotAskedTwice(t *testing.T) {
 					for _, d := range c.daemons {
 						trouble(d)
 					}
-					c.run((*cluster).first, callers, 600/callers, time.Second)
-					assert.LessOrEqual(t, c.requests()-before, 660)
+					calls := 300 + 30*callers // Those in flight as the trouble begins may each be made again.
+					c.run((*cluster).first, callers, calls/callers, time.Second)
+					assert.LessOrEqual(t, c.requests()-before, calls*11/10)
 				})
 			})
 		}

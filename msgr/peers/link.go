@@ -182,23 +182,27 @@ func (l *link) finish(d *dial) {
 	l.nextRest, l.hurriedAt = 0, 0
 }
 
-// reach needs no deadline: the messenger bounds a dial, and ends it as it closes.
+var errDialStuck = &codedError{"peers: the dial has not ended in twice msgr.Config.HandshakeTimeout", msgr.CodeUnavailable}
+
+// reach ends when the messenger closes, at the latest.
 func (l *link) reach() (*msgr.Conn, error) {
-	conn, err := l.messenger.Reach(context.Background(), l.Addr)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), 2*l.messenger.Config().HandshakeTimeout, errDialStuck)
+	defer cancel()
+	conn, err := l.messenger.Reach(ctx, l.Addr)
 	if err != nil || l.Identity == "" {
 		return conn, err
 	}
 	proved := conn.Peer().Identity
 	if proved == "" {
-		if proved, err = l.identityIfSelf(conn); err != nil {
+		if proved, err = l.identityIfSelf(ctx, conn); err != nil {
 			return nil, err
 		}
 	}
 	if proved == l.Identity {
 		return conn, nil
 	}
-	_, isName := netip.ParseAddrPort(l.Addr)
-	if stats := conn.Stats(); isName != nil && stats.MessagesSent+stats.MessagesReceived == 0 {
+	stats := conn.Stats()
+	if _, notLiteral := netip.ParseAddrPort(stats.Target); notLiteral != nil && stats.Socket.Stack != "self" && stats.MessagesSent+stats.MessagesReceived == 0 {
 		conn.MarkDown() // Nobody else has a use for it, and the name may lead elsewhere next time.
 	}
 	if proved == "" {
@@ -209,7 +213,7 @@ func (l *link) reach() (*msgr.Conn, error) {
 
 // identityIfSelf returns who we are, if the conn is the messenger's own to itself. That one has no
 // handshake, so it takes a real dial to find out.
-func (l *link) identityIfSelf(conn *msgr.Conn) (string, error) {
+func (l *link) identityIfSelf(ctx context.Context, conn *msgr.Conn) (string, error) {
 	if self, err := l.messenger.Self(); conn != self {
 		return "", err
 	}
@@ -217,8 +221,6 @@ func (l *link) identityIfSelf(conn *msgr.Conn) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), l.messenger.Config().HandshakeTimeout)
-	defer cancel()
 	defer scout.Close(ctx)
 	if err := scout.Ready(ctx); err != nil {
 		return "", err

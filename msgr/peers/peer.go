@@ -123,18 +123,19 @@ func (p *peer) call(ctx context.Context, conn *msgr.Conn, why purpose, attempt A
 	reply, err := attempt(ctx, p.link.Peer, conn)
 	now, verdict := p.clock.now(), judge(ctx, err)
 
-	switch {
-	case verdict == answered:
+	switch verdict {
+	case answered:
 		h.noteAnswer(now, now-began, why == chosen || why == searching && err == nil)
-	case verdict == abandoned:
+	case abandoned:
 		h.noteSilence(now, now-began, why.isChoice())
 		if p.link.check(conn); isCancelled(ctx) {
 			return nil, err
 		}
-	case verdict == overloaded:
+	case overloaded:
 		h.refusedAt.set(now)
-	case verdict == unreachable:
+	case unreachable:
 		p.link.lose(conn)
+	default:
 	}
 	if err != nil {
 		p.errors.Add(1)

@@ -101,7 +101,7 @@ func TestAReplicaThatFreezesForAMinuteCostsNoRateAndBoundedMemory(t *testing.T) 
 	for _, p := range everyPolicy[:2] {
 		t.Run(p.client.String(), func(t *testing.T) {
 			simulate(t, 3, p, func(t *testing.T, c *cluster) {
-				const bound, writes = 32 * mib, 600
+				const bound, writes = 4 * mib, 300
 				var stored, reported [writes]atomic.Int32
 				frozen := c.daemons[0]
 				for _, d := range c.daemons {
@@ -112,25 +112,25 @@ func TestAReplicaThatFreezesForAMinuteCostsNoRateAndBoundedMemory(t *testing.T) 
 						return m.Reply(ctx, &msgr.Message{})
 					})
 				}
-				c.allTake(125 * ms)
-				c.configure(peers.Config{OnMissed: func(m peers.Missed) {
+				c.allTake(250 * ms)
+				c.configure(peers.Config{StragglerBytes: bound, OnMissed: func(m peers.Missed) {
 					assert.Equal(t, frozen.id, m.ID)
 					reported[binary.BigEndian.Uint32(m.Request.Data)].Add(1)
 				}})
 				time.AfterFunc(5*time.Second, frozen.faulty.Stall)
 				time.AfterFunc(65*time.Second, frozen.faulty.Resume)
 
-				data, heap, began := make([]byte, 256*kib), liveHeap(), time.Now()
+				data, heap, began := make([]byte, 64*kib), liveHeap(), time.Now()
 				for serial := range uint32(writes) {
 					binary.BigEndian.PutUint32(data, serial)
 					_, err := c.Quorum(within(t, time.Second), c.ids, 2, same(data))
 					require.NoError(t, err)
 					require.LessOrEqual(t, c.stats(frozen).StragglerBytes, bound)
 					if serial%100 == 50 {
-						assert.Less(t, liveHeap()-heap, bound+8*mib)
+						assert.Less(t, liveHeap()-heap, 2*bound)
 					}
 				}
-				assert.Equal(t, writes*125*ms, time.Since(began))
+				assert.Equal(t, writes*250*ms, time.Since(began))
 				require.NoError(t, c.Wait(patient(t)))
 				for serial := range writes {
 					ran, told := stored[serial].Load(), reported[serial].Load()

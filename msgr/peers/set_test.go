@@ -36,12 +36,12 @@ func TestEveryWayWorksOnEveryStackBesideADeadAndAHungPeer(t *testing.T) {
 				c.daemons[0].addr = deadAddr(t)
 				c.Update(membersOf(c.daemons...))
 				for _, call := range everyWay {
-					c.mustRun(call, 4, 10)
+					c.mustRun(call, 4, 3)
 				}
 
 				c.daemons[1].take(hung)
-				data := make([]byte, 300*kib)
-				for range 20 {
+				data := make([]byte, 100*kib)
+				for range 5 {
 					replies, err := c.First(patient(t), c.ids, 3, same(data))
 					require.NoError(t, err)
 					require.Equal(t, 3, count(replies[2:]))

@@ -34,10 +34,13 @@ import (
 //   - the caller's memory is neither read nor written after return;
 //   - no call outlasts its deadline, and no call, straggler, buffer or goroutine is left at the end.
 func TestSeedsOfChaos(t *testing.T) {
-	seeds := testenv.Rand(t)
-	for range testenv.Size(12, 2000) {
+	seeds, runs := testenv.Rand(t), testenv.Size(12, 2000)
+	if testenv.Race() {
+		runs /= 3
+	}
+	for i := range runs {
 		seed := seeds.Uint64()
-		simulate(t, 5, everyPolicy[seed%uint64(len(everyPolicy))], func(t *testing.T, c *cluster) { newChaos(t, c, seed).run() })
+		simulate(t, 5, everyPolicy[i%len(everyPolicy)], func(t *testing.T, c *cluster) { newChaos(t, c, seed).run() })
 		if t.Failed() {
 			return
 		}

@@ -72,8 +72,12 @@ func (n messengerNode) dial(addr string) conn { return messengerConn{connect(n.b
 type messengerConn struct{ *msgr.Conn }
 
 func (c messengerConn) call(ctx context.Context, r request) error {
+	return released(c.Call(ctx, r.message()))
+}
+
+func (r request) message() *msgr.Message {
 	front := binary.LittleEndian.AppendUint32(nil, uint32(r.replySize))
-	return released(c.Call(ctx, &msgr.Message{Type: typeCall, Priority: r.priority, Front: front, Data: zeros[:r.size]}))
+	return &msgr.Message{Type: typeCall, Priority: r.priority, Front: front, Data: zeros[:r.size]}
 }
 
 func released(m *msgr.Message, err error) error {
