@@ -200,3 +200,39 @@ func TestShutdownWaitsASecondForAPeerThatFrozeAsItsConnOpened(t *testing.T) {
 		})
 	}
 }
+
+func TestALongPollKeepsNoLargeCallOfItsConnWaiting(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		const size, typePoll = 512 << 10, 1
+		var mux msgr.Mux
+		mux.Handle(0, acknowledge)
+		mux.Handle(typePoll, msgr.Concurrent(1, handler(func(ctx context.Context, _ *msgr.Message) error {
+			<-ctx.Done()
+			return nil
+		})))
+		server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Dispatcher: &mux, Receive: msgr.Throttle{Bytes: 2 * size}, ConnReceive: msgr.Throttle{Bytes: size / 2}})
+		healthy := startOn(t, stack, "", msgr.Config{}).connect(server.addr)
+		go healthy.Call(t.Context(), &msgr.Message{Type: typePoll}) //nolint:errcheck // It ends with the test.
+
+		// These have asked for room, and freeze before they hear that they have it.
+		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{Delay: time.Millisecond})
+		host := startOn(t, faulty, "", msgr.Config{})
+		var frozen []*msgr.Conn
+		for range 4 {
+			conn, err := host.ConnectNew(server.addr)
+			require.NoError(t, err)
+			frozen = append(frozen, conn)
+		}
+		time.Sleep(time.Second)
+		for _, conn := range frozen {
+			go conn.Call(t.Context(), &msgr.Message{Data: make([]byte, size)}) //nolint:errcheck // As above.
+		}
+		synctest.Wait()
+		faulty.Stall()
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := healthy.Call(ctx, &msgr.Message{Data: make([]byte, size)})
+		assert.NoError(t, err)
+	})
+}

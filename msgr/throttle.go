@@ -13,7 +13,7 @@ import (
 )
 
 // A Throttle bounds a queue by the bytes of its payloads and by their number.
-// A message that is larger than Bytes still passes, alone.
+// A message that is larger than Bytes still passes, once the queue is all but empty.
 type Throttle struct {
 	Bytes    int `json:"bytes"`
 	Messages int `json:"messages"`

@@ -51,7 +51,7 @@ func (a *Account) scarce() bool {
 
 // take takes room. If it cannot, and wake is not nil, it keeps the account's place in line,
 // and wake is called when it is time to take again. Wake must neither block nor use the
-// budget. An account that is idle holds no message, and may have the slot.
+// budget. An account that is idle has no message in the budget, and may have the slot.
 func (a *Account) take(l Load, idle bool, wake func()) bool {
 	b, want := a.budget, weighed(l)
 	switch {

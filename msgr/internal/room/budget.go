@@ -79,7 +79,7 @@ type claim struct {
 	want Load
 	// total is the bytes that the account would then hold.
 	total int
-	// idle says that the account holds no message.
+	// idle says that the account has no message in the budget.
 	idle, modest bool
 	ticket       uint64
 	wake         func()

@@ -40,9 +40,11 @@ func (l Load) Within(limit Load) bool { return l.Bytes <= limit.Bytes && l.Messa
 func (l Load) IsZero() bool { return l == Load{} }
 
 // Admits reports whether a queue with this limit, which holds so much, has room for
-// a message. One that is larger than the limit passes alone.
+// a message. One that is larger than the limit passes alone, or beside what little may never leave,
+// such as a long poll.
 func (l Load) Admits(held Load, size int) bool {
-	return held.Messages == 0 || held.Messages < l.Messages && held.Bytes+size <= l.Bytes
+	const little = 16
+	return held.Messages == 0 || held.Messages < l.Messages && (held.Bytes+size <= l.Bytes || held.Bytes <= l.Bytes/little)
 }
 
 // Overhead is what the record of one message takes, beyond its payload.

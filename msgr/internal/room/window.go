@@ -144,7 +144,8 @@ func (w *Window) cover(next Load, wake func()) bool {
 		w.account.withdraw()
 		return true
 	}
-	if !w.account.take(short, w.held.Messages == 0, wake) {
+	// What the standing room holds does not count, or a long poll would starve its conn.
+	if !w.account.take(short, w.held.Within(w.standing), wake) {
 		return false
 	}
 	w.lease = w.lease.Plus(short)
