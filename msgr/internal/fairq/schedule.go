@@ -68,8 +68,8 @@ func (s *Schedule[T]) Set(t *Turn[T], priority uint8, size int) {
 
 // Served says that a flow has had its turn. Set or Remove it next.
 func (s *Schedule[T]) Served(t *Turn[T]) {
-	// The clock has run past a turn that was resumed late, and must not count it again.
-	s.now += min(t.cost/stamp(len(s.turns)), max(t.at-s.now, 0))
+	// The clock stays half a turn behind. Flows in step share a stamp, and a small turn is to pass them all.
+	s.now += min(t.cost/stamp(len(s.turns)), max(t.at-t.cost/2-s.now, 0))
 	t.served = true
 }
 
