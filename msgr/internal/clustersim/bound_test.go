@@ -16,6 +16,7 @@ const (
 	grace = 5 * time.Millisecond
 	// So much of a conn's requests never waits for room.
 	standingPayload = 16 * kib
+	leastPiece      = 16 * kib
 	// Room is written off after writeOffTime if its message has stopped. One that is still moving arrives within arrivalTime.
 	writeOffTime = 400 * time.Millisecond
 	arrivalTime  = 2 * time.Second
@@ -34,8 +35,12 @@ func (p *sickPlan) bound(h *hostPlan, probe job, queue int) time.Duration {
 		queue = 2 * linkQueue // Its grant of room has to cross too, after which its reply may meet no bulk.
 	}
 	bound := 2*diskTime + ownTrips*2*p.delay + p.slotTime() + h.rate.timeFor(queue)
-	if probe.op == post {
+	switch probe.op {
+	case post:
 		bound += p.slotTime() // The call that follows it has a turn of its own.
+	case upload, download: // While the windows' budget is short, a stream may move only so much in a round trip.
+		bound += time.Duration(piecesPerStream*probe.size/leastPiece) * 2 * p.delay
+	default:
 	}
 	if h.serves || probe.priority >= msgr.PriorityHigh {
 		return bound // The daemon's own calls wait for no room of its own, and urgent ones have room apart.

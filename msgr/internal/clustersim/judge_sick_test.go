@@ -125,7 +125,7 @@ func (j *sickJudge) awaitEnds(daemon *host) {
 func (j *sickJudge) shutDown(daemon *host) {
 	limit, owes := 2*time.Second, false
 	for _, h := range j.plan.hosts {
-		owes = owes || h.inFlight > 0 && h.condition != unreadStreams
+		owes = owes || h.inFlight > 0 && h.condition != unreadStreams && h.condition != healthy
 	}
 	most := time.Second + lastMoments
 	if owes {

@@ -63,7 +63,7 @@ type hostPlan struct {
 	condition condition
 	// serves says that the daemon dials it, and makes the calls. Otherwise it is the daemon's client.
 	serves bool
-	// On each conn so many goroutines repeat the load, which may fail or take any time.
+	// On each conn so many goroutines repeat the load, which may fail or take any time. A healthy host's is a long poll.
 	conns, inFlight int
 	load            job
 	rate            rate // of each conn
@@ -109,7 +109,7 @@ func newSickPlan(seed uint64) *sickPlan {
 		delay: 25*time.Microsecond + p.upTo(pick(p, 1, time.Millisecond)), card: card{borrows: true, copies: !p.oneIn(4)},
 	}
 	for _, serves := range []bool{false, true} {
-		p.hosts = append(p.hosts, hostPlan{condition: healthy, serves: serves, conns: 2, probes: []job{p.drawProbe(), p.drawProbe()}})
+		p.hosts = append(p.hosts, hostPlan{condition: healthy, serves: serves, conns: 2, inFlight: p.below(2), probes: []job{p.drawProbe(), p.drawProbe()}})
 	}
 	if p.oneIn(15) { // Shutdown owes these nothing.
 		p.hosts = append(p.hosts, hostPlan{condition: frozen, serves: p.oneIn(2), conns: 1 + p.below(12), freezesAt: p.upTo(20 * p.delay)})
@@ -136,9 +136,10 @@ func (p *sickPlan) fitProbe(h *hostPlan) {
 	if p.largest > p.throttleBytes()/8 {
 		h.probes[0].size = tiny
 	}
-	if slices.ContainsFunc(p.hosts, func(other hostPlan) bool {
-		return other.takesRoom() && (other.condition != hungHandlers || h.condition != hungHandlers)
-	}) {
+	crowds := func(other hostPlan) bool {
+		return other.takesRoom() && (other.condition != hungHandlers || h.condition != hungHandlers || other.conns*other.inFlight*other.load.size > p.throttleBytes()/4)
+	}
+	if slices.ContainsFunc(p.hosts, crowds) {
 		h.probes[0].size, h.probes[0].priority = tiny, msgr.PriorityHigh
 	}
 }

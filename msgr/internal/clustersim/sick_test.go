@@ -147,10 +147,14 @@ func (c *sickCluster) drive(ctx context.Context, h *host, loads, probes *sync.Wa
 	}
 }
 
-// burden repeats a sick host's load.
+// burden repeats a host's load.
 func (c *sickCluster) burden(ctx context.Context, h *host, conn *msgr.Conn) {
+	service := h.condition.service(h.load.op)
+	if h.condition == healthy {
+		service.kind = typePoll
+	}
 	for ctx.Err() == nil {
-		err := c.perform(ctx, conn, h.load, h.condition.service(h.load.op))
+		err := c.perform(ctx, conn, h.load, service)
 		if h.condition == frozen && !h.serves && c.judge.now() >= h.freezesAt {
 			return
 		}

@@ -20,6 +20,8 @@ const (
 	// typeSpare is another disk, and typeDeadDisk one whose handlers never return.
 	typeSpare
 	typeDeadDisk
+	// typePoll waits until its caller gives up.
+	typePoll
 )
 
 // unread is the CompatVersion of a request whose stream nobody reads.
@@ -74,6 +76,10 @@ func (c *sickCluster) services() msgr.Dispatcher {
 		c.judge.hangs(m)
 		<-c.recovered
 		return nil
+	})))
+	mux.Handle(typePoll, msgr.Concurrent(c.slots, msgr.DispatcherFunc(func(ctx context.Context, _ *msgr.Message) error {
+		<-ctx.Done()
+		return ctx.Err()
 	})))
 	return &mux
 }
