@@ -105,6 +105,21 @@ func TestTurnsThatAreResumedLateDoNotPutASmallOneBehindBulk(t *testing.T) {
 	assert.Equal(t, 1, small.served)
 }
 
+func TestASmallTurnPassesWhatIsLeftOfFlowsThatEndTogether(t *testing.T) {
+	var s fairq.Schedule[*flow]
+	for range 40 {
+		serve(&s, 0, &flow{priority: 127, size: 16 << 10})
+	}
+	for range 30 {
+		f := s.First()
+		s.Served(&f.turn)
+		s.Remove(&f.turn)
+	}
+	small := &flow{priority: 127, size: 100}
+	serve(&s, 1, small)
+	assert.Equal(t, 1, small.served)
+}
+
 func TestFlowsThatComeAndGoStarveNone(t *testing.T) {
 	var s fairq.Schedule[*flow]
 	bulk := &flow{priority: 127, size: 10_000}
