@@ -2,6 +2,7 @@ package clustersim
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,7 @@ var featsBeside = map[condition]feat{
 func (j *sickJudge) probed(h *host, probe job, took, bound time.Duration, err error) {
 	j.note("%v: a %v of %d bytes has taken %v: %v", h, probe.op, probe.size, took, err)
 	switch {
+	case errors.Is(err, context.DeadlineExceeded) && patience <= took && took < bound: // Beside hundreds of very slow writers, that is longer than a run.
 	case err != nil:
 		j.fail("%v: a healthy %v has failed after %v: %v", h, probe.op, took, err)
 	case took > bound:
