@@ -47,5 +47,6 @@ func (n *messengerNode) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_ = n.messenger.Shutdown(ctx) // A peer that is slow to say goodbye is no failure.
+	_ = n.messenger.Close()       // A Shutdown that runs out of time returns before everything has stopped.
 	return err
 }

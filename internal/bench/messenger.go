@@ -79,6 +79,7 @@ func (e end) close(held chunkpool.Buf) error {
 	ctx, cancel := context.WithTimeout(context.Background(), goodbyeLimit)
 	defer cancel()
 	_ = e.Shutdown(ctx)
+	_ = e.Close() // A Shutdown that runs out of time returns before everything has stopped.
 	held.Release()
 	if n := e.Pool().Stats().InUseChunks; n > 0 {
 		err = errors.Join(err, fmt.Errorf("%w after the messenger closed: %d", chunkpool.ErrLeaked, n))
