@@ -184,3 +184,22 @@ func TestOurOwnPauseIsNotThePeersSilence(t *testing.T) {
 		require.NoError(t, err)
 	}
 }
+
+func TestAHandlerThatNeverReturnsHasNotSucceeded(t *testing.T) {
+	const typeRetained = 1
+	eachMark(t, func(t *testing.T, stack msgr.Stack, mark func(msgr.Dispatcher) msgr.Dispatcher) {
+		retained := make(keeper, 1)
+		_, c := pairOn(t, stack, msgr.Config{Dispatcher: mark(handler(func(ctx context.Context, m *msgr.Message) error {
+			if m.Stream(); m.Type == typeRetained {
+				_ = retained.Dispatch(ctx, m)
+			}
+			runtime.Goexit()
+			return nil
+		}))})
+		_, err := openStream(t, c, &msgr.Message{}).Receive()
+		assert.ErrorIs(t, err, msgr.CodeInternal)
+		assert.ErrorIs(t, callWith(patient(t), c, &msgr.Message{}), msgr.CodeInternal)
+		assert.ErrorIs(t, callWith(patient(t), c, &msgr.Message{Type: typeRetained}), msgr.CodeInternal)
+		retained.next(t).Release()
+	})
+}

@@ -111,6 +111,7 @@ var (
 	errWaitOnLoop      = errors.New("msgr: a fast dispatcher cannot wait, nor can anything else that runs on a loop")
 	errWaitInCallback  = errors.New("msgr: a handler or callback waits for a conn for only a second, since the conn may be waiting for it")
 	errCallbackExited  = errors.New("the callback ended its goroutine")
+	errHandlerExited   = fmt.Errorf("%w: the handler panicked or ended its goroutine, without a reply", CodeInternal)
 	errNoReply         = errors.New("the request was released without a reply")
 )
 

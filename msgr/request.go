@@ -144,14 +144,16 @@ func (r *request) dispatch() {
 	if r.in.lent && !r.isCall {
 		ctx = r.in.conn.context // It may be kept, as the record may not.
 	}
-	var err error
+	err := errHandlerExited // Unless it returns.
+	defer func() {
+		if err != nil {
+			r.fail(err)
+		}
+	}()
 	if meter := r.in.conn.worker.meter; meter != nil {
 		err = meter.dispatch(ctx, r)
 	} else {
 		err = r.handler.Dispatch(ctx, &r.in.Message)
-	}
-	if err != nil {
-		r.fail(err)
 	}
 }
 
