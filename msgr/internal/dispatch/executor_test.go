@@ -137,3 +137,18 @@ func TestAJobThatFoundNoRoomAsideGivesUpItsSlotAsSoonAsThereIsSome(t *testing.T)
 		assert.True(t, next.began.Load())
 	})
 }
+
+// A reply is failed under its conn's lock, and other waits end under that.
+func TestAWaitCanEndWhileAReplyIsBeingFailed(t *testing.T) {
+	onBench(t, 1, func(t *testing.T, b *bench) {
+		failing, ended := make(chan struct{}), make(chan struct{})
+		var last *dispatch.Wait
+		for range dispatch.AsideFactor + 1 {
+			last = b.BeginWait(&b.add(b.newSource(), 0, 0).job, func() { close(failing); <-ended })
+			time.Sleep(2 * dispatch.Grace)
+		}
+		<-failing
+		last.End()
+		close(ended)
+	})
+}

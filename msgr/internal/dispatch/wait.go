@@ -35,14 +35,14 @@ type Wait struct {
 }
 
 // BeginWait says that a job waits for its peer. Fail is nil if that is for a stream. Otherwise it is
-// for a reply, which fail ends if too many wait; that must neither block nor use the executor.
+// for a reply, which fail ends if too many wait. It is called with no lock held, and so may come just after End.
 func (e *Executor) BeginWait(j *Job, fail func()) *Wait {
 	if e == nil || e.serial {
 		return nil
 	}
 	w := &Wait{executor: e, job: j, fail: fail}
 	w.node.Item = w
-	w.timer = time.AfterFunc(Grace, w.stepAside)
+	w.timer = time.AfterFunc(Grace, w.outlast)
 	return w
 }
 
@@ -86,12 +86,20 @@ func (w *Wait) end() {
 	w.executor.fill(l)
 }
 
-func (w *Wait) stepAside() {
+// outlast follows the grace. Failing a reply takes its conn's lock, which comes before the executor's.
+func (w *Wait) outlast() {
+	for _, failed := range w.stepAside() {
+		failed.fail()
+	}
+}
+
+// stepAside returns the waits that it has ended to make room, whose replies must fail.
+func (w *Wait) stepAside() (failed []*Wait) {
 	e, j := w.executor, w.job
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if w.ended || j.state < running {
-		return
+		return nil
 	}
 	if w.fail != nil {
 		w.holdBack(e.lineOf(j))
@@ -100,10 +108,11 @@ func (w *Wait) stepAside() {
 		w.overdue.Item = w
 		e.overdue[w.aside()].Push(&w.overdue)
 		if e.putAside(w.aside()); w.overdue.Item != nil && w.fail != nil {
-			e.failSlowest() // Each of those handlers then returns a slot, or a place aside.
+			failed = e.endSlowest() // Each of those handlers then returns a slot, or a place aside.
 		}
 	}
 	e.ensureSpare()
+	return failed
 }
 
 // putAside takes their slots from the jobs that have waited longest, as far as there is room aside.
@@ -132,8 +141,8 @@ func (w *Wait) holdBack(l *line) {
 	l.review(f)
 }
 
-// failSlowest fails the waiting replies of the flow that has moved least.
-func (e *Executor) failSlowest() {
+// endSlowest ends the waits for the replies of the flow that has moved least.
+func (e *Executor) endSlowest() (ended []*Wait) {
 	var slowest *flow
 	for i := range e.lines {
 		for _, f := range e.lines[i].flows {
@@ -144,6 +153,7 @@ func (e *Executor) failSlowest() {
 	}
 	for w := range slowest.replies.All { // The caller's own wait is in some flow.
 		w.end()
-		w.fail()
+		ended = append(ended, w)
 	}
+	return ended
 }
