@@ -207,3 +207,22 @@ func TestCloseDeliversWhatWasSentOrSaysThatItCouldNot(t *testing.T) {
 		})
 	}
 }
+
+// A handler's context, or an errgroup's, ends with what has happened to some other conn or call.
+func TestACloseThatIsCutShortDoesNotSayThatACallDidNotRun(t *testing.T) {
+	for _, cause := range []error{msgr.ErrNotRun, msgr.ErrPeerClosed, msgr.CodeNotFound} {
+		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+			requests := make(keeper, 1)
+			_, c := pairOn(t, stack, msgr.Config{Dispatcher: requests})
+			pending := callInBackground(t.Context(), c)
+			defer requests.next(t).Release()
+			ctx, cancel := context.WithCancelCause(t.Context())
+			cancel(cause)
+			assert.NotErrorIs(t, c.Close(ctx), msgr.ErrNotRun)
+			err := <-pending
+			assert.ErrorIs(t, err, msgr.ErrClosed)
+			assert.NotErrorIs(t, err, msgr.ErrNotRun)
+			assert.NotErrorIs(t, err, cause)
+		})
+	}
+}

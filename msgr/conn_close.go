@@ -41,9 +41,10 @@ func (c *Conn) Close(ctx context.Context) error {
 	case errors.Is(err, errWaitOnLoop), errors.Is(err, errWaitInCallback):
 		return fmt.Errorf("%w; %v goes on closing", err, c)
 	case err != nil:
-		err = fmt.Errorf("%w: %v gave up on delivering: %w", ErrClosed, c, err)
-		c.fence(stageMarkedDown, err)
-		return err
+		// The conn's calls fail with this, and the context's cause may be some other conn's or call's error.
+		gaveUp := fmt.Errorf("%w: %v gave up on delivering", ErrClosed, c)
+		c.fence(stageMarkedDown, fmt.Errorf("%w: %w", gaveUp, ctx.Err()))
+		return fmt.Errorf("%w: %w", gaveUp, err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -81,7 +82,7 @@ func (c *Conn) awaitLocked(ctx context.Context, done func() bool) error {
 	}
 	for !done() {
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			return causeOf(ctx)
 		}
 		if c.life.changed == nil {
 			c.life.changed = make(chan struct{})

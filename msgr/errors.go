@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
@@ -102,6 +103,17 @@ func (e *callError) Is(target error) bool {
 		return code == CodeOf(e.cause)
 	}
 	return e.notRun && target == ErrNotRun
+}
+
+// A secondHand is the application's error, from a call of its own, as the cause of a conn's end. It
+// hides what would say that this conn's calls did not run.
+type secondHand struct{ cause error }
+
+func (e *secondHand) Error() string      { return e.cause.Error() }
+func (e *secondHand) As(target any) bool { return errors.As(e.cause, target) }
+
+func (e *secondHand) Is(target error) bool {
+	return !slices.Contains([]error{ErrNotRun, ErrOverloaded, ErrGoingAway, ErrPeerClosed}, target) && errors.Is(e.cause, target)
 }
 
 var (

@@ -105,6 +105,9 @@ func (s *socket) answerAuth(answer proto.AuthAnswer) {
 		s.conn.status.peer.Proof = s.proof
 		s.conn.mu.Unlock()
 	}
+	if errors.Is(answer.Err, ErrNotRun) || errors.Is(answer.Err, ErrPeerClosed) {
+		answer.Err = &secondHand{answer.Err}
+	}
 	s.link.AnswerAuth(s.worker.now(), answer)
 }
 

@@ -35,6 +35,6 @@ func (c *Conn) Ping(ctx context.Context) (time.Duration, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.pings.Cancel(ping)
-		return 0, context.Cause(ctx)
+		return 0, causeOf(ctx)
 	}
 }

@@ -3,6 +3,7 @@ package msgr_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -89,6 +90,26 @@ func TestAPeerThatIsNoLongerAuthorizedIsGoneWithinAnHour(t *testing.T) {
 		mustEcho(t, c, "welcome")
 		time.Sleep(time.Hour)
 		require.ErrorIs(t, c.Err(), syscall.EPERM)
+	})
+}
+
+// Authorize may ask some other server, and return that call's error.
+func TestAFailedRenewalDoesNotSayThatACallDidNotRun(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		as, down, requests := sharedKeyring(t), time.Now().Add(time.Minute), make(keeper, 1)
+		client, server := clientAndServer(t, stack, msgr.Config{Auth: as("client.a"), Dispatcher: requests}, msgr.Config{Auth: as("osd.1"), Authorize: func(msgr.Peer) error {
+			if time.Now().After(down) {
+				return errors.Join(msgr.ErrNotRun, msgr.ErrGoingAway)
+			}
+			return nil
+		}})
+		mustEcho(t, client.connect(server.addr), "welcome")
+		pending := callInBackground(t.Context(), server.Conns()[0])
+		defer requests.next(t).Release()
+		err := <-pending
+		require.NotErrorIs(t, err, msgr.ErrNotRun)
+		require.NotErrorIs(t, err, msgr.ErrGoingAway)
+		require.ErrorIs(t, err, syscall.EPERM)
 	})
 }
 
