@@ -110,6 +110,7 @@ func (b *inbox) takeBack(r *request) {
 	if r.isCall {
 		r.answerByDefault()
 		r.flags.Store(0)
+		r.answered = false
 	}
 	if r.in.lent = false; r.in.body.Len() > 0 {
 		r.in.body.Release()

@@ -3,8 +3,10 @@ package msgr_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -117,5 +119,26 @@ func TestADebugPoolNamesTheCodeThatLeakedAMessageOfAnySize(t *testing.T) {
 				assert.NotContains(t, err.Error(), "forgetfulCaller", "a reply is only garbage")
 			})
 		}
+	})
+}
+
+// The two calls share a record.
+func TestCloseWaitsForARetainedCallThatFollowsAnAnsweredOne(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		requests := make(keeper, 1)
+		server, c := pairOn(t, stack, msgr.Config{Dispatcher: msgr.Fast(handler(func(ctx context.Context, m *msgr.Message) error {
+			if len(m.Front) > 0 {
+				return echo(ctx, m)
+			}
+			return requests.Dispatch(ctx, m)
+		}))})
+		mustEcho(t, c, "first")
+		pending := inBackground(func() error { return callWith(t.Context(), c, &msgr.Message{}) })
+		m := requests.next(t)
+		closed := inBackground(func() error { return server.Conns()[0].Close(t.Context()) })
+		time.Sleep(time.Minute)
+		assert.NoError(t, acknowledge(t.Context(), m))
+		m.Release()
+		assert.NoError(t, errors.Join(<-pending, <-closed))
 	})
 }
