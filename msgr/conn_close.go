@@ -62,14 +62,20 @@ func (c *Conn) awaitStage(ctx context.Context, reached stage) error {
 	return c.awaitLocked(ctx, func() bool { return c.life.stage >= reached })
 }
 
-// awaitWork waits, until ctx ends, for a conn that is going away to dispatch what it had
-// received, to answer the peer's calls down to the depth, and to end the calls of our own
-// that had begun, which may call us back.
+// recountWork has the loop look again, and see the calls that it has admitted since it last did.
+func (c *Conn) recountWork() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.status.leaving = false
+	c.driver.service.Post()
+}
+
+// awaitWork follows recountWork. It waits, until ctx ends, for a conn that is going away to dispatch
+// what it had received, to answer the peer's calls down to the depth, and to end the calls of our
+// own that had begun, which may call us back.
 func (c *Conn) awaitWork(ctx context.Context, depth wire.Depth) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.status.leaving = false // So that the loop looks again, and sees the calls that it has admitted since.
-	c.driver.service.Post()
 	_ = c.awaitLocked(ctx, func() bool { // The steps after it report what is lost.
 		return c.life.stage == stageRetired || c.status.leaving && !c.status.earlyWork && c.status.shallowestServed > depth
 	})

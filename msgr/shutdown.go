@@ -26,7 +26,8 @@ func (m *Messenger) MarkDownAll() []*Conn {
 //  1. It closes the listeners, and tells each peer to start no more calls. Those that
 //     come anyway fail with [ErrGoingAway].
 //  2. It waits for the calls that have begun and the messages that have arrived.
-//     Meanwhile their handlers may still connect, send and call.
+//     Meanwhile their handlers may still connect, send and call. If ctx has a deadline, the
+//     last tenth of the time, up to a second, is kept for the next step.
 //  3. It closes every conn, as [Conn.Close] does, and waits for its dispatchers.
 //
 // When ctx ends it gives up on what is left, and returns. Nil means that all that was queued has been
@@ -36,6 +37,8 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	if caller() != application {
 		return errors.New("msgr: Shutdown waits for dispatchers, so call it from another goroutine")
 	}
+	working, cancel := leavingTimeToClose(ctx)
+	defer cancel()
 	// The conns that have ended already have reported their own losses.
 	live := m.Conns()
 	errs := []error{m.closeListeners()}
@@ -43,13 +46,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	for _, c := range conns {
 		c.advance(stageGoingAway, nil)
 	}
-	// A call may need a nested one to come back to us, so the depths close one by one.
-	for depth := range wire.Depths {
-		m.admittedDepth.Store(uint32(depth) + 1)
-		for _, c := range m.unretired() {
-			c.awaitWork(ctx, depth)
-		}
-	}
+	m.awaitWork(working)
 
 	m.mu.Lock()
 	m.draining = true
@@ -74,6 +71,30 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// leavingTimeToClose returns a context that ends a little before ctx's deadline.
+func leavingTimeToClose(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/10, flushTime)))
+}
+
+// awaitWork waits for what has begun. A call may need a nested one to come back to us, so the
+// depths close one by one.
+func (m *Messenger) awaitWork(ctx context.Context) {
+	for depth := range wire.Depths {
+		m.admittedDepth.Store(uint32(depth) + 1)
+		conns := m.unretired()
+		for _, c := range conns {
+			c.recountWork()
+		}
+		for _, c := range conns {
+			c.awaitWork(ctx, depth)
+		}
+	}
 }
 
 func union(a, b []*Conn) []*Conn {

@@ -237,6 +237,25 @@ func TestAStuckHandlerCannotHoldUpTheEnd(t *testing.T) {
 	})
 }
 
+func TestAStuckHandlerCostsNoOtherConnItsGoodbye(t *testing.T) {
+	eachPolicy(t, func(t *testing.T, stack msgr.Stack, config msgr.Config) {
+		disk := make(hungDisk)
+		defer close(disk)
+		server := startOn(t, stack, addrB, with(config, nil, disk))
+		callInBackground(t.Context(), startOn(t, stack, "", config).connect(addrB))
+		synctest.Wait()
+		healthy := startOn(t, stack, "", config).connect(addrB)
+		require.NoError(t, healthy.Ready(t.Context()))
+		synctest.Wait()
+		accepted := server.Conns()[1]
+
+		err := server.Shutdown(within(t, 5*time.Second))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.NotContains(t, err.Error(), accepted.String())
+		assert.ErrorIs(t, healthy.Err(), msgr.ErrPeerClosed)
+	})
+}
+
 func TestShutdownWaitsOnlyASecondForAnIdlePeerThatIsFrozen(t *testing.T) {
 	for _, policy := range []msgr.Policy{msgr.LossyClient, msgr.LosslessPeer} {
 		inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
