@@ -55,14 +55,13 @@ type Messenger struct {
 	admittedDepth atomic.Uint32
 
 	// running counts the conns, sockets and goroutines that Close waits for.
-	running      sync.WaitGroup
-	stopping     atomic.Bool // written under mu
-	unlistenOnce sync.Once
-	ending       ending
+	running  sync.WaitGroup
+	stopping atomic.Bool // written under mu
+	ending   ending
 
 	mu        sync.Mutex
 	listeners []ServerSocket
-	// goingAway says that Shutdown or Close has begun, and has closed the listeners.
+	// goingAway says that Shutdown or Close has begun, and with that the closing of the listeners.
 	goingAway atomic.Bool // written under mu
 	table
 }

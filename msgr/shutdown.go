@@ -41,7 +41,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	defer cancel()
 	// The conns that have ended already have reported their own losses.
 	live := m.Conns()
-	errs := []error{m.closeListeners()}
+	m.closeListeners(working, stuckTime)
 	conns := m.unretired()
 	for _, c := range conns {
 		c.advance(stageGoingAway, nil)
@@ -55,6 +55,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	for _, c := range live {
 		c.advance(stageClosing, errClosing)
 	}
+	var errs []error
 	for _, c := range live {
 		errs = append(errs, c.Close(ctx))
 	}
@@ -103,19 +104,28 @@ func union(a, b []*Conn) []*Conn {
 	return slices.Compact(all)
 }
 
-// closeListeners returns once they are closed, whoever closes them.
-func (m *Messenger) closeListeners() (err error) {
-	m.unlistenOnce.Do(func() {
-		m.mu.Lock()
-		m.goingAway.Store(true)
+// closeListeners waits only so long for them to close, since that needs their loops, and a fast
+// handler may be stuck on one.
+func (m *Messenger) closeListeners(ctx context.Context, patience time.Duration) {
+	e := &m.ending
+	m.mu.Lock()
+	if !m.goingAway.Swap(true) {
+		e.unlistened = make(chan struct{})
 		listeners := m.listeners // They stay listed, as the addresses that name us.
-		m.mu.Unlock()
-		for _, listener := range listeners {
-			err = errors.Join(err, listener.Close())
-		}
-		m.sorter.Close()
-	})
-	return err
+		go func() {
+			defer close(e.unlistened)
+			for _, listener := range listeners {
+				e.unlistenErr = errors.Join(e.unlistenErr, listener.Close())
+			}
+			m.sorter.Close()
+		}()
+	}
+	m.mu.Unlock()
+	select {
+	case <-e.unlistened:
+	case <-time.After(patience):
+	case <-ctx.Done():
+	}
 }
 
 const (
@@ -128,8 +138,13 @@ const (
 
 var errStuck = fmt.Errorf("%w: a handler or callback has not returned; the rest of the messenger is freed when it does", ErrClosed)
 
-// An ending is the progress of Close. Its channels close in this order, each after its error has been set.
+// An ending is the progress of Close. Each channel closes after its error has been set.
 type ending struct {
+	// Shutdown may be the one to close the listeners.
+	unlistened  chan struct{}
+	unlistenErr error
+
+	// These close in this order.
 	once                  sync.Once
 	flushed, quiet, freed chan struct{}
 	flushErr, freeErr     error
@@ -153,10 +168,15 @@ func (m *Messenger) close(ctx context.Context) error {
 	if caller() != application {
 		return nil
 	}
-	<-e.flushed
 	var flushErr error
-	if first {
+	if first { // The flush heeds our context.
+		<-e.flushed
 		flushErr = e.flushErr
+	} else {
+		select {
+		case <-e.flushed:
+		case <-ctx.Done():
+		}
 	}
 	brief, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -181,10 +201,12 @@ func (m *Messenger) stop(ctx context.Context) {
 	m.mu.Lock()
 	m.stopping.Store(true)
 	m.mu.Unlock()
-	errs := []error{m.closeListeners()}
+	m.closeListeners(ctx, lastMoment)
 	e.flushErr = m.flush(ctx)
 	close(e.flushed)
 
+	<-e.unlistened
+	errs := []error{e.unlistenErr}
 	for _, w := range m.workers {
 		errs = append(errs, w.loop.Do(w.handshakes.dropAll))
 	}
