@@ -20,7 +20,7 @@ const (
 	MiB = harness.MiB
 )
 
-// A Result is what msgrbench prints with --json. docs/benchmarks.md has its fields.
+// A Result is what msgrbench prints with --json. internal/bench/result.go explains its fields.
 type Result = harness.Result
 
 // A Server answers requests at each address that it is told to Listen on, until Close.

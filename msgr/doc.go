@@ -14,12 +14,15 @@
 //
 // # Delivery
 //
-// Within one priority, a conn delivers in order and at most once. A lossy conn
-// ends at its first fault, and says so. A lossless conn reconnects and replays,
-// and so delivers exactly once for as long as its session lives; if the peer
-// restarts or stays away too long, an [Event] says so and returns the messages
-// that it had not acknowledged. An acknowledgement means received, not
-// processed. [Policy] chooses between the two.
+// A conn's one-way messages of one priority and depth of nesting reach a handler in
+// the order that they were sent. So do its requests, and the messages of one stream.
+// A reply may pass any of them, and when room is short a one-way message may pass a request.
+//
+// A lossy conn delivers at most once. It ends at its first fault, and says so. A
+// lossless conn reconnects and replays, and so delivers exactly once for as long as
+// its session lives; if the peer restarts or stays away too long, an [Event] says so
+// and returns the messages that it had not acknowledged. An acknowledgement means
+// received, not processed. [Policy] chooses between the two.
 //
 // # Ownership
 //
