@@ -45,8 +45,8 @@ type fastDispatcher struct{ Dispatcher }
 // arrives, with [ErrOverloaded].
 //
 // Each depth of nested calls has a limit of its own, so handlers never shut out the calls that
-// they wait for. A handler that has waited 5 ms to send to its own peer no longer counts, so a
-// slow peer shuts out no other.
+// they wait for. A handler that has waited 5 ms to send to its own peer, or 10 ms for more of its
+// stream, no longer counts, so a slow peer shuts out no other.
 //
 // It panics if limit is not positive.
 func Concurrent(limit int, d Dispatcher) Dispatcher {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 )
 
@@ -166,8 +167,14 @@ func TestUploadsThatAreTeedToTwoFullReplicasAllEnd(t *testing.T) {
 				return err
 			}))
 		}
-		startOn(t, stack, addrA, msgr.Config{Dispatcher: store()})
-		startOn(t, stack, addrB, msgr.Config{Dispatcher: store()})
+		for _, addr := range []string{addrA, addrB} {
+			startOn(t, stack, addr, msgr.Config{Dispatcher: store()})
+			idle := startOn(t, stack, "", msgr.Config{}).connect(addr)
+			for range dispatch.AsideFactor { // So that no other handler can give up its slot.
+				require.NoError(t, openStream(t, idle, &msgr.Message{}).Accepted())
+			}
+		}
+		time.Sleep(time.Second)
 		tee := func(primary *node, addrs ...string) chan error {
 			first := openStream(t, primary.connect(addrs[0]), &msgr.Message{})
 			return inBackground(func() error {
@@ -212,4 +219,33 @@ func TestTheDefaultPoolFitsTheMemoryLimit(t *testing.T) {
 	require.NoError(t, err)
 	defer m.Close()
 	assert.InDelta(t, 256<<20/3, m.Stats().Pool.MaxBytes, 4<<20)
+}
+
+func TestFrozenUploadersHoldUpNoCall(t *testing.T) {
+	for name, read := range map[string]func(*msgr.Stream) error{
+		"Receive":  func(s *msgr.Stream) error { _, err := s.Receive(); return err },
+		"ReadInto": func(s *msgr.Stream) error { _, err := s.ReadInto(chunkpool.Lend(make([]byte, 1), nil)); return err },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachPolicy(t, func(t *testing.T, stack msgr.Stack, config msgr.Config) {
+				const slots = 4
+				server := startOn(t, stack, addrB, with(config, nil, msgr.Concurrent(slots, handler(func(ctx context.Context, m *msgr.Message) error {
+					if m.Stream() == nil {
+						return acknowledge(ctx, m)
+					}
+					return read(m.Stream())
+				}))))
+				host := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+				frozen := startOn(t, host, "", config).connect(addrB)
+				for range slots {
+					require.NoError(t, openStream(t, frozen, &msgr.Message{}).Accepted())
+				}
+				host.Stall()
+				defer host.Resume()
+				healthy := startOn(t, stack, "", config).connect(addrB)
+				assert.NoError(t, callWith(within(t, 20*time.Millisecond), healthy, &msgr.Message{}))
+				server.MarkDownAll()
+			})
+		})
+	}
 }

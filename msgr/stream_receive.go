@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/chunkpool"
+	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fifo"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/room"
 )
@@ -27,6 +28,10 @@ type inflow struct {
 	paced bool
 	// closed says that the caller has called CloseSend.
 	closed bool
+
+	// checking says that checkReader is due, and wait is what that has begun, or nil.
+	checking bool
+	wait     *dispatch.Wait
 }
 
 func (in *inflow) empty() bool { return in.begun == nil && in.unread.Len() == 0 }
@@ -157,7 +162,7 @@ func (s *Stream) readSome(dst chunkpool.Buf) (n int, err error) {
 	s.in.landing = l
 	s.reviewLocked(true)
 	for err == nil && l.filled < dst.Len() && s.in.empty() && s.endOfInputLocked() == nil {
-		err = s.waitLocked(&s.reader)
+		err = s.awaitInputLocked()
 	}
 	l.closed = true
 	c.mu.Unlock()
@@ -185,9 +190,30 @@ func (s *Stream) next() (*received, error) {
 		if s.request != nil && s.out.closed {
 			defer time.AfterFunc(room.StallTime, s.warnOfHalfClose).Stop()
 		}
-		if err := s.waitLocked(&s.reader); err != nil {
+		if err := s.awaitInputLocked(); err != nil {
 			return nil, err
 		}
+	}
+}
+
+// awaitInputLocked waits for news for the reader. A handler that waits long for its caller gives up
+// its slot. Most waits are too short to be worth a timer each, so they share one.
+func (s *Stream) awaitInputLocked() error {
+	if s.request != nil && !s.in.checking {
+		s.in.checking = true
+		time.AfterFunc(dispatch.Grace, s.checkReader)
+	}
+	err := s.waitLocked(&s.reader)
+	s.in.wait.End()
+	s.in.wait = nil
+	return err
+}
+
+func (s *Stream) checkReader() {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.in.checking = false; s.reader.waiting && s.in.wait == nil {
+		s.in.wait = s.request.beginWait(nil)
 	}
 }
 

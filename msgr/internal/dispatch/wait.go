@@ -18,7 +18,7 @@ const (
 	holdBackShare = 8
 )
 
-// A Wait is a running job's, for its own peer to take what it sends.
+// A Wait is a running job's, for its own peer to take what it sends, or to send more of a stream.
 type Wait struct {
 	executor *Executor
 	job      *Job
