@@ -140,7 +140,7 @@ func TestAJobThatFoundNoRoomAsideGivesUpItsSlotAsSoonAsThereIsSome(t *testing.T)
 
 // A reply is failed under its conn's lock, and other waits end under that.
 func TestAWaitCanEndWhileAReplyIsBeingFailed(t *testing.T) {
-	onBench(t, 1, func(t *testing.T, b *bench) {
+	onBench(t, 1, func(_ *testing.T, b *bench) {
 		failing, ended := make(chan struct{}), make(chan struct{})
 		var last *dispatch.Wait
 		for range dispatch.AsideFactor + 1 {
