@@ -41,6 +41,7 @@ type qp struct {
 	signalled    int                    // among them
 	spill, stage ring
 	delayed      delayed
+	early        earlySend
 	reads        fifo.Queue[verbs.Read]
 	maxReads     int
 

@@ -48,7 +48,7 @@ func (q *qp) postSend(send *verbs.Send) error {
 	}
 	record := q.sends.Add()
 	*record = unfinished{id: send.ID, signalled: send.Signalled, inline: len(send.Segments) == 0}
-	if !q.failed && (q.delayed.count > 0 || !q.fill(q.posted, send, record)) {
+	if !q.failed && !q.fillEarly(send) && (q.delayed.count > 0 || !q.fill(q.posted, send, record)) {
 		q.delayed.add(q.posted, send, len(q.own.slots))
 	}
 	q.posted++
@@ -61,8 +61,12 @@ func (q *qp) postSend(send *verbs.Send) error {
 var errUnregistered = errors.New("a segment is not in the memory that its key names")
 
 // fill writes the slot of the send that has count before it. It reports false if the send
-// must wait for room on the stage, or has failed the queue pair.
+// must wait for its slot or for room on the stage, or has failed the queue pair.
 func (q *qp) fill(count uint32, send *verbs.Send, record *unfinished) bool {
+	behindEarly := q.early.untaken && q.earlyUntaken(q.peer.taken.Load())
+	if behindEarly && int(count-q.early.count) == len(q.own.slots) {
+		return false
+	}
 	s, shape := q.own.slot(count), shape{inline: uint16(len(send.Inline)), references: uint8(len(send.Segments))}
 	if len(send.Segments) > 0 {
 		switch referred, err := q.refer(s, send.Segments, record); {
@@ -85,7 +89,7 @@ func (q *qp) fill(count uint32, send *verbs.Send, record *unfinished) bool {
 		inline = inline[:first]
 	}
 	copy(s.body[:], inline)
-	if send.Signalled || record.staged > 0 { // A later send may wait for its room.
+	if send.Signalled || record.staged > 0 || behindEarly { // A later send may wait for its room.
 		shape.signalled = 1
 	}
 	s.shape = shape
@@ -133,9 +137,12 @@ func (q *qp) refer(s *slot, segments []verbs.Segment, record *unfinished) (refer
 // retireSends completes the signalled sends that the peer has taken, and frees
 // the slots up to the last of them.
 func (q *qp) retireSends(dst []verbs.Completion) (n int) {
-	untaken := q.posted - q.peer.taken.Load()
+	taken := q.peer.taken.Load()
+	untaken := q.posted - taken
 	if q.profile.IWARP {
 		untaken = q.unsent(untaken)
+	} else if q.earlyUntaken(taken) {
+		untaken--
 	}
 	if untaken > uint32(q.sends.Len()) || untaken < q.delayed.count {
 		q.fail(verbs.OpSend, verbs.BadResponse, "the peer has miscounted our sends")

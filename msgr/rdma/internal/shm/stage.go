@@ -43,7 +43,7 @@ func (q *qp) copyToStage(s *slot, segments []verbs.Segment, record *unfinished) 
 }
 
 // delayed is the last of the sends that have been posted. The first of them is waiting for
-// room on the stage, and the rest keep their order.
+// its slot or for room on the stage, and the rest keep their order.
 type delayed struct {
 	count uint32
 	sends []verbs.Send // by slot; they keep their slices, so that this allocates only at first
