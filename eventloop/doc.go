@@ -27,6 +27,11 @@
 // overlap, but do not always run on the same goroutine, unless the loop is
 // pinned or portable. [Loop.Borrowed] tells a callback which it is.
 //
+// # Errands
+//
+// Work that may block, but is as a rule brief, is an [Errand]. The loop's goroutine
+// steps out to do it, and a watchdog replaces that goroutine if it stays away.
+//
 // # Callbacks that do not return
 //
 // A panic in a callback ends the program, whichever goroutine ran it. A call of

@@ -26,6 +26,7 @@ type epoll struct {
 	inner   int
 	wakeFD  int // an eventfd, for posted work
 	timerFD int // set to the earliest timer while nobody runs the loop
+	barkFD  int // the watchdog's alarm, which nothing else watches
 
 	inKernel, inNetpoll *sleeper
 	// sleeper is one of those two. Only the loop's own goroutine changes it.
@@ -44,10 +45,11 @@ func newEpoll() (*epoll, error) {
 }
 
 func (e *epoll) open() (err error) {
-	var errs [3]error
+	var errs [4]error
 	e.inner, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	e.wakeFD, errs[1] = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	e.timerFD, errs[2] = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	e.barkFD, errs[3] = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
@@ -71,7 +73,7 @@ func (e *epoll) open() (err error) {
 func (e *epoll) close() {
 	e.inKernel.close()
 	e.inNetpoll.close()
-	for _, fd := range []int{e.inner, e.wakeFD, e.timerFD} {
+	for _, fd := range []int{e.inner, e.wakeFD, e.timerFD, e.barkFD} {
 		if fd >= 0 {
 			_ = unix.Close(fd)
 		}
@@ -108,13 +110,6 @@ func pollNow(fd int, events []unix.EpollEvent) int {
 	return int(n)
 }
 
-// wait is poll for a guest that sleeps, for up to a millisecond.
-func (e *epoll) wait() []event {
-	n, err := unix.EpollWait(e.inner, e.events[:], 1)
-	mustSucceed("epoll_wait", err)
-	return e.events[:max(n, 0)]
-}
-
 func (e *epoll) mute(muted bool) { e.sleeper.mute(e.inner, muted) }
 
 // sleep is how the loop's own goroutine waits for events.
@@ -143,9 +138,23 @@ func (e *epoll) wake() {
 	}
 }
 
-func (e *epoll) wakeAfter(d time.Duration) {
-	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(d, 1)))}
-	mustSucceed("timerfd_settime", unix.TimerfdSettime(e.timerFD, 0, &spec, nil))
+func (e *epoll) wakeAfter(d time.Duration) { setAlarm(e.timerFD, max(d, 1)) }
+
+// barkAfter sets the watchdog's alarm, or with zero stops it.
+func (e *epoll) barkAfter(d time.Duration) { setAlarm(e.barkFD, d) }
+
+// awaitBark returns when that has gone off, or needlessly.
+func (e *epoll) awaitBark() {
+	if errno := readAside(e.barkFD); errno != 0 {
+		mustSucceed("read the watchdog's alarm", errno)
+	}
+}
+
+func setAlarm(fd int, d time.Duration) {
+	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
+	if _, _, errno := unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(fd), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0); errno != 0 {
+		mustSucceed("timerfd_settime", errno)
+	}
 }
 
 // mustSucceed panics on errors that mean that someone closed our descriptors.

@@ -10,8 +10,9 @@ import (
 // callback.
 
 // rescueOwn is deferred by the loop's own goroutine.
-func (l *Loop) rescueOwn(returned *bool) {
-	if *returned {
+// Out says that it has no baton. If it ends on an errand, the watchdog replaces it.
+func (l *Loop) rescueOwn(out *bool) {
+	if *out {
 		return
 	}
 	if cause := recover(); cause != nil {

@@ -38,7 +38,6 @@ func TestGoexitLosesNoOtherWork(t *testing.T) {
 		"pinned":    {Config{CPUs: allowedCPUs(t)}, post},
 		"portable":  {Config{Portable: true}, post},
 		"Await":     {Config{}, func(l *Loop, first *Task) { _ = l.Await(t.Context(), new(Signal), first) }},
-		"Linger":    {Config{}, func(l *Loop, first *Task) { l.Linger(new(Signal), first) }},
 		"RunOrPost": {Config{}, func(_ *Loop, first *Task) { first.RunOrPost() }},
 	}
 	for sourceName, source := range sources {

@@ -2,7 +2,6 @@ package eventloop
 
 import (
 	"context"
-	"runtime"
 	"time"
 )
 
@@ -33,7 +32,7 @@ func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 	alone := l.waiters.Add(1) == 1
 	defer l.waiters.Add(-1)
 	last := l.reservation.arrive()
-	visited := (last || alone && l.reservation.expected.Load() <= 0) && l.visit(s, first, true)
+	visited := (last || alone && l.reservation.expected.Load() <= 0) && l.visit(s, first)
 	if !visited && first != nil {
 		first.Post()
 	}
@@ -51,33 +50,16 @@ func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 	return err
 }
 
-// Linger is a brief [Loop.Await], for a worker that has run out of work and
-// would otherwise exit: it runs the loop only for as long as the loop would
-// have spun, and never sleeps. It reports whether s fired.
-func (l *Loop) Linger(s *Signal, first *Task) bool {
-	last := l.reservation.arrive()
-	visited := (last || l.waiters.Load() == 0 && l.reservation.expected.Load() <= 0) && l.visit(s, first, false)
-	if !visited && first != nil {
-		first.Post()
-	}
-	return s.state.CompareAndSwap(signalFired, signalClear)
-}
-
 // Borrowed reports whether a guest is running the loop, and not the loop's own
 // goroutine. A callback that must keep off other people's goroutines can then
 // call [Loop.Readied], which ends the visit, and defer itself: after a few more
 // tries the loop's own goroutine runs it. Call it on the loop.
 func (l *Loop) Borrowed() bool { return l.borrowed }
 
-// visit runs the loop on the caller's goroutine until s fires or the loop is
-// better left to its own. It reports false if the loop was not free, or if there
-// is nothing to linger for.
-func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
+// visit runs the loop on the caller's goroutine until s fires or the loop would sleep. It reports
+// false if the loop was not free.
+func (l *Loop) visit(s *Signal, first *Task) bool {
 	if !l.borrow() {
-		return false
-	}
-	if !maySleep && l.unattended.Load() && l.expectsSilence() {
-		l.giveBack()
 		return false
 	}
 	returned := false
@@ -86,7 +68,7 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 	l.attend()
 	l.counts.Visits++
 	l.readClock()
-	l.endReservation()
+	l.stepIn()
 	switch {
 	case first == nil:
 	case l.inbox.pending.Load():
@@ -96,18 +78,11 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 		first.fn()
 	}
 	l.resumeTasks() // What the guest has left goes out before the loop looks for more.
-	for start := l.now; !s.fired() && !l.readied && l.now-start < maxVisit && !l.closing.Load(); {
+	for start := l.now; !s.fired() && !l.readied && l.now-start < maxVisit && !l.closing.Load() && l.spin.again(l.now); l.turn() {
 		// Muting costs more than a poller's round trip, which needs none.
 		if l.descriptorsHot() || l.now-start > unmutedVisit {
 			l.epoll.mute(true)
 		}
-		if l.turn() || l.spin.again(l.now) {
-			continue
-		}
-		if !maySleep || l.spin.procs == 1 && l.waiters.Load() > 1 {
-			break
-		}
-		l.doze()
 	}
 	if l.wantsReservation() {
 		l.reserve()
@@ -119,12 +94,19 @@ func (l *Loop) visit(s *Signal, first *Task, maySleep bool) bool {
 }
 
 func (l *Loop) endVisit() {
-	l.handBack()
-	l.reservation.expected.Store(0)             // It will not wait for them.
+	away := l.away.Load() != 0
+	if !away {
+		l.handBack()
+	}
+	l.endReservation()                          // It will not wait for them.
 	l.readied, l.lastInline = false, -inlineGap // What the guest sends next is an answer, not part of a burst.
 	l.published.store(&l.counts)
-	l.epoll.mute(false)
-	l.giveBack()
+	if away {
+		l.stepOut(leastAbsence)
+	} else {
+		l.epoll.mute(false)
+		l.giveBack()
+	}
 	// Only now, or the loop's goroutine would queue for the baton, and have to be
 	// woken at the end of every visit.
 	l.visiting.Store(false)
@@ -141,24 +123,6 @@ func (l *Loop) handBack() {
 	}
 	if !l.leave() {
 		l.epoll.wake()
-	}
-}
-
-// doze is a guest's sleep.
-func (l *Loop) doze() {
-	l.epoll.mute(true)
-	if l.spin.procs == 1 {
-		runtime.Gosched() // The answer may be another goroutine's to give.
-	}
-	if !l.leave() {
-		return
-	}
-	l.counts.Sleeps++
-	events := l.epoll.wait()
-	l.attend()
-	l.readClock()
-	if l.takeEvents(events) {
-		l.spin.worked(l.now)
 	}
 }
 
@@ -203,7 +167,7 @@ func (t *Task) RunOrPost() {
 	l.counts.Tasks++
 	l.published.tasks.Store(l.counts.Tasks)
 	l.lastInline, l.readied = time.Since(l.epoch), false
-	l.reservation.expected.Store(0)
+	l.endReservation()
 	if len(l.deferred) > 0 || !l.armPollers() {
 		l.rouse()
 	}

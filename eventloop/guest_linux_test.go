@@ -19,12 +19,11 @@ import (
 func TestGuestRunsASleepingLoopWithNoWakeUp(t *testing.T) {
 	l := newLoop(t, Config{})
 	var s Signal
-	task := l.NewTask(func() { l.Fire(&s) })
+	task := l.NewTask(s.Fire)
 	untilAsleep(t, l)
 	require.NoError(t, l.Await(t.Context(), &s, task))
-	require.True(t, l.Linger(&s, task))
-	require.False(t, l.Linger(&s, nil), "the signal is clear again")
-	require.Equal(t, uint64(3), l.Stats().Visits)
+	require.False(t, s.fired(), "the signal is clear again")
+	require.Equal(t, uint64(1), l.Stats().Visits)
 
 	task.RunOrPost()
 	require.NoError(t, l.Await(t.Context(), &s, nil))
@@ -119,15 +118,13 @@ func newAsker(t *testing.T, l *Loop, rng *rand.Rand, answers *int) func() error 
 			func() { timer.Reset(delay) },
 			func() { go q.push() },
 			func() { go task.RunOrPost() },
+			func() { l.Run(&chore{do: task.RunOrPost}) },
+			func() { l.Run(&chore{do: func() { time.Sleep(2 * delay); q.push() }}) },
 		}
 		first := l.NewTask(routes[rng.IntN(len(routes))])
 		switch rng.IntN(4) {
-		case 0:
+		case 0, 1:
 			return l.Await(ctx, &s, first)
-		case 1:
-			if l.Linger(&s, first) {
-				return nil
-			}
 		case 2:
 			first.RunOrPost()
 		case 3:

@@ -17,10 +17,9 @@ const (
 	longestSleep = 2 * quietSleep
 )
 
-// runEpoll takes turns, yields and sleeps until the loop is closing.
-func (l *Loop) runEpoll() {
-	awake.Add(1)
-	defer awake.Add(-1)
+// runEpoll takes turns, yields and sleeps until the loop is closing. It reports false if its
+// goroutine has been replaced before that.
+func (l *Loop) runEpoll(out *bool) bool {
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
@@ -31,20 +30,27 @@ func (l *Loop) runEpoll() {
 			l.epoll.setQuiet(false)
 			l.meanSleep = 0
 			l.yield()
+		case len(l.errands) > 0:
+			if !l.runErrands(out) {
+				return false
+			}
 		case l.readied && l.expectsSilence():
-			// It is about to sleep in the netpoller, which frees this processor as a yield
-			// would, and without waking another thread to carry the loop on.
+			// Sleeping in the netpoller frees this processor as a yield would, and without
+			// waking another thread to carry the loop on.
 			l.readied = false
+			l.spin.again(l.now)
+			l.sleep()
 		case l.readied && l.wantsReservation():
 			l.reserve()
 			runtime.Gosched()
 			l.resume()
 		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
 			l.yield()
-		case !busy && !l.spin.again(l.now):
+		case (!busy || l.expectsSilence()) && !l.spin.again(l.now):
 			l.sleep()
 		}
 	}
+	return true
 }
 
 // expectsSilence reports whether the loop is quiet, and would not spin for its next event.
@@ -104,16 +110,22 @@ func (l *Loop) resume() {
 		slept = true
 	}
 	l.baton.Lock()
+	if slept || l.armed {
+		l.readClock()
+		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
+	}
+	l.takeOver()
+}
+
+// takeOver makes the baton's holder the loop's own goroutine.
+func (l *Loop) takeOver() {
 	if l.visiting.Load() {
 		// The last guest has let go, and is slow to say so. What it arranged to wake
 		// us ends with attend, so the next resume must not rely on it.
 		l.visiting.Store(false)
 	}
-	if slept || l.armed {
-		l.readClock()
-		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
-	}
-	l.endReservation()
+	l.borrowed = false
+	l.stepIn()
 	l.epoll.mute(false)
 	l.attend()
 }
@@ -126,13 +138,14 @@ func (l *Loop) leave() bool {
 		return false
 	}
 	l.armTimer()
+	l.calmWatchdog(never)
 	return true
 }
 
 // stopAttending is leave for every source of work but the timers.
 func (l *Loop) stopAttending() bool {
 	l.unattended.Store(true)
-	if len(l.deferred) > 0 || l.inbox.pending.Load() || l.closing.Load() || !l.armPollers() {
+	if len(l.deferred) > 0 || len(l.errands) > 0 || l.inbox.pending.Load() || l.closing.Load() || !l.armPollers() {
 		l.attend()
 		return false
 	}

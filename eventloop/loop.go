@@ -29,8 +29,8 @@ const (
 
 // Config configures a Loop. The zero Config works.
 type Config struct {
-	// MaxSpin is how long a loop spins for its next event before it sleeps.
-	// Zero means 100 µs; negative means that it never spins.
+	// MaxSpin is the longest that a loop spins for its next event. It spins only while most
+	// gaps are under half of that. Zero means 100 µs; negative means that it never spins.
 	MaxSpin time.Duration
 	// CPUs pins loops to processors: a loop from New to the first, and the
 	// loops of a Group to each in turn. Empty means no pinning.
@@ -60,7 +60,10 @@ type Loop struct {
 	pollers   []*pollerEntry
 	armed     bool // the pollers will wake a sleeper
 	deferred  []*Task
-	postponed bool // the tasks that are left wait for the next turn
+	postponed bool // they are left for the next turn
+	errands   []Errand
+	slices    int    // for which errands have been left over
+	absences  uint64 // counts the times that the loop's goroutine has gone on those
 	batch     batch
 	spin      spinner
 	readied   bool // this turn made a goroutine runnable
@@ -87,7 +90,11 @@ type Loop struct {
 	published publishedStats
 	inbox     inbox
 
+	// away is the number of the absence that the loop's goroutine is on, or zero.
+	away atomic.Uint64
+
 	reservation reservation
+	watchdog    watchdog
 }
 
 // New starts a loop.
@@ -97,14 +104,14 @@ func New(config Config) (_ *Loop, err error) {
 		epoch:  time.Now(),
 		done:   make(chan struct{}),
 		timers: newTimerQueue(),
-		spin:   spinner{limit: max(cmp.Or(config.MaxSpin, defaultMaxSpin), 0)},
+		spin:   spinner{limit: max(cmp.Or(config.MaxSpin, defaultMaxSpin), 0), procs: runtime.GOMAXPROCS(0)},
 	}
 	if config.Portable || !hasEpoll {
 		l.portable = newPortable()
 	} else if l.epoll, err = newEpoll(); err != nil {
 		return nil, fmt.Errorf("eventloop: %w", err)
 	}
-	l.reservation.init(l)
+	awake.Add(1)
 	l.baton.Lock() // For the loop's goroutine.
 	started := make(chan error)
 	go func() {
@@ -119,6 +126,7 @@ func New(config Config) (_ *Loop, err error) {
 		l.run()
 	}()
 	if err := <-started; err != nil {
+		awake.Add(-1)
 		l.closeDescriptors()
 		return nil, err
 	}
@@ -155,17 +163,18 @@ func (l *Loop) CPU() (cpu int, pinned bool) { return l.cpu, l.cpu >= 0 }
 
 // run is the loop's own goroutine, which starts with the baton.
 func (l *Loop) run() {
-	returned := false
-	defer l.rescueOwn(&returned)
+	out := false
+	defer l.rescueOwn(&out)
 	l.finishTurn()
 	if l.portable != nil {
 		l.runPortable()
-	} else {
-		l.runEpoll()
+	} else if replaced := !l.runEpoll(&out); replaced {
+		return
 	}
 	l.stop()
 	l.baton.Unlock()
-	returned = true
+	out = true
+	awake.Add(-1)
 	close(l.done)
 }
 
@@ -174,9 +183,9 @@ func (l *Loop) run() {
 func (l *Loop) turn() bool {
 	l.readClock()
 	l.spin.look(l.now)
-	resumed := l.postponed && l.resumeTasks()
+	l.calmWatchdog(turnCost)
 	hot := l.descriptorsHot()
-	busy := resumed || hot && l.probe()
+	busy := l.postponed && l.resumeTasks() || hot && l.probe()
 	if hot && !busy || l.now-l.lastEpoll >= coldInterval {
 		busy = l.takeEvents(l.epoll.poll()) || busy
 	}
@@ -202,6 +211,8 @@ func (l *Loop) stop() {
 	l.resumeTasks()
 	l.inbox.close()
 	l.resumeTasks()
+	l.delegateErrands(nil)
+	l.stopWatchdog()
 	l.stopped = true
 	l.published.store(&l.counts)
 	l.closeDescriptors()

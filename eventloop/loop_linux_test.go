@@ -184,7 +184,6 @@ func TestCloseRunsWhatWasPostedAndRefusesTheRest(t *testing.T) {
 		late := l.NewTask(func() { t.Error("ran after Close") })
 		require.False(t, late.Post())
 		late.RunOrPost()
-		require.False(t, l.Linger(new(Signal), late))
 		require.ErrorIs(t, l.Do(late.fn), ErrClosed)
 	})
 }
@@ -238,7 +237,7 @@ func TestAlarmTakenWithAStaleClockIsSetAgain(t *testing.T) {
 	l.NewTimer(func() { close(fired) }).Reset(time.Millisecond)
 	l.armTimer()
 	for alarmed := false; !alarmed; {
-		alarmed = l.takeEvents(l.epoll.wait())
+		alarmed = l.takeEvents(l.epoll.poll())
 	}
 	l.leave()
 	l.epoll.mute(false)

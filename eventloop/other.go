@@ -16,7 +16,8 @@ type linuxOnly interface {
 	remove(fd int) error
 	isAlarm(fd int) bool
 	poll() []event
-	wait() []event
+	barkAfter(d time.Duration)
+	awaitBark()
 	sleep()
 	mute(muted bool)
 	quiet() bool
@@ -34,4 +35,5 @@ type event struct {
 func newEpoll() (*epoll, error) { return nil, errors.ErrUnsupported }
 func pinThread(int) error       { return errors.ErrUnsupported }
 func yieldCore()                {}
+func rouseSysmon()              {}
 func coreSwitches() int64       { return 0 }

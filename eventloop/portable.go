@@ -54,6 +54,8 @@ func (l *Loop) runPortable() {
 func (l *Loop) sleepPortable() {
 	l.counts.Sleeps++
 	l.published.sleeps.Store(l.counts.Sleeps)
+	awake.Add(-1)
+	defer awake.Add(1)
 	p := l.portable
 	if due := l.timers.earliest(); due == never {
 		<-p.woken

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -10,29 +11,27 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
 
-// reservedLoop returns a loop that waits for a guest, and whose watchdog is the test's to call.
-// The turn that reserves it also makes the given calls.
-func reservedLoop(t *testing.T, calls ...func(*Loop)) *Loop {
-	l, err := New(Config{})
-	require.NoError(t, err)
-	t.Cleanup(l.Close)
-	l.reservation.watching.Store(true)
-	t.Cleanup(l.watch)
+// reservedLoop returns a loop that waits for a guest, and whose watchdog is the test's to start.
+func reservedLoop(t *testing.T) (l *Loop, startWatchdog func()) {
+	withProcs(t, 2)
+	l = newLoop(t, Config{})
+	startWatchdog = sync.OnceFunc(func() { go l.watch() })
+	t.Cleanup(startWatchdog)
 	l.Post(func() {
-		l.spin.score = maxScore
-		l.Expect()
-		for _, call := range calls {
-			call(l)
-		}
+		l.watchdog.watching = true
+		l.watchdog.ended.Add(1)
+		l.epoll.setQuiet(false)
+		l.meanSleep = 0
+		l.expect()
 	})
-	require.Eventually(t, func() bool { return l.reservation.since.Load() != 0 }, testenv.Patience, time.Millisecond)
+	require.Eventually(t, l.watchdog.left.Load, testenv.Patience, time.Millisecond)
 	l.baton.Lock() // The loop's goroutine is about to let go of it.
 	defer l.baton.Unlock()
-	return l
+	return l, startWatchdog
 }
 
 func TestAReservedLoopLeavesItsWorkToTheGuestThatItExpects(t *testing.T) {
-	l := reservedLoop(t)
+	l, _ := reservedLoop(t)
 	var done Signal
 	byGuest := make(chan bool, 1)
 	l.Post(func() {
@@ -46,18 +45,13 @@ func TestAReservedLoopLeavesItsWorkToTheGuestThatItExpects(t *testing.T) {
 	assert.True(t, testenv.Receive(t, byGuest))
 }
 
-func TestAPostponedTaskWaitsForTheGuestThatTheLoopExpects(t *testing.T) {
-	var done Signal
-	byGuest := make(chan bool, 1)
-	l := reservedLoop(t, func(l *Loop) {
-		l.NewTask(func() {
-			byGuest <- l.Borrowed()
-			done.Fire()
-		}).Postpone()
-	})
-	require.Empty(t, byGuest)
-	require.NoError(t, l.Await(t.Context(), &done, nil))
-	assert.True(t, testenv.Receive(t, byGuest))
+func TestTheWatchdogTakesTheLoopFromAGuestThatNeverComes(t *testing.T) {
+	l, startWatchdog := reservedLoop(t)
+	pause := make(chan time.Duration, 1)
+	l.Post(func() { pause <- l.reservation.pause })
+	time.Sleep(time.Millisecond)
+	startWatchdog()
+	assert.Equal(t, minPause, testenv.Receive(t, pause))
 }
 
 func TestATaskThatKeepsPostponingItselfHoldsUpNoOther(t *testing.T) {
@@ -69,12 +63,4 @@ func TestATaskThatKeepsPostponingItselfHoldsUpNoOther(t *testing.T) {
 		do(t, l, func() { l.NewTimer(func() { close(fired) }).Reset(time.Millisecond) })
 		testenv.Receive(t, fired)
 	})
-}
-
-func TestTheWatchdogTakesTheLoopFromAGuestThatNeverComes(t *testing.T) {
-	l := reservedLoop(t)
-	pause := make(chan time.Duration, 1)
-	l.Post(func() { pause <- l.reservation.pause })
-	l.watch()
-	assert.Equal(t, minPause, testenv.Receive(t, pause))
 }

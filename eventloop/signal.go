@@ -53,7 +53,7 @@ func (s *Signal) park(ctx context.Context) error {
 
 // Fire is [Signal.Fire] for code on the loop, which then expects the waiter back.
 func (l *Loop) Fire(s *Signal) {
-	l.Expect()
+	l.expect()
 	s.Fire()
 }
 

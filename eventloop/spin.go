@@ -7,12 +7,13 @@ import (
 )
 
 const (
-	// A gap that spinning covers, or would have covered, earns one point and
-	// any other gap costs missPenalty. The loop spins while its score is at
-	// least spinScore, so a request and its reply between long silences never
-	// set it spinning.
-	maxScore    = 16
-	spinScore   = 4
+	// A gap is short if spinning through it costs less than a sleep and a wake-up do, which is
+	// half of the limit. That earns one point, and any other gap costs missPenalty. The loop
+	// spins from spinScore, which requests that come at random seldom reach. From sureScore it
+	// spins for the whole limit, so that one hiccup does not set both ends sleeping.
+	spinScore   = 8
+	sureScore   = 16
+	maxScore    = 32
 	missPenalty = 3
 
 	// shareInterval is how often a spinning loop offers its core to other
@@ -92,7 +93,7 @@ func (s *spinner) worked(now time.Duration) {
 	}
 	gap := now - s.gapStart
 	// A gap that we slept in includes the time that waking took.
-	if gap <= s.limit || !s.spun && gap <= 2*s.limit {
+	if gap <= s.limit/2 || !s.spun && gap <= s.limit {
 		s.score = min(s.score+1, maxScore)
 	} else {
 		s.score = max(s.score-missPenalty, 0)
@@ -104,17 +105,28 @@ func (s *spinner) worked(now time.Duration) {
 func (s *spinner) again(now time.Duration) bool {
 	if !s.inGap {
 		s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
-		if s.procs == 0 || now-s.procsRead > time.Second {
+		if now-s.procsRead > time.Second {
 			s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
 		}
 	}
-	s.spinning = s.score >= spinScore && now-s.gapStart < s.limit && now >= s.crowdedUntil
+	s.spinning = now-s.gapStart < s.patience() && now >= s.crowdedUntil
 	s.spun = s.spun || s.spinning
 	if s.spinning && (s.shared || now-s.lastOffer >= shareInterval) {
 		s.lastOffer, s.offered = now, true
 		yieldCore()
 	}
 	return s.spinning
+}
+
+// patience is for how long to spin in one gap.
+func (s *spinner) patience() time.Duration {
+	switch {
+	case s.score >= sureScore:
+		return s.limit
+	case s.score >= spinScore:
+		return s.limit / 2
+	}
+	return 0
 }
 
 // eager reports whether the next event is expected soon, and the core is ours to
@@ -125,11 +137,10 @@ func (s *spinner) eager() bool { return s.score >= spinScore && !s.shared }
 // loop's processor.
 func (s *spinner) crowdsGoroutines() bool { return int(awake.Load()) >= s.procs }
 
-// Spun returns how long the loop spun, on a core of its own, for this turn's
-// work. That time was wasted: a callback that can start the far end sooner, at a
-// lower cost, should. Call it on the loop.
-func (l *Loop) Spun() time.Duration {
-	if s := &l.spin; s.spinning && !s.shared {
+// Waited returns how long the loop had nothing to do before this turn's work. A callback that
+// can start the far end sooner, at a lower cost than that, should. Call it on the loop.
+func (l *Loop) Waited() time.Duration {
+	if s := &l.spin; s.inGap {
 		return l.now - s.gapStart
 	}
 	return 0

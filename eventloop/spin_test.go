@@ -31,6 +31,12 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 		require.False(t, gaps(1, brief) || gaps(1, time.Second), "a request and its reply between silences")
 	}
 
+	require.False(t, gaps(50, 2*defaultMaxSpin), "sleeping costs less")
+	require.True(t, gaps(50, brief))
+	require.True(t, gaps(2, 2*defaultMaxSpin), "a hiccup")
+	gaps(50, 3*defaultMaxSpin/4)
+	require.Less(t, s.score, sureScore, "gaps that a spin only just covers")
+
 	require.True(t, gaps(50, brief))
 	require.True(t, s.again(now) && s.again(now+shareInterval))
 	now += 2 * crowdedPause

@@ -13,12 +13,13 @@ type Stats struct {
 	Sleeps  uint64 `json:"sleeps"`  // waits in the kernel
 	Wakeups uint64 `json:"wakeups"` // system calls made to deliver posted work
 	Visits  uint64 `json:"visits"`  // by goroutines that ran the loop while they waited
+	Lapses  uint64 `json:"lapses"`  // in which a handler or a caller kept the loop waiting until its watchdog acted
 }
 
 // publishedStats is where other goroutines read the counters, so that the loop
 // can count in plain memory.
 type publishedStats struct {
-	turns, events, tasks, timers, sleeps, wakeups, visits atomic.Uint64
+	turns, events, tasks, timers, sleeps, wakeups, visits, lapses atomic.Uint64
 }
 
 func (p *publishedStats) store(s *Stats) {
@@ -28,6 +29,7 @@ func (p *publishedStats) store(s *Stats) {
 	p.timers.Store(s.Timers)
 	p.sleeps.Store(s.Sleeps)
 	p.visits.Store(s.Visits)
+	p.lapses.Store(s.Lapses)
 }
 
 // Stats returns the loop's counters. Any goroutine may call it.
@@ -42,5 +44,6 @@ func (l *Loop) Stats() Stats {
 		Sleeps:  p.sleeps.Load(),
 		Wakeups: p.wakeups.Load(),
 		Visits:  p.visits.Load(),
+		Lapses:  p.lapses.Load(),
 	}
 }

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A Task is a function that can be asked to run on its loop again and again,
@@ -41,7 +42,7 @@ func (t *Task) Defer() {
 }
 
 // Postpone is Defer that leaves the task, and any others that have yet to start, for the next
-// turn. So the goroutines that the loop expects run first: see [Loop.Expect]. Call it on the loop.
+// turn. So the goroutines that this turn has woken run first. Call it on the loop.
 func (t *Task) Postpone() {
 	t.Defer()
 	t.loop.postponed = true
@@ -127,7 +128,7 @@ func (l *Loop) runTaskRounds() bool {
 	return rounds > 0
 }
 
-// resumeTasks is runTaskRounds at the start of a turn, when postponed tasks are due.
+// resumeTasks is runTaskRounds where postponed tasks are due.
 func (l *Loop) resumeTasks() bool {
 	l.postponed = false
 	return l.runTaskRounds()
@@ -161,6 +162,7 @@ type batch struct {
 
 func (l *Loop) runBatch() {
 	b := &l.batch
+	l.calmWatchdog(time.Duration(len(b.tasks)) * callbackCost)
 	for _, t := range b.tasks[b.started:] {
 		b.started++
 		if b.posted {

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Events is a set of conditions on a descriptor. The values are epoll's.
@@ -104,6 +105,7 @@ func (l *Loop) takeEvents(events []event) bool {
 	if len(events) == 0 {
 		return false
 	}
+	l.calmWatchdog(time.Duration(len(events)) * callbackCost)
 	l.watches.ready = events
 	l.callWatches()
 	return true

@@ -145,7 +145,7 @@ func (b *inbox) start(r *request) {
 		return
 	}
 	j := &r.job
-	j.Node.Item, j.Task, j.Size, j.Refusable = j, r, r.in.size, r.isCall
+	j.Node.Item, j.Task, j.Size, j.Refusable, j.Lasting = j, r, r.in.size, r.isCall, r.stream != nil
 	b.batch.Push(&j.Node)
 }
 
@@ -156,7 +156,6 @@ func (b *inbox) handOver(now proto.Time) {
 	if b.batch.Empty() {
 		return
 	}
-	b.driver.worker.loop.Expect()
 	for !b.batch.Empty() {
 		var run dispatch.Jobs
 		executor := requestOf(b.batch.First().Item).executor

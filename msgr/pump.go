@@ -70,7 +70,7 @@ func (s *socket) takeInput() (stillHere bool) {
 				return true
 			}
 			reads--
-			if s.worker.loop.Spun() >= s.split.writeCost {
+			if s.worker.loop.Waited() >= s.split.writeCost {
 				half = s.in.Len() / 2
 			}
 		case proto.Failed:

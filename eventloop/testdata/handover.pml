@@ -1,6 +1,6 @@
 /*
  * A model, for Spin, of how an epoll loop passes between its own goroutine and its
- * guests: handover.go, guest.go, reserve.go, and rouse in task.go. Names are the code's.
+ * guests: handover.go, guest.go, errand.go, reserve.go, watchdog.go, and rouse in task.go. Names are the code's.
  * `make model` checks every interleaving for two things:
  *
  *   - only the holder of the baton runs callbacks;
@@ -10,16 +10,25 @@
  * by the clock or by its spinner is a free choice here. The two sleepers are one,
  * since only the holder of the baton changes which is in use.
  *
- * All of it at once is too large, so it is searched twice. With RESERVING the loop may be
- * reserved, but callbacks ask for no other work, and there is no device and no signal.
+ * All of it at once is too large, so it is searched three times. With RESERVING the loop may be
+ * reserved, and with ERRANDS its goroutine may go on an errand. In those two, callbacks ask for no
+ * other work, and there is no device and no signal.
  *
  * Each MUTANT_ macro puts a fault in, which the check must find.
  */
 
 #define VISITORS 2
 
-#if defined(MUTANT_OWN_STAYS_MUTED) || defined(MUTANT_WATCHDOG_LEAVES)
+#if defined(MUTANT_OWN_STAYS_MUTED) || defined(MUTANT_WATCHDOG_GIVES_UP)
 #define RESERVING
+#endif
+#if defined(MUTANT_GUEST_FORGETS_ERRAND)
+#define ERRANDS
+#endif
+#if defined(RESERVING) || defined(ERRANDS)
+#define LEAVES true
+#else
+#define LEAVES false
 #endif
 #ifdef RESERVING
 #define RESERVES true
@@ -33,8 +42,11 @@ bool unattended, pending, closing, stopped;
 byte visiting;
 bool deferred, armed, timerSet;
 
-/* A reservation. Whether an expected goroutine comes back is a free choice, so there is no count. */
-bool reserved, watching, watchdogSet;
+/* Whether an expected goroutine comes back is a free choice, so there is no count of them. */
+bool away, errands;
+
+/* The watchdog. Trusted says that the last to set its alarm would not set it again yet. */
+bool isLeft, watching, trusted, barkSet, barked;
 
 /* The kernel and a device. */
 bool muted, woken, descriptorReady, alarmSet, interrupted;
@@ -43,7 +55,8 @@ bool completion, deviceArmed;
 
 byte inCallback;
 bool mayReserve = RESERVES; /* The loop's goroutine may reserve it once, and each guest. */
-bool mayAsk = !RESERVES; /* One callback may ask for more work. */
+bool mayErrand = LEAVES && !RESERVES;
+bool mayAsk = !LEAVES; /* One callback may ask for more work. */
 
 inline rouse() {
 	if
@@ -67,6 +80,10 @@ inline callback() {
 }
 
 inline takeEvents() { atomic { woken = false; descriptorReady = false } }
+
+inline barkAfter(set) { atomic { barkSet = set; barked = false } }
+
+inline calmWatchdog() { if :: trusted -> atomic { trusted = false; barkAfter(false) } :: else fi }
 
 inline turn() {
 	if
@@ -96,12 +113,23 @@ inline leave(left) {
 	unattended = true;
 	left = !deferred && !pending;
 #endif
-	left = left && !closing;
+	left = left && !closing && !errands;
 	if :: left -> armPollers(left) :: else fi;
-	if :: left -> alarmSet = timerSet :: else -> attend() fi
+	if :: left -> alarmSet = timerSet; calmWatchdog() :: else -> attend() fi
 }
 
 inline standBy() { atomic { (READABLE && !muted || interrupted) -> interrupted = false } }
+
+inline takeOver() {
+#ifndef MUTANT_COUNTS_GUESTS
+	visiting = 0;
+#endif
+	isLeft = false;
+#ifndef MUTANT_OWN_STAYS_MUTED
+	muted = false;
+#endif
+	attend()
+}
 
 inline resume() {
 	do
@@ -109,53 +137,55 @@ inline resume() {
 	:: else -> break
 	od;
 	atomic { !baton -> baton = true };
-#ifndef MUTANT_RELEASED
-	visiting = 0;
-#endif
-	reserved = false;
-#ifndef MUTANT_OWN_STAYS_MUTED
-	muted = false;
-#endif
-	attend()
+	takeOver()
 }
 
-inline setWatchdog() {
-	if
-	:: atomic { !watching -> watching = true }; watchdogSet = true
-	:: else
-	fi
+inline stepOut() {
+	isLeft = true;
+	atomic { if :: trusted :: else -> trusted = true; barkAfter(true) fi };
+	atomic { watching = true; baton = false }
+}
+
+inline arrive() {
+#ifdef MUTANT_COUNTS_GUESTS
+	visiting++
+#else
+	visiting = 1
+#endif
 }
 
 inline reserve() {
-	atomic { muted = true; deferred = true }; /* At worst, a task has been postponed. */
-#ifdef MUTANT_RELEASED
-	visiting++;
-#else
-	visiting = 1;
-#endif
-	reserved = true;
-	setWatchdog();
-	baton = false
+	muted = true;
+	arrive();
+	stepOut()
 }
 
-active proctype own() {
+/* The second is started by the watchdog, in place of the first. */
+bool replaced;
+active [2] proctype own() {
 	bool left;
+	_pid == 0 || replaced;
 	do
-	:: closing -> break
+	:: closing -> atomic { stopped = true; baton = false }; break
 	:: else ->
 		turn();
 		if
 		:: true /* It spins. */
-		:: baton = false; resume() /* It yields. */
+		:: errands -> errands = false /* It delegates what is left of them. */
+		:: !errands -> baton = false; resume() /* It yields. */
 		:: mayReserve -> mayReserve = false; reserve(); resume()
+		:: mayErrand -> atomic { mayErrand = false; errands = true; away = true }; stepOut();
+			if
+			:: break /* The errand never ends. */
+			:: atomic { away -> away = false }; resume()
+			fi
 		:: leave(left);
 			if
 			:: left -> baton = false; standBy(); resume()
 			:: else
 			fi
 		fi
-	od;
-	atomic { stopped = true; baton = false }
+	od
 }
 
 inline borrow(ok) {
@@ -163,15 +193,21 @@ inline borrow(ok) {
 }
 
 inline endVisit() {
-	leave(ok);
-	if :: !ok -> turn(); leave(ok) :: else fi; /* lastTurns */
-	if :: !ok -> woken = true :: else fi;
-#ifndef MUTANT_STAYS_MUTED
-	muted = false;
+	if
+#ifndef MUTANT_GUEST_FORGETS_ERRAND
+	:: away -> stepOut()
 #endif
-	baton = false;
-#ifdef MUTANT_RELEASED
-	/* The first release counted its guests, and only they lowered the count. */
+	:: else ->
+		leave(ok);
+		if :: !ok -> turn(); leave(ok) :: else fi; /* lastTurns */
+		if :: !ok -> woken = true :: else fi;
+#ifndef MUTANT_STAYS_MUTED
+		muted = false;
+#endif
+		baton = false
+	fi;
+#ifdef MUTANT_COUNTS_GUESTS
+	/* With a count, which only guests lower, a slow one hides that the loop has been taken back. */
 	atomic { if :: visiting > 0 -> visiting-- :: else fi }
 #else
 	visiting = 0
@@ -179,19 +215,14 @@ inline endVisit() {
 }
 
 inline visit() {
-#ifdef MUTANT_RELEASED
-	visiting++;
-#else
-	visiting = 1;
-#endif
+	arrive();
 	attend();
-	reserved = false;
+	isLeft = false;
 	if :: pending -> post() :: else -> callback() fi;
 	do
 	:: turn()
 	:: muted = true
-	:: muted = true; leave(ok); /* It dozes, for a limited time. */
-		if :: ok -> attend(); takeEvents() :: else fi
+	:: calmWatchdog()
 	:: break
 	od;
 	if :: RESERVES -> reserve() :: endVisit() fi
@@ -211,10 +242,9 @@ inline runInline() {
 active [VISITORS] proctype visitor() {
 	bool ok;
 	if
-	:: borrow(ok); /* Await or Linger */
+	:: borrow(ok); /* Await */
 		if
 		:: ok -> visit()
-		:: ok && unattended -> baton = false /* There is nothing to linger for. */
 		:: !ok -> post()
 		fi
 	:: if :: unattended -> borrow(ok) :: else fi; /* RunOrPost */
@@ -226,24 +256,35 @@ active [VISITORS] proctype visitor() {
 	fi
 }
 
-/* The watchdog. A reserver that finds that it has been missed only does the same sooner. */
+/* A reserver that finds that it has been missed ends its reservation as a guest would. */
 active proctype watchdog() {
 	bool ok;
 	do
-	:: atomic { watchdogSet -> watchdogSet = false };
+	:: atomic { watching && barked -> barked = false };
 		if
-		:: reserved -> borrow(ok);
+		:: isLeft -> borrow(ok);
 			if
-			:: ok && reserved -> reserved = false; woken = true; muted = false; baton = false; visiting = 0
-			:: ok && !reserved -> baton = false
+			:: ok && isLeft ->
+				atomic { watching = false; trusted = false };
+				if
+				:: atomic { away -> away = false }; takeOver(); errands = false; replaced = true
+				:: else -> isLeft = false; woken = true; muted = false; baton = false; visiting = 0
+				fi
+			:: ok && !isLeft -> baton = false
+#ifdef MUTANT_WATCHDOG_GIVES_UP
 			:: !ok
+#else
+			:: !ok -> barkAfter(true)
+#endif
 			fi
 		:: else
-		fi;
-		watching = false;
-#ifndef MUTANT_WATCHDOG_LEAVES
-		if :: reserved -> setWatchdog() :: else fi
-#endif
+		fi
+	od
+}
+
+active proctype alarm() {
+	do
+	:: atomic { barkSet -> barkSet = false; barked = true; trusted = false }
 	od
 }
 
@@ -252,18 +293,18 @@ active proctype outside() {
 	if
 	:: post()
 	:: descriptorReady = true
-	:: !RESERVES -> completion = true;
+	:: !LEAVES -> completion = true;
 		if
 		:: atomic { deviceArmed -> deviceArmed = false }; descriptorReady = true
 		:: else
 		fi
 	:: closing = true; post()
-	:: !RESERVES -> interrupted = true /* A signal ends one sleep. */
+	:: !LEAVES -> interrupted = true /* A signal ends one sleep. */
 	fi
 }
 
 active proctype judge() {
 	timeout;
-	assert(stopped || !baton && !closing && !pending && !deferred && !completion &&
+	assert(stopped || !baton && !closing && !pending && !deferred && !errands && !completion &&
 		!descriptorReady && alarmSet == timerSet)
 }

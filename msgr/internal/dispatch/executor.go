@@ -4,7 +4,6 @@
 package dispatch
 
 import (
-	"runtime"
 	"sync"
 	"time"
 
@@ -37,10 +36,14 @@ type Job struct {
 	Depth    wire.Depth
 	// Refusable says that its sender can be told that it will not run.
 	Refusable bool
+	// Lasting says that it is sure to take long, as a stream does.
+	Lasting bool
 
 	// The executor's lock guards these.
 	state jobState
-	flow  *flow // while it is queued
+	// waited says that it has had to queue, so the line's pace follows from its time.
+	waited bool
+	flow   *flow // while it is queued
 }
 
 // Jobs is a list of them.
@@ -51,9 +54,7 @@ type jobState uint8
 const (
 	outside jobState = iota
 	queued
-	// A job that has had to queue is timed, since the line's pace follows from that.
 	ready
-	readyTimed
 	running
 	// These two run with no slot.
 	asideForReply
@@ -66,10 +67,8 @@ const (
 //	     ├─ a flow for its conn and priority ─ turn ─┘                   └→ aside ──↗
 //	     └─ refused, if it could not finish in time
 //
-// It uses as few goroutines as it can. One that takes a job and leaves others ready sees that a
-// spare is on its way, in case its handler blocks. Go runs that spare when the processor is free,
-// or on an idle one. So handlers that block fan out, and those that do not are run one after
-// another, with no switch between them.
+// While its jobs are brief, they are an errand of the loop's goroutine, which wakes nobody. Otherwise
+// each that is ready is sent a goroutine, and goes to the first that is free.
 type Executor struct {
 	// serial says that there is one slot for all depths, which a job keeps until it is done.
 	serial    bool
@@ -83,20 +82,22 @@ type Executor struct {
 	aside   [asideForStream + 1]int
 	overdue [asideForStream + 1]fairq.List[*Wait]
 
-	spare spareState
-	// more wakes the spare while it lingers.
-	more eventloop.Signal
-	// lastLoop is that of the last job, until a goroutine has lingered on it.
-	lastLoop *eventloop.Loop
+	// unstaffed is the jobs that are ready, less the goroutines that are on their way to them.
+	unstaffed int
+	// typical is a moving mean of the jobs' times, and onErrand counts the loops that are running one.
+	typical  time.Duration
+	onErrand int
 }
 
-// spareState says whether a goroutine that has no job is going to look for one.
-type spareState uint8
-
 const (
-	noSpare spareState = iota
-	spareComing
-	spareLingering
+	// Jobs are brief if they typically take less than waking a thread does. One counts for at most
+	// longJob, so that a rare wait for a disk is soon forgotten.
+	briefJob    = 20 * time.Microsecond
+	longJob     = 300 * time.Microsecond
+	typicalJobs = 32
+
+	// A job that takes blockedJob may have been in a system call.
+	blockedJob = 100 * time.Microsecond
 )
 
 // NewConcurrent returns an executor with so many slots at each depth.
@@ -119,17 +120,16 @@ func (e *Executor) IsSerial() bool { return e != nil && e.serial }
 
 func (e *Executor) lineOf(j *Job) *line { return &e.lines[min(int(j.Depth), len(e.lines)-1)] }
 
-// Add takes over some jobs of one source, and leaves in the list those that it refuses.
+// Add is called on the loop. It takes over some jobs of one source, and leaves in the list those that it refuses.
 func (e *Executor) Add(source *Source, jobs *Jobs, now time.Duration) {
 	all := jobs.Take()
 	var looked *line
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	for n := all.Pop(); n != nil; n = all.Pop() {
 		j, l := n.Item, e.lineOf(n.Item)
 		f := l.find(flowKey{source, j.Priority})
 		if f == nil && !l.full() {
-			e.giveSlot(l, j, ready)
+			e.giveSlot(l, j)
 			continue
 		}
 		if l.full() && l != looked {
@@ -144,24 +144,37 @@ func (e *Executor) Add(source *Source, jobs *Jobs, now time.Duration) {
 		l.push(f, flowKey{source, j.Priority}, j)
 		e.fill(l)
 	}
-	e.ensureSpare()
+	brief, delegated := e.nextIsBrief(), !e.ready.Empty()
+	if !brief {
+		e.staff()
+	}
+	e.mu.Unlock()
+	if brief {
+		source.Loop.Run(e)
+	} else if delegated {
+		source.Loop.Readied()
+	}
 }
 
-func (e *Executor) giveSlot(l *line, j *Job, state jobState) {
+func (e *Executor) nextIsBrief() bool {
+	next := e.ready.First()
+	return next != nil && !next.Item.Lasting && e.typical < briefJob
+}
+
+func (e *Executor) giveSlot(l *line, j *Job) {
 	l.used++
 	l.pace.moves++
-	j.state = state
+	j.state = ready
 	e.ready.Push(&j.Node)
+	e.unstaffed++
 }
 
 // fill gives a line's free slots to the jobs whose turn it is.
 func (e *Executor) fill(l *line) {
 	for !l.full() && l.schedule.Len() > 0 {
-		if j := l.pop(); j.Deadline != 0 {
-			e.giveSlot(l, j, readyTimed)
-		} else {
-			e.giveSlot(l, j, ready)
-		}
+		j := l.pop()
+		j.waited = true
+		e.giveSlot(l, j)
 	}
 }
 
@@ -177,8 +190,9 @@ func (e *Executor) Remove(j *Job) bool {
 	switch l := e.lineOf(j); j.state {
 	case queued:
 		l.remove(j)
-	case ready, readyTimed:
+	case ready:
 		e.ready.Remove(&j.Node)
+		e.unstaffed--
 		e.freeSlot(l)
 	default:
 		return false
@@ -213,97 +227,100 @@ func (e *Executor) Jammed(j *Job) time.Duration {
 	return 0
 }
 
-// ensureSpare is called with the lock held.
-func (e *Executor) ensureSpare() {
-	switch first := e.ready.First(); {
-	case first == nil || e.spare == spareComing:
-		return
-	case e.spare == spareLingering:
-		e.more.Fire()
-	default:
-		first.Item.Task.Source().Crew.Go(e.boundWork)
+// staff sends a goroutine for each ready job that has none. It is called with the lock held.
+func (e *Executor) staff() {
+	for ; e.unstaffed > 0; e.unstaffed-- {
+		e.ready.First().Item.Task.Source().Crew.Go(e.boundWork)
 	}
-	e.spare = spareComing
 }
 
-// work is a goroutine that starts as the spare, and ends when it finds no job.
+func (e *Executor) takeReady() *Job {
+	e.unstaffed--
+	return e.ready.Pop().Item
+}
+
+// work is such a goroutine. It ends when it finds no job.
 func (e *Executor) work() {
-	var j *Job
+	now := clock()
+	e.mu.Lock()
+	defer e.leave()
+	for e.unstaffed++; !e.ready.Empty(); {
+		j := e.takeReady()
+		e.staff()
+		now = e.run(j, now)
+	}
+}
+
+// leave is deferred by a goroutine that runs jobs, since a handler may end it.
+func (e *Executor) leave() {
+	e.staff()
+	e.mu.Unlock()
+}
+
+// Do implements [eventloop.Errand].
+func (e *Executor) Do(limit time.Duration) (more bool) {
+	now := clock()
+	e.mu.Lock()
+	e.onErrand++
 	defer func() {
-		if j != nil { // Its handler has called runtime.Goexit.
-			e.mu.Lock()
-			defer e.mu.Unlock()
-			e.done(j, 0)
-			e.ensureSpare()
+		if e.onErrand--; more {
+			e.mu.Unlock()
+		} else {
+			e.leave()
 		}
 	}()
-	for took := time.Duration(0); ; {
-		var timed bool
-		if j, timed = e.take(j, took); j == nil {
-			return
+	for until := now + limit; e.nextIsBrief(); {
+		if now >= until {
+			return true
 		}
-		if took = 0; timed {
-			began := time.Now()
-			j.Task.Run()
-			took = time.Since(began)
-		} else {
-			j.Task.Run()
-		}
+		now = e.run(e.takeReady(), now)
 	}
+	return false
+}
+
+// Delegate implements [eventloop.Errand].
+func (e *Executor) Delegate() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.onErrand > 0 { // Its job may never end, and so is counted now.
+		e.count(longJob)
+	}
+	e.staff()
+}
+
+// run runs a job, and returns the time after it. It lets go of the lock meanwhile.
+func (e *Executor) run(j *Job, began time.Duration) (now time.Duration) {
+	j.state = running
+	e.mu.Unlock()
+	defer func() {
+		now = clock()
+		e.mu.Lock()
+		e.done(j, now-began)
+	}()
+	j.Task.Run()
+	return 0
 }
 
 func (e *Executor) done(j *Job, took time.Duration) {
-	if l := e.lineOf(j); j.state == running {
-		l.pace.add(took)
-		e.freeSlot(l)
-	} else {
+	if l := e.lineOf(j); j.state != running {
 		e.aside[j.state]--
 		e.putAside(j.state)
+	} else if e.freeSlot(l); j.waited {
+		l.pace.add(took)
 	}
 	j.state = outside
+	if !j.Lasting {
+		e.count(took)
+		if took > blockedJob && !e.ready.Empty() {
+			j.Task.Source().Loop.Blocked()
+		}
+	}
 }
 
-// take follows the last job, if there was one, and returns the next or nil.
-func (e *Executor) take(last *Job, took time.Duration) (next *Job, timed bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if last == nil {
-		e.spare = noSpare
-	} else {
-		e.done(last, took)
-	}
-	if loop := e.lastLoop; e.ready.Empty() && e.spare == noSpare && loop != nil {
-		e.linger(loop)
-	}
-	n := e.ready.Pop()
-	if n == nil {
-		return nil, false
-	}
-	next, timed = n.Item, n.Item.state == readyTimed
-	next.state = running
-	if e.ready.Empty() {
-		e.lastLoop = next.Task.Source().Loop
-	} else {
-		e.ensureSpare()
-	}
-	return next, timed
+func (e *Executor) count(took time.Duration) {
+	e.typical += (min(took, longJob) - e.typical) / typicalJobs
 }
 
-// linger runs a loop for a moment, which gets its next message here with no wake-up. It lets go
-// of the lock meanwhile.
-func (e *Executor) linger(loop *eventloop.Loop) {
-	e.spare, e.lastLoop = spareLingering, nil
-	othersRun := false
-	for i := range e.lines {
-		othersRun = othersRun || e.lines[i].used > 0
-	}
-	e.mu.Unlock()
-	if othersRun {
-		// Go runs a goroutine that has just been woken ahead of its processor's queue. So one
-		// spare after another would keep handlers that have stopped blocking there for 10 ms.
-		runtime.Gosched()
-	}
-	loop.Linger(&e.more, nil)
-	e.mu.Lock()
-	e.spare = noSpare
-}
+var epoch = time.Now()
+
+func clock() time.Duration { return time.Since(epoch) }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asyncmsgr/asyncmsgr/eventloop"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
@@ -31,13 +32,17 @@ func (k *task) Run() {
 // A bench is an executor on virtual time.
 type bench struct {
 	*dispatch.Executor
+	loop  *eventloop.Loop
 	crew  dispatch.Crew
 	tasks []*task
 }
 
 func onBench(t *testing.T, limit int, test func(t *testing.T, b *bench)) {
 	synctest.Test(t, func(t *testing.T) {
-		b := &bench{Executor: dispatch.NewConcurrent(limit)}
+		loop, err := eventloop.New(eventloop.Config{Portable: true})
+		require.NoError(t, err)
+		defer loop.Close()
+		b := &bench{Executor: dispatch.NewConcurrent(limit), loop: loop}
 		test(t, b)
 		for _, k := range b.tasks {
 			b.end(k)
@@ -46,7 +51,7 @@ func onBench(t *testing.T, limit int, test func(t *testing.T, b *bench)) {
 	})
 }
 
-func (b *bench) newSource() *dispatch.Source { return &dispatch.Source{Crew: &b.crew} }
+func (b *bench) newSource() *dispatch.Source { return &dispatch.Source{Loop: b.loop, Crew: &b.crew} }
 
 // add returns nil if the task is refused.
 func (b *bench) add(source *dispatch.Source, depth wire.Depth, timeout time.Duration) *task {
@@ -55,7 +60,7 @@ func (b *bench) add(source *dispatch.Source, depth wire.Depth, timeout time.Dura
 	k.job.Node.Item = &k.job
 	var jobs dispatch.Jobs
 	jobs.Push(&k.job.Node)
-	b.Add(source, &jobs, 0)
+	b.loop.Post(func() { b.Add(source, &jobs, 0) })
 	if synctest.Wait(); !jobs.Empty() {
 		return nil
 	}

@@ -59,7 +59,7 @@ func (w *Wait) End() {
 		w.flow.movedAt = time.Now()
 	}
 	w.end()
-	e.ensureSpare()
+	e.staff()
 }
 
 // aside returns the state in which its job gives up its slot.
@@ -111,7 +111,7 @@ func (w *Wait) stepAside() (failed []*Wait) {
 			failed = e.endSlowest() // Each of those handlers then returns a slot, or a place aside.
 		}
 	}
-	e.ensureSpare()
+	e.staff()
 	return failed
 }
 

@@ -1,0 +1,57 @@
+package eventloop
+
+import (
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// This file has what we need of Go's scheduler. A goroutine that blocks in a system call keeps its
+// processor until the runtime's monitor, sysmon, takes that away. Sysmon looks every 20 µs while it
+// finds some to take, and otherwise ever less often, down to every 10 ms.
+
+// The runtime keeps these two for outside packages: see go.dev/issue/67401.
+
+//go:linkname entersyscallblock runtime.entersyscallblock
+func entersyscallblock()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()
+
+// readAside reads a counter that is sure to block, and gives its processor up first.
+//
+//go:nosplit
+//go:norace
+func readAside(fd int) syscall.Errno {
+	var count uint64
+	entersyscallblock()
+	_, _, errno := syscall.RawSyscall6(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&count)), unsafe.Sizeof(count), 0, 0, 0)
+	exitsyscall()
+	return errno
+}
+
+const (
+	// Sysmon takes a processor only from a call that it has seen twice.
+	twoLooks       = 25 * time.Millisecond
+	rouseSysmonGap = time.Second
+)
+
+var (
+	processStart = time.Now()
+	sysmonRoused atomic.Int64 // since then
+)
+
+// rouseSysmon has sysmon look often again, by a system call that is long enough for it to find. At
+// its slowest it misses every wait for a disk, so it would stay there while handlers took turns.
+func rouseSysmon() {
+	now, last := time.Since(processStart)+rouseSysmonGap, sysmonRoused.Load()
+	if now-time.Duration(last) >= rouseSysmonGap && sysmonRoused.CompareAndSwap(last, int64(now)) {
+		go func() {
+			pause := unix.NsecToTimespec(int64(twoLooks))
+			_ = unix.Nanosleep(&pause, nil)
+		}()
+	}
+}
