@@ -68,5 +68,6 @@ func loopGroup(index int, s eventloop.Stats) Group {
 		Total("sleeps", s.Sleeps, "Waits in the kernel."),
 		Total("wakeups", s.Wakeups, "System calls made to wake the loop."),
 		Total("visits", s.Visits, "Times that a waiting goroutine ran the loop."),
+		Total("lapses", s.Lapses, "Times that a handler or a caller kept the loop waiting until its watchdog acted."),
 	}}
 }
