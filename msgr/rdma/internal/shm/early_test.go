@@ -60,3 +60,17 @@ func TestAFullQueueBehindAnEarlySendOverwritesNothing(t *testing.T) {
 	assert.Equal(t, testDepth, completed)
 	assert.Zero(t, near.spill.used)
 }
+
+func TestASendThatHasCompletedArrivesThoughItsSenderFails(t *testing.T) {
+	const length = 100
+	a, b := newSides(t, Profile{})
+	near, far := join(a, b)
+	b.receive(far, 0, length)
+	require.NoError(t, b.cq.Arm())
+	a.sendOf(near, 1, length)
+	require.Equal(t, statuses{verbs.Success}, a.statuses())
+	require.NoError(t, near.Fail())
+
+	require.Equal(t, statuses{verbs.Success}, b.statuses())
+	assert.Equal(t, bytes.Repeat([]byte{1}, length), b.mem.Bytes[:length])
+}

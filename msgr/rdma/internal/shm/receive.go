@@ -80,7 +80,9 @@ func (q *qp) copySend(into verbs.Segment, s *slot, shape shape) (length int, ove
 
 // gather fills space from the peer's references, which it may have changed since they were measured.
 func (q *qp) gather(space []byte, references []reference) verbs.Status {
+	onPage := true
 	for _, ref := range references {
+		onPage = onPage && ref.file == pageFile
 		from, ok := q.follow(ref)
 		if !ok || len(from) > len(space) {
 			return q.unlessPeerFailed(verbs.BadResponse)
@@ -89,6 +91,9 @@ func (q *qp) gather(space []byte, references []reference) verbs.Status {
 	}
 	if len(space) > 0 {
 		return verbs.BadResponse
+	}
+	if onPage && !q.profile.IWARP { // It may have completed early, so it must outlast its sender.
+		return verbs.Success
 	}
 	q.endCopy()
 	return q.unlessPeerFailed(verbs.Success)
