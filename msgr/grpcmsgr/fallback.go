@@ -110,7 +110,11 @@ func (f *fallback) open(c *clientCall, desc *grpc.StreamDesc, opening *openingVa
 	if opening != nil {
 		options = append(options, grpc.ForceCodecV2(replayCodec{c.settings.encoder.codec, opening.encoded}))
 	}
-	stream, err := f.cc.NewStream(c.ctx, desc, c.method, options...)
+	// We count the responses ourselves. At one too many grpc-go would fail RecvMsg and leave the
+	// stream open, so that Trailer would race with its reader.
+	uncounted := *desc
+	uncounted.ServerStreams = true
+	stream, err := f.cc.NewStream(c.ctx, &uncounted, c.method, options...)
 	if err != nil {
 		return nil, pass.explain(err)
 	}
