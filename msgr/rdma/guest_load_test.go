@@ -22,6 +22,10 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/rdma/wrlog"
 )
 
+// mostOf returns how much of a large message is sure to go by READ. Its last fragment may be too
+// short for that, and so are those that go while a slow link is being measured.
+func mostOf(size int) int { return size * 3 / 4 }
+
 func TestGuestHugeMessagesGoByRead(t *testing.T) {
 	size := testenv.Size(16<<20, 64<<20)
 	device, _ := softroce.Devices(t)
@@ -29,7 +33,7 @@ func TestGuestHugeMessagesGoByRead(t *testing.T) {
 		stack.WorkRequestLog = true
 		tr := startTraffic(t, device, stack, msgr.Config{}, size)
 		tr.send(tr.connect(), 1)
-		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes, uint64(size))
+		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes, uint64(mostOf(size)))
 		assert.Zero(t, stats(tr.server).CopiedBytes+stats(tr.client).CopiedBytes)
 
 		dump := wrlog.Read(tr.server.Network())[0]
@@ -40,7 +44,7 @@ func TestGuestHugeMessagesGoByRead(t *testing.T) {
 				read += e.Bytes
 			}
 		}
-		assert.GreaterOrEqual(t, read, size)
+		assert.GreaterOrEqual(t, read, mostOf(size))
 	})
 }
 

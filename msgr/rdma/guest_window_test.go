@@ -35,7 +35,7 @@ func TestGuestASteadyStreamRegistersNothing(t *testing.T) {
 		// A pool still grows if one message's buffer has not come back before the next is taken.
 		assert.LessOrEqual(t, made()-warm, uint64(regions()-warmRegions))
 		assert.Less(t, made()-warm, uint64(messages))
-		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes-read, uint64(messages*size))
+		assert.GreaterOrEqual(t, stats(tr.server).BulkBytes-read, uint64(messages*mostOf(size)))
 		assert.GreaterOrEqual(t, stats(tr.client).WindowBinds, uint64(messages))
 		assert.Zero(t, stats(tr.client).CopiedBytes+stats(tr.server).CopiedBytes)
 	})

@@ -91,8 +91,8 @@ func (t *tester) takeSteps(ctx context.Context) *Failure {
 	steps := []step{{name: stepConnect, run: t.connect}}
 	for _, size := range probeSizes() {
 		steps = append(steps,
-			step{stepSend, size, func(ctx context.Context) error { return t.probe(ctx, t.conn, size, 0) }},
-			step{stepReceive, size, func(ctx context.Context) error { return t.probe(ctx, t.conn, 0, size) }})
+			step{stepSend, size, func(ctx context.Context) error { return t.probeSize(ctx, size, 0) }},
+			step{stepReceive, size, func(ctx context.Context) error { return t.probeSize(ctx, 0, size) }})
 	}
 	steps = append(steps, step{name: stepLoad, run: t.measure}, step{name: stepConns, run: t.useManyConns}, step{name: stepReconnect, run: t.reconnect})
 
@@ -122,6 +122,22 @@ func (t *tester) probe(ctx context.Context, conn *msgr.Conn, send, receive int) 
 	}
 	t.verified.Add(uint64(send + receive))
 	return nil
+}
+
+// probeSize gives a conn of its own to a probe that may go by READ. On a slow link, one that has
+// carried small messages would cut it into fragments that are too short for that.
+func (t *tester) probeSize(ctx context.Context, send, receive int) error {
+	if max(send, receive) < leastReadSize {
+		return t.probe(ctx, t.conn, send, receive)
+	}
+	conn, err := t.dial(ctx)
+	if err != nil {
+		return err
+	}
+	if err := t.probe(ctx, conn, send, receive); err != nil {
+		return err
+	}
+	return conn.Close(ctx)
 }
 
 func (t *tester) connect(ctx context.Context) (err error) {
