@@ -50,7 +50,7 @@ peers:
 	@go -C bench/peers build -o ../../bin/peers .
 	@bin/peers $(ARGS)
 
-# It measures for about 15 minutes, and then replaces the figures of docs/performance.md.
+# It measures for about ten minutes, and then replaces the figures of docs/performance.md.
 performance:
 	@$(MAKE) -s peers ARGS='--suite loads,services,peers,features --seed 1 --rounds 8 --brief --out build/performance $(ARGS)'
 	rm -rf docs/performance

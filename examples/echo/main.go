@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/tcp"
@@ -16,7 +17,7 @@ func main() {
 	echo := msgr.DispatcherFunc(func(ctx context.Context, m *msgr.Message) error {
 		return m.Reply(ctx, &msgr.Message{Data: m.Data})
 	})
-	server := must(msgr.New(stack, msgr.Config{Name: msgr.OSD(0), Dispatcher: echo}))
+	server := must(msgr.New(stack, msgr.Config{Name: msgr.OSD(0), Dispatcher: msgr.Concurrent(256, echo)}))
 	defer server.Close()
 	addr := must(server.Listen("127.0.0.1:0"))
 
@@ -24,7 +25,9 @@ func main() {
 	defer client.Close()
 	conn := must(client.Connect(addr.String()))
 
-	reply := must(conn.Call(context.Background(), &msgr.Message{Data: []byte("hello")}))
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	reply := must(conn.Call(ctx, &msgr.Message{Data: []byte("hello")}))
 	defer reply.Release()
 	fmt.Printf("%v says %s\n", conn.Peer().Name, reply.Data)
 }
