@@ -94,8 +94,11 @@ bench-once:
 	go $(TEST) -short -run '^$$' -bench . -benchtime 1x $(call having,Benchmark)
 	go -C bench/peers $(TEST) -short -run '^$$' -bench . -benchtime 1x ./overload
 
+# PIN runs a command on the first core that it is allowed.
+PIN = taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')
+
 # On one core a thread is stopped at any instruction, and for long, which shows races that two cores hide.
-ONE_CORE = go test -vet=off -race -count=1 -exec "taskset -c $$(taskset -cp $$$$ | sed 's/.*: //; s/[-,].*//')"
+ONE_CORE = go test -vet=off -race -count=1 -exec "$(PIN)"
 one-core:
 	$(ONE_CORE) ./eventloop ./msgr
 	$(ONE_CORE) -count=$(ROUNDS) -run TestNoWakeUpIsLost ./eventloop
@@ -103,16 +106,18 @@ one-core:
 model:
 	scripts/check-model
 
-# qemu-user runs arm64's instructions, but keeps the host's stronger order of memory. There is no cgo
-# and no race detector. It ignores MADV_REMOVE, which the first test left out needs. The others are
-# left out for time: they count allocations, move much data or start hundreds of messengers. So does
-# most of package rdma, which runs only its conformance suite on shm.
+# qemu-user runs arm64's instructions, but not its order of memory. On two cores it lets an atomic load
+# pass an atomic store, which arm64 forbids and which loses wake-ups, so it is pinned to one.
+# There is no cgo and no race detector. It ignores MADV_REMOVE, which the first test left out needs. The
+# others are left out for time: they count allocations, move much data or start hundreds of messengers.
+# So does most of package rdma, which runs only its conformance suite on shm.
 arm64: LEFT_OUT = ArenaNeverOverlaps|Allocates|SecureModeOnEach|Simultaneous|AnyCallback|TrafficInFlight|BusyPrimary|Flood|HoweverMany|Primaries|AlmostFill|EveryFastPath|OwnPause|OnItsWay|StallIsLogged|HeldBulk|SlowReader
+arm64: EMULATED = go $(TEST) -exec "env GOMAXPROCS=2 $(PIN) qemu-aarch64"
 arm64: export GOARCH = arm64
 arm64: export ASYNCMSGR_EMULATOR = qemu-aarch64
 arm64:
-	go $(TEST) -exec qemu-aarch64 -skip '$(LEFT_OUT)' ./eventloop ./chunkpool ./msgr ./msgr/rdma/internal/shm
-	go $(TEST) -exec qemu-aarch64 -run '^TestConformance$$' ./msgr/rdma
+	$(EMULATED) -skip '$(LEFT_OUT)' ./eventloop ./chunkpool ./msgr ./msgr/rdma/internal/shm
+	$(EMULATED) -run '^TestConformance$$' ./msgr/rdma
 
 sim:
 	go test -count=1 -timeout 0 -run TestSeeds -v ./msgr/internal/sim -sim.seeds=$(SEEDS)
