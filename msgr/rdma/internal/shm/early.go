@@ -20,6 +20,9 @@ type earlySend struct {
 
 // fillEarly is fill for a send that can complete at once, and reports whether this is one.
 func (q *qp) fillEarly(send *verbs.Send) bool {
+	if len(q.own.slots) == 1 { // The next send would wait for the slot, and no bell would say that it is free.
+		return false
+	}
 	if q.sends.Len() > 1 || len(send.Segments) == 0 || q.profile.IWARP || q.peer.status == nil ||
 		q.peer.armed.Load() == 0 || q.earlyUntaken(q.peer.taken.Load()) {
 		return false

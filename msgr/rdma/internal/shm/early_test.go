@@ -61,6 +61,31 @@ func TestAFullQueueBehindAnEarlySendOverwritesNothing(t *testing.T) {
 	assert.Zero(t, near.spill.used)
 }
 
+func TestEverySendArrivesThoughItsSenderPollsOnlyWhenRung(t *testing.T) {
+	const length = 100
+	for depth := 1; depth <= 4; depth++ {
+		a, b := newSides(t, Profile{})
+		a.depth = depth
+		near, far := join(a, b)
+		require.NoError(t, b.cq.Arm())
+		a.sendOf(near, 0, length)
+		posted := 1
+		for room := depth - 1 + len(a.poll()); room > 0; room-- {
+			a.sendOf(near, byte(posted), length)
+			posted++
+		}
+		require.NoError(t, a.cq.Arm())
+		for i := range posted {
+			b.receive(far, 0, length)
+			require.Equal(t, statuses{verbs.Success}, b.statuses(), "send %d, at a depth of %d", i, depth)
+			if a.rung() {
+				a.poll()
+				require.NoError(t, a.cq.Arm())
+			}
+		}
+	}
+}
+
 func TestASendThatHasCompletedArrivesThoughItsSenderFails(t *testing.T) {
 	const length = 100
 	a, b := newSides(t, Profile{})

@@ -26,6 +26,7 @@ type side struct {
 	cq     verbs.CQ
 	mem    verbs.Memory
 	key    verbs.Key
+	depth  int // of the send queues that it makes
 }
 
 func newSides(t *testing.T, profile Profile) (a, b *side) {
@@ -37,7 +38,7 @@ func newSides(t *testing.T, profile Profile) (a, b *side) {
 func newSide(t *testing.T, provider *Provider) *side {
 	fd, mem, err := createFile(testMemory)
 	require.NoError(t, err)
-	s := &side{t: t, mem: verbs.Memory{Bytes: mem, InFile: true, FD: fd}}
+	s := &side{t: t, mem: verbs.Memory{Bytes: mem, InFile: true, FD: fd}, depth: testDepth}
 	s.device, err = provider.Open(DeviceName)
 	require.NoError(t, err)
 	registration, err := s.device.Register(s.mem, verbs.LocalWrite)
@@ -57,7 +58,7 @@ func newSide(t *testing.T, provider *Provider) *side {
 }
 
 func (s *side) newQP(dialler bool) *qp {
-	q, err := s.cq.CreateQP(verbs.QPConfig{SendDepth: testDepth, ReceiveDepth: testDepth, Segments: 2, Inline: 64, Dialler: dialler})
+	q, err := s.cq.CreateQP(verbs.QPConfig{SendDepth: s.depth, ReceiveDepth: testDepth, Segments: 2, Inline: 64, Dialler: dialler})
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { assert.NoError(s.t, q.Close()) })
 	return q.(*qp)
