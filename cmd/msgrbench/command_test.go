@@ -173,10 +173,10 @@ func TestObservability(t *testing.T) {
 
 func TestIdleConnsHaveNoGoroutines(t *testing.T) {
 	t.Parallel()
-	_, addrs := serve(t, "--listen 127.0.0.1:0 --listen net.Conn://127.0.0.1:0")
-	for addr, want := range map[string]float64{addrs[0]: 0, "net.Conn://" + addrs[1]: 1} {
-		result := start(t, "run --connect %s --idle --conns 300 --duration 10ms --json", addr).exits(0).results()[0]
-		assert.InDelta(t, want, result.Idle.GoroutinesPerConn, 0.4, addr)
+	for scheme, want := range map[string]float64{"": 0, "net.Conn://": 1} {
+		_, addrs := serve(t, "--listen "+scheme+"127.0.0.1:0") // One each, since the count is of the whole process.
+		result := start(t, "run --connect %s%s --idle --conns 300 --duration 10ms --json", scheme, addrs[0]).exits(0).results()[0]
+		assert.InDelta(t, want, result.Idle.GoroutinesPerConn, 0.4, scheme)
 	}
 }
 

@@ -66,6 +66,9 @@ func (r *run) idle(addr string) (cost, error) {
 	if err := r.dial(addr, 1); err != nil {
 		return cost{}, err
 	}
+	if err := r.sleep(idleSettling); err != nil { // The server may still be ending the conns of an earlier run.
+		return cost{}, err
+	}
 	var goroutines reading
 	memory, err := r.change(probeMemory, func() (err error) {
 		goroutines, err = r.change(probeGoroutines, func() error {
