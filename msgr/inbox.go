@@ -103,7 +103,6 @@ func (b *inbox) takeBack(r *request) {
 	w := b.driver.worker
 	if !r.in.lent { // It was retained.
 		w.lent = nil
-		r.flags.Or(flagBegun)
 		r.finish()
 		return
 	}

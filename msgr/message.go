@@ -104,6 +104,7 @@ func (m *Message) IsCall() bool {
 func (m *Message) Retain() {
 	in := m.received()
 	if in.lent {
+		in.request.flags.Or(flagBegun)
 		in.request.own()
 		m.Front, m.Middle, m.Data = in.Front, in.Middle, in.Data
 	}

@@ -58,6 +58,8 @@ func TestBothEndsCountEachTypesOutcomes(t *testing.T) {
 			}()
 			return nil
 		case 4:
+			m.Retain() // A fast handler's message so gets a record of its own.
+			defer m.Release()
 			return errors.New("no code")
 		case 5:
 			return msgr.ErrUnhandled
