@@ -3,9 +3,12 @@ package grpcmsgr_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
+	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -217,14 +220,22 @@ func TestAWrongRegistrationPanics(t *testing.T) {
 }
 
 func TestAServerForgetsItsCallers(t *testing.T) {
+	met := make(chan weak.Pointer[peer.Peer], 1)
 	addr := serve(t, newServer(&service{beforeUnary: func(ctx context.Context) error {
-		_, found := peer.FromContext(ctx)
-		assert.True(t, found)
+		p, _ := peer.FromContext(ctx)
+		met <- weak.Make(p)
 		return nil
 	}}))
-	require.NoError(t, call(patient(t), dial(t, addr)), "the server's pool opens its descriptor")
-	testenv.NoLeaks(t)
-	assert.NoError(t, call(patient(t), dial(t, addr)))
+	client := start(t, msgr.Config{})
+	require.NoError(t, call(patient(t), dialFrom(t, client, addr)))
+	caller := testenv.Receive(t, met)
+	isRemembered := func() bool {
+		runtime.GC()
+		return caller.Value() != nil
+	}
+	require.True(t, isRemembered())
+	require.NoError(t, client.Close())
+	assert.Eventually(t, func() bool { return !isRemembered() }, testenv.Patience, 10*time.Millisecond)
 }
 
 func TestRawMessagesOfTheServersTypesDoNoHarm(t *testing.T) {
