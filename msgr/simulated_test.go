@@ -113,6 +113,29 @@ func TestALosslessConnKeepsNoAnswerPastItsDeadline(t *testing.T) {
 	}
 }
 
+func TestAConnWithNoSocketKeepsNoAnswerPastItsDeadline(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		arrived := make(chan *msgr.Conn)
+		server := startOn(t, stack, "127.0.0.1:0", msgr.Config{Policy: msgr.StatefulServer, Dispatcher: handler(func(ctx context.Context, m *msgr.Message) error {
+			arrived <- m.Conn()
+			time.Sleep(time.Second)
+			return m.Reply(ctx, &msgr.Message{Data: pattern(1000, 0)})
+		})})
+		conn := startOn(t, stack, "", msgr.Config{Policy: msgr.LosslessClient}).connect(server.addr)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		go conn.Call(ctx, &msgr.Message{}) //nolint:errcheck // Only the server's end matters.
+		accepted := <-arrived
+		conn.MarkDown()
+
+		time.Sleep(3 * time.Second / 2)
+		require.Equal(t, msgr.StateStandby, accepted.Stats().State)
+		require.Equal(t, 1000, server.Stats().SendQueue.Bytes)
+		time.Sleep(time.Second)
+		assert.Zero(t, server.Stats().SendQueue)
+	})
+}
+
 func TestFailingAStreamEndsAWriteThatWaitsForTheLink(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
 		faulty, waited := msgrtest.NewFaulty(stack, msgrtest.Plan{}), make(chan time.Duration)

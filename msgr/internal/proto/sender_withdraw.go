@@ -102,5 +102,8 @@ func (s *Sender) DropEnded(now Time) {
 	}
 }
 
-// HasPerishables reports whether DropEnded may find something, now or later.
-func (s *Sender) HasPerishables() bool { return len(s.queue.answers) > 0 || s.lastPerishable > s.acked }
+// HasPerishables reports whether DropEnded may find something, now or later. While there is no
+// link to write them, fresh messages stay unsorted, and any of them may be an answer.
+func (s *Sender) HasPerishables() bool {
+	return !s.queue.fresh.Empty() || len(s.queue.answers) > 0 || s.lastPerishable > s.acked
+}
