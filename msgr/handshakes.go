@@ -14,12 +14,13 @@ import (
 // among the handshakes. A waiting one costs us only its descriptor.
 const waitingPerHandshake = 16
 
-// handshakes are one loop's accepted sockets that have no conn yet.
+// handshakes are one loop's sockets that have no conn: those that it has accepted, and its scouts.
 type handshakes struct {
 	worker *worker
 	room   *lobby.Room
-	// tickets has the sockets whose handshake has begun.
+	// tickets has the accepted sockets whose handshake has begun.
 	tickets map[*socket]*lobby.Ticket
+	scouts  map[*socket]struct{}
 
 	rejected, probes atomic.Uint64
 }
@@ -28,7 +29,7 @@ func (h *handshakes) init(w *worker) {
 	config := &w.messenger.config
 	limits := lobby.Limits{Places: config.MaxHandshakes, Waiting: waitingPerHandshake * config.MaxHandshakes, Timeout: config.HandshakeTimeout}
 	h.worker, h.room = w, lobby.NewRoom(w.loop, limits.Share(config.Loops))
-	h.tickets = map[*socket]*lobby.Ticket{}
+	h.tickets, h.scouts = map[*socket]*lobby.Ticket{}, map[*socket]struct{}{}
 }
 
 // accept takes a socket from a listener.
@@ -51,9 +52,15 @@ func (h *handshakes) adopt(s *socket) {
 func (h *handshakes) disown(s *socket) {
 	h.tickets[s].Leave()
 	delete(h.tickets, s)
+	delete(h.scouts, s)
 }
 
-func (h *handshakes) dropAll() { h.room.Close() }
+func (h *handshakes) dropAll() {
+	h.room.Close()
+	for s := range h.scouts {
+		s.fail(errMessengerClosed)
+	}
+}
 
 // failed reports a socket that has ended with no conn. One that hangs up without a word is a
 // probe, such as a load balancer's, and like a peer's scout is no cause for alarm.

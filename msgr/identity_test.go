@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -24,6 +25,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv/authtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
 	"github.com/asyncmsgr/asyncmsgr/msgr/cephx"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 	"github.com/asyncmsgr/asyncmsgr/msgr/mtls"
 )
 
@@ -287,4 +289,21 @@ func TestKeysRotateUnderALosslessSessionAndAreNeverLogged(t *testing.T) {
 			require.NotContains(t, said, spelling)
 		}
 	}
+}
+
+func TestClosingDoesNotWaitForAScoutToAFrozenPeer(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		as, faulty := sharedKeyring(t), msgrtest.NewFaulty(stack, msgrtest.Plan{})
+		ours := startOn(t, stack, "127.0.0.1:0", msgr.Config{Auth: as("osd.1"), Policy: msgr.LosslessPeer})
+		peer := startOn(t, faulty, "127.0.0.1:0", msgr.Config{Auth: as("osd.2"), Policy: msgr.LosslessPeer})
+		require.NoError(t, peer.connect(ours.addr).Ready(patient(t)))
+		faulty.Stall()
+		defer faulty.Resume()
+		go ours.Connect(peer.addr) //nolint:errcheck // It sends the scout.
+		synctest.Wait()
+
+		began := time.Now()
+		require.NoError(t, ours.Close())
+		require.Zero(t, time.Since(began))
+	})
 }

@@ -31,6 +31,7 @@ func (c *Conn) sendScout(target string, peerType wire.EntityType, done func(scou
 		timer.Stop()
 		w.loop.Post(func() { done(s.link) })
 	}}
+	w.handshakes.scouts[s] = struct{}{}
 	s.stream = m.network.Dial(w.loop, m.dialTo(target), s)
 }
 
