@@ -1,6 +1,9 @@
 package room
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
 const (
 	// Tick is how often the owner of a window that holds room from a budget tends it.
@@ -91,8 +94,9 @@ func (a *Account) enterLocked(want Load, idle bool) {
 		b.tickets++
 		c.ticket = b.tickets
 	}
-	c.want, c.total, c.idle, c.wake = want, a.bytes()+want.Bytes, idle, nil
-	c.modest = idle || c.total <= a.allowance()
+	total := a.bytes() + want.Bytes
+	c.want, c.magnitude, c.idle, c.wake = want, bits.Len(uint(total)), idle, nil
+	c.modest = idle || total <= a.allowance()
 	b.enterLocked(c)
 	b.serveLocked()
 }

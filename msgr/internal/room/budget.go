@@ -77,8 +77,9 @@ const (
 // A claim is an account's request for room. The budget's lock guards it.
 type claim struct {
 	want Load
-	// total is the bytes that the account would then hold.
-	total int
+	// magnitude is the binary length of the bytes that the account would then hold. It is coarse so
+	// that claims of much the same size go by age: the heaviest of them would otherwise get only the slot.
+	magnitude int
 	// idle says that the account has no message in the budget.
 	idle, modest bool
 	ticket       uint64
@@ -96,8 +97,8 @@ func NewBudget(limit Load, overdraft *Overdraft) *Budget {
 		switch {
 		case a.modest != b.modest:
 			return a.modest
-		case a.total != b.total:
-			return a.total < b.total
+		case a.magnitude != b.magnitude:
+			return a.magnitude < b.magnitude
 		}
 		return older(a, b)
 	}
