@@ -46,6 +46,7 @@ func TestAStreamWhoseRequestFoundNoRoomIsStillItsCallers(t *testing.T) {
 			return nil
 		})})
 		faulty := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+		faulty.Stall() // First, so that the handshake cannot finish.
 		conn := startOn(t, faulty, "", msgr.Config{ConnSend: msgr.Throttle{Messages: 1}}).connect(server.addr)
 		// The second request waits with its caller's memory, since the first has taken the room.
 		openTwo := func() error {
@@ -59,7 +60,6 @@ func TestAStreamWhoseRequestFoundNoRoomIsStillItsCallers(t *testing.T) {
 			return err
 		}
 
-		faulty.Stall()
 		began := time.Now()
 		require.ErrorIs(t, openTwo(), msgr.ErrNotRun)
 		assert.Equal(t, time.Second, time.Since(began))
