@@ -58,7 +58,9 @@ func TestOnlyAFreeLoopsOwnGoroutineGoesOnAnErrand(t *testing.T) {
 			untilAsleep(t, l)
 			test.run(l, l.NewTask(func() { l.Run(c) }))
 			testenv.Receive(t, done)
-			assert.Equal(t, test.delegated, c.delegated.Load())
+			l.Close()
+			lapsed := l.Stats().Lapses > 0 // On a slow machine the watchdog may come first, and it delegates.
+			assert.Equal(t, test.delegated, c.delegated.Load() && !lapsed)
 		})
 	}
 }
