@@ -148,7 +148,9 @@ func (p *play) take(s step) (seen string) {
 		header, err := p.stream.Header()
 		return fmt.Sprint("has one: ", header != nil, " ", describeMetadata(header), " ", describeError(err))
 	case clientCancels:
-		p.cancel()
+		if p.cancel(); p.invokes && p.handler == nil {
+			return <-p.invoked // grpc-go may skip OnFinish for a call that is cancelled as it opens.
+		}
 		return p.awaitFinish()
 	case handlerStarts:
 		p.handler = <-p.handlers
