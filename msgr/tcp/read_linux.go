@@ -116,6 +116,9 @@ func (s *socket) receiveBulk(rest []byte) error {
 	s.ahead.Append(ahead.Slice(0, max(n-len(rest), 0)))
 	s.filled += min(n, len(rest))
 	s.afterBulk = n >= len(rest)
+	if n > 0 {
+		s.expect(len(rest) - n)
+	}
 	if err == nil && !s.afterBulk {
 		return msgr.ErrWouldBlock
 	}

@@ -58,6 +58,8 @@ type seat struct {
 	watch   *eventloop.Watch
 	notify  *eventloop.Task
 	starved bool // the pool will call when it has memory
+
+	lowWater lowWater
 }
 
 // sit puts the socket on its worker's loop, whose load already counts it.
@@ -84,6 +86,7 @@ func (s *socket) watch() (err error) {
 }
 
 func (s *socket) leave() {
+	s.lowerMark()
 	s.seat.watch.Stop()
 	s.seat.socket = nil
 	s.seat, s.handler = nil, nil

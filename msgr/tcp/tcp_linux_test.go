@@ -152,6 +152,51 @@ func TestBulkRunsLandDirectly(t *testing.T) {
 	})
 }
 
+// marked returns a socket that has read the first bytes of dst. Then is called in that same turn, and
+// can ask for the low-water mark.
+func (r *rig) marked(dst chunkpool.Buf, first int, then func(s *socket, mark func() int)) (*net.TCPConn, *socket) {
+	peer, s := r.nativePeer()
+	_, err := peer.Write(make([]byte, first))
+	require.NoError(r.t, err)
+	r.until(func() bool {
+		filled, _ := s.ReadBulk(dst)
+		if filled == first {
+			then(s, func() int {
+				bytes, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
+				assert.NoError(r.t, err)
+				return bytes
+			})
+		}
+		return filled == first
+	})
+	return peer, s
+}
+
+func TestALongRunIsReadInBatchesAndATrickleIsStillSeen(t *testing.T) {
+	r := newRig(t, Stack{}, "127.0.0.1:0")
+	dst := chunkpool.Lend(make([]byte, batchFrom+10), nil)
+	defer dst.Release()
+
+	r.marked(dst, 11, func(_ *socket, mark func() int) { assert.Equal(t, 1, mark(), "with little to come") })
+	r.marked(dst, 10, func(s *socket, mark func() int) {
+		assert.Greater(t, mark(), 1)
+		s.UnpostBulk()
+		assert.Equal(t, 1, mark(), "with no buffer posted")
+	})
+	r.marked(dst, 10, func(s *socket, mark func() int) {
+		s.expect(bulkBatch - 1)
+		assert.Equal(t, 1, mark(), "the last bytes must not wait")
+	})
+
+	peer, s := r.marked(dst, 1, func(_ *socket, mark func() int) { assert.Greater(t, mark(), 1) })
+	_, err := peer.Write([]byte{1})
+	require.NoError(t, err)
+	r.until(func() bool {
+		filled, _ := s.ReadBulk(dst)
+		return filled == 2
+	})
+}
+
 func TestResetThatAWriteSawIsNotAnEnd(t *testing.T) {
 	r := newRig(t, Stack{}, "127.0.0.1:0")
 	peer, s := r.nativePeer()
