@@ -84,21 +84,10 @@ type Executor struct {
 
 	// unstaffed is the jobs that are ready, less the goroutines that are on their way to them.
 	unstaffed int
-	// typical is a moving mean of the jobs' times, and onErrand counts the loops that are running one.
-	typical  time.Duration
+	history   history
+	// onErrand counts the loops that are running a job.
 	onErrand int
 }
-
-const (
-	// Jobs are brief if they typically take less than waking a thread does. One counts for at most
-	// longJob, so that a rare wait for a disk is soon forgotten.
-	briefJob    = 20 * time.Microsecond
-	longJob     = 300 * time.Microsecond
-	typicalJobs = 32
-
-	// A job that takes blockedJob may have been in a system call.
-	blockedJob = 100 * time.Microsecond
-)
 
 // NewConcurrent returns an executor with so many slots at each depth.
 func NewConcurrent(limit int) *Executor { return newExecutor(limit, int(wire.Depths)) }
@@ -158,7 +147,7 @@ func (e *Executor) Add(source *Source, jobs *Jobs, now time.Duration) {
 
 func (e *Executor) nextIsBrief() bool {
 	next := e.ready.First()
-	return next != nil && !next.Item.Lasting && e.typical < briefJob
+	return next != nil && !next.Item.Lasting && e.history.brief()
 }
 
 func (e *Executor) giveSlot(l *line, j *Job) {
@@ -283,7 +272,7 @@ func (e *Executor) Delegate() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.onErrand > 0 { // Its job may never end, and so is counted now.
-		e.count(longJob)
+		e.history.add(longJob, false)
 	}
 	e.staff()
 }
@@ -291,18 +280,21 @@ func (e *Executor) Delegate() {
 // run runs a job, and returns the time after it. It lets go of the lock meanwhile.
 func (e *Executor) run(j *Job, began time.Duration) (now time.Duration) {
 	j.state = running
+	moves := e.lineOf(j).pace.moves
 	e.mu.Unlock()
 	defer func() {
 		now = clock()
 		e.mu.Lock()
-		e.done(j, now-began)
+		e.done(j, now-began, moves)
 	}()
 	j.Task.Run()
 	return 0
 }
 
-func (e *Executor) done(j *Job, took time.Duration) {
-	if l := e.lineOf(j); j.state != running {
+// done follows a job. Moves is the count of its line's as it began.
+func (e *Executor) done(j *Job, took time.Duration, moves uint64) {
+	l := e.lineOf(j)
+	if j.state != running {
 		e.aside[j.state]--
 		e.putAside(j.state)
 	} else if e.freeSlot(l); j.waited {
@@ -310,15 +302,11 @@ func (e *Executor) done(j *Job, took time.Duration) {
 	}
 	j.state = outside
 	if !j.Lasting {
-		e.count(took)
+		e.history.add(took, l.pace.moves != moves || !e.ready.Empty())
 		if took > blockedJob && !e.ready.Empty() {
 			j.Task.Source().Loop.Blocked()
 		}
 	}
-}
-
-func (e *Executor) count(took time.Duration) {
-	e.typical += (min(took, longJob) - e.typical) / typicalJobs
 }
 
 var epoch = time.Now()
