@@ -20,7 +20,7 @@ type Errand interface {
 }
 
 // Run has the loop's own goroutine step out after this turn, to do an errand. If that takes long,
-// another goroutine takes its place after about 200 µs. Where none could, the errand is delegated. Call
+// another goroutine takes its place after 0.2 to 1 ms. Where none could, the errand is delegated. Call
 // it on the loop.
 func (l *Loop) Run(e Errand) {
 	if !l.canBeLeft() || l.borrowed {

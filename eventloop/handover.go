@@ -85,6 +85,7 @@ func (l *Loop) sleep() {
 	l.published.store(&l.counts)
 	if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
 		l.epoll.setQuiet(true)
+		l.watchdog.slack = minSlack
 	}
 	start := l.now
 	l.baton.Unlock()

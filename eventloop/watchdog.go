@@ -15,10 +15,14 @@ import (
 // testdata/handover.pml models this too.
 
 const (
-	// A loop is left for between leastAbsence and maxAbsence. The alarm is set again only when less
-	// than the first is left of it, so most absences cost no system call.
+	// A loop is left for leastAbsence, and some slack. The alarm is put off only once the slack is
+	// used up, so most absences cost no system call.
 	leastAbsence = 80 * time.Microsecond
-	maxAbsence   = 200 * time.Microsecond
+	// That call can cost a virtual machine as much as a round trip. So the slack grows by one part
+	// in slackGrowth each time, until the watchdog is needed or the loop falls quiet.
+	minSlack    = 120 * time.Microsecond
+	maxSlack    = time.Millisecond - leastAbsence
+	slackGrowth = 16
 
 	// An alarm that goes off while the loop is at work wakes a thread for nothing. So it is stopped
 	// before a turn, or a batch of callbacks, that may last until then.
@@ -37,6 +41,20 @@ type watchdog struct {
 	// The baton guards these. Watching says that there is a goroutine, and due is when the alarm goes off, or zero.
 	watching bool
 	due      time.Duration
+	slack    time.Duration
+}
+
+// putOff returns for how long to set the alarm, if it would go off sooner than it may, or else zero.
+func (w *watchdog) putOff(now, least time.Duration) time.Duration {
+	if w.due-now >= least {
+		return 0
+	}
+	if w.due > now {
+		w.slack += w.slack / slackGrowth
+	}
+	w.slack = min(max(w.slack, minSlack), maxSlack)
+	w.due = now + least + w.slack
+	return w.due - now
 }
 
 // canBeLeft reports whether another goroutine could take the loop over, on another processor.
@@ -46,9 +64,9 @@ func (l *Loop) canBeLeft() bool { return l.portable == nil && l.cpu < 0 && l.spi
 func (l *Loop) stepOut(least time.Duration) (now time.Duration) {
 	w := &l.watchdog
 	w.left.Store(true)
-	if now = time.Since(l.epoch); w.due-now < least {
-		w.due = now + least + maxAbsence - leastAbsence
-		l.epoll.barkAfter(w.due - now)
+	now = time.Since(l.epoch)
+	if after := w.putOff(now, least); after > 0 {
+		l.epoll.barkAfter(after)
 	}
 	if !w.watching {
 		w.watching = true
@@ -86,7 +104,7 @@ func (l *Loop) watch() {
 			return
 		}
 	}
-	w.watching, w.due = false, 0
+	w.watching, w.due, w.slack = false, 0, minSlack
 	w.ended.Done()
 	l.counts.Lapses++
 	l.readClock()
@@ -109,7 +127,7 @@ func (l *Loop) borrowIfLeft() bool {
 	switch {
 	case !w.left.Load():
 	case !l.borrow():
-		l.epoll.barkAfter(maxAbsence) // Its holder may be about to leave, and rely on the alarm that has gone.
+		l.epoll.barkAfter(leastAbsence + minSlack) // Its holder may be about to leave, and rely on the alarm that has gone.
 	case w.left.Load():
 		return true
 	default:

@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// Jobs are brief if they typically take less than waking a thread does. One counts for at most
-	// longJob, by when the loop's watchdog would have acted.
+	// longJob, by when the loop's watchdog has as a rule acted.
 	briefJob    = 20 * time.Microsecond
 	longJob     = 300 * time.Microsecond
 	typicalJobs = 32
