@@ -38,7 +38,7 @@ type Budget struct {
 	mu      sync.Mutex
 	kept    Meter
 	slot    int                   // the bytes that the slot was taken for, or zero
-	inTurn  *btree.BTreeG[*claim] // every waiting claim: the modest first, and the lightest first
+	inTurn  *btree.BTreeG[*claim] // every waiting claim: the modest first, then by magnitude, then by age
 	byAge   *btree.BTreeG[*claim] // those that may have the slot
 	tickets uint64
 }
