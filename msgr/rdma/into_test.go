@@ -102,7 +102,7 @@ func testLanding(t *testing.T, stack rdma.Stack, addr string) {
 		t.Logf("of %d bytes, %d were READ and %d landed", total, stats(client).BulkBytes-before, watch.landed.Load())
 		assert.GreaterOrEqual(t, int(stats(client).BulkBytes-before), total-but)
 		assert.GreaterOrEqual(t, int(watch.landed.Load()), total-but)
-		assert.Zero(t, stats(client).CopiedBytes)
+		assert.LessOrEqual(t, int(stats(client).CopiedBytes), but)
 	}
 	t.Run("Message.Into", func(t *testing.T) {
 		expectLanding(t, size, 0, func() {
@@ -113,7 +113,7 @@ func testLanding(t *testing.T, stack rdma.Stack, addr string) {
 		})
 	})
 	t.Run("Stream.ReadInto", func(t *testing.T) {
-		// What is sent before the reader has asked waits in the pool.
+		// What is sent before the reader has asked is copied, and waits in the heap.
 		const firstWindow = 1 << 20
 		expectLanding(t, len(data), firstWindow, func() {
 			stream, err := conn.OpenStream(patient(t), &msgr.Message{})
