@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -38,26 +39,35 @@ func (c client) replicas(id chunkID) []string {
 	})[:copies]
 }
 
+// A method is a set's First or Quorum.
+type method func(context.Context, []string, int, func(int) *msgr.Message) ([]*msgr.Message, error)
+
+// ask sends a request to the daemons that choose names for its chunk. It chooses again if one of them has left meanwhile.
+func ask(ctx context.Context, by method, choose func(chunkID) []string, k int, request *msgr.Message) ([]*msgr.Message, error) {
+	for {
+		replies, err := by(ctx, choose(chunkID(request.Front)), k, func(int) *msgr.Message { return request })
+		if !errors.Is(err, peers.ErrUnknownPeer) {
+			return replies, err
+		}
+	}
+}
+
 // put has one replica see the write through. That is safe to repeat, so it is hedged as a read is.
 func (c client) put(ctx context.Context, data []byte) (chunkID, error) {
 	id := idOf(data)
-	_, err := c.First(ctx, c.replicas(id), 1, same(&msgr.Message{Type: typeWrite, Front: []byte(id), Data: data}))
+	_, err := ask(ctx, c.First, c.replicas, 1, &msgr.Message{Type: typeWrite, Front: []byte(id), Data: data})
 	return id, err
 }
 
 // get reads a chunk into the start of buf.
 func (c client) get(ctx context.Context, id chunkID, buf []byte) ([]byte, error) {
-	read := same(&msgr.Message{Type: typeRead, Front: []byte(id), Into: chunkpool.Lend(buf, nil)})
-	replies, err := c.First(ctx, c.replicas(id), 1, read)
+	read := &msgr.Message{Type: typeRead, Front: []byte(id), Into: chunkpool.Lend(buf, nil)}
+	replies, err := ask(ctx, c.First, c.replicas, 1, read)
 	if code := msgr.CodeOf(err); code == msgr.CodeNotFound || code == msgr.CodeUnavailable {
-		replies, err = c.First(ctx, c.IDs(), 1, read) // It may have yet to follow a change of members.
+		replies, err = ask(ctx, c.First, func(chunkID) []string { return c.IDs() }, 1, read) // It may have yet to follow a change of members.
 	}
 	if err != nil {
 		return nil, err
 	}
 	return cmp.Or(replies...).Data, nil
-}
-
-func same(request *msgr.Message) func(int) *msgr.Message {
-	return func(int) *msgr.Message { return request }
 }

@@ -54,7 +54,7 @@ func (d *daemon) write(ctx context.Context, m *msgr.Message) error {
 	data := m.DataBuf() // Each replica is sent the very buffer that the request arrived in.
 	defer data.Release()
 	request := &msgr.Message{Type: typeReplicate, Front: m.Front, Bufs: []chunkpool.Buf{data}}
-	if _, err := d.cluster.Quorum(ctx, d.cluster.replicas(chunkID(m.Front)), quorum, same(request)); err != nil {
+	if _, err := ask(ctx, d.cluster.Quorum, d.cluster.replicas, quorum, request); err != nil {
 		return err
 	}
 	return m.Reply(ctx, &msgr.Message{})

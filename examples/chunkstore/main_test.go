@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -184,6 +185,23 @@ func TestCommands(t *testing.T) {
 		assert.Error(t, err)
 		assert.Contains(t, output, complaint)
 	}
+}
+
+func TestARequestOutlivesAMemberThatLeavesAsItIsChosen(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, options{stack: "tcp"})
+	client, data := c.client(msgr.Config{}), []byte("a member leaves")
+	members := maps.Clone(c.options.members)
+	chooseTooSoon := func(id chunkID) []string {
+		chosen := client.replicas(id)
+		if len(members) == daemons {
+			delete(members, chosen[0])
+			client.Update(members)
+		}
+		return chosen
+	}
+	_, err := ask(patient(t), client.First, chooseTooSoon, 1, &msgr.Message{Type: typeWrite, Front: []byte(idOf(data)), Data: data})
+	require.NoError(t, err)
 }
 
 func TestOneCopyIsTooFew(t *testing.T) {
