@@ -29,7 +29,7 @@ var errOverrun = errors.New("more requests are posted than the completion queue 
 type cq struct {
 	device *device
 	config verbs.CQConfig
-	epoll  int // watches the links
+	epoll  int // watches the links and their bells
 	byFD   map[int32]*qp
 
 	active []*qp
@@ -124,36 +124,37 @@ func (c *cq) Disarm() {
 func (c *cq) FD() int { return c.epoll }
 
 func (c *cq) Acknowledge() {
-	if len(c.byFD) == 1 { // There is no need to ask which.
-		for _, q := range c.byFD {
-			q.listen()
-		}
-		return
-	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(c.epoll), uintptr(unsafe.Pointer(&c.events)), uintptr(len(c.events)), 0, 0, 0)
 	if errno != 0 {
 		return // The descriptor stays readable.
 	}
 	for _, event := range c.events[:n] {
-		if q := c.byFD[event.Fd]; q != nil {
+		switch q := c.byFD[event.Fd]; {
+		case q == nil:
+		case bell(event.Fd) == q.link.bell:
+			q.rung()
+		default:
 			q.listen()
 		}
 	}
 }
 
 func (c *cq) watch(q *qp) error {
-	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(q.link.fd)}
-	if err := unix.EpollCtl(c.epoll, unix.EPOLL_CTL_ADD, q.link.fd, &event); err != nil {
-		return fmt.Errorf("watch a Unix socket: %w", err)
+	for _, event := range q.link.events() {
+		if err := unix.EpollCtl(c.epoll, unix.EPOLL_CTL_ADD, int(event.Fd), &event); err != nil {
+			return fmt.Errorf("watch a queue pair's descriptors: %w", err)
+		}
+		c.byFD[event.Fd] = q
 	}
-	c.byFD[event.Fd] = q
 	return nil
 }
 
 func (c *cq) unwatch(q *qp) {
-	if fd := int32(q.link.fd); c.byFD[fd] == q {
-		delete(c.byFD, fd)
-		_ = unix.EpollCtl(c.epoll, unix.EPOLL_CTL_DEL, q.link.fd, nil)
+	for _, event := range q.link.events() {
+		if c.byFD[event.Fd] == q {
+			delete(c.byFD, event.Fd)
+			_ = unix.EpollCtl(c.epoll, unix.EPOLL_CTL_DEL, int(event.Fd), nil)
+		}
 	}
 }
 

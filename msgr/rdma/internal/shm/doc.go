@@ -15,8 +15,8 @@
 // see, or cannot map, is registered without its file, and a send from there is copied to
 // the page. If either end is [Provider.Confined], all are, and only the pages are passed.
 //
-// A Unix socket joins the two ends. It carries the files, rings a bell when the
-// peer has said that it is not polling, and hangs up when the peer dies.
+// A Unix socket joins the two ends. It carries the files, and hangs up when the peer dies. Each
+// end also passes an eventfd, which the other rings when that end has said that it is not polling.
 //
 // # What it shares with a card
 //

@@ -18,18 +18,22 @@ import (
 
 const noFD = -1
 
-// A link is the Unix socket between two queue pairs. A packet of one byte is a bell. One
-// of four names a file, and either brings it or says to forget it. The first brings the page.
+// A link is the Unix socket between two queue pairs. A packet of four bytes names a file, and either
+// brings it or says to forget it. The first brings the page, and its sender's bell. Until that has
+// come, a packet of one byte stands in for a ring.
 //
 // The dialling end listens at a name made from its GID, which is random. The
 // other end connects from a name made from its own, so that both know who they
 // have found.
 type link struct {
-	fd       int
-	shared   shared
-	page     *file              // the peer's
-	received map[fileName]*file // and its other files
+	fd             int
+	bell, peerBell bell
+	shared         shared
+	page           *file              // the peer's
+	received       map[fileName]*file // and its other files
 }
+
+var closedLink = link{fd: noFD, bell: noBell, peerBell: noBell}
 
 func socketName(gid verbs.GID) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: "@asyncmsgr-shm1-" + hex.EncodeToString(gid[:])}
@@ -45,7 +49,8 @@ func (l *link) open(gid verbs.GID, listen bool) (err error) {
 	if err != nil {
 		return fmt.Errorf("create a Unix socket: %w", err)
 	}
-	return nil
+	l.bell, err = newBell()
+	return err
 }
 
 func (l *link) connect(peer verbs.GID) error {
@@ -86,6 +91,11 @@ func sameUser(fd int) error {
 	return nil
 }
 
+// events are what the link's owner waits for.
+func (l *link) events() [2]unix.EpollEvent {
+	return [...]unix.EpollEvent{{Fd: int32(l.fd), Events: unix.EPOLLIN}, {Fd: int32(l.bell), Events: unix.EPOLLIN | unix.EPOLLET}}
+}
+
 // tell sends a packet that names a file, with its descriptor or without.
 func (l *link) tell(name fileName, rights []byte) error {
 	err := unix.Sendmsg(l.fd, binary.NativeEndian.AppendUint32(nil, uint32(name)), rights, nil, unix.MSG_NOSIGNAL)
@@ -97,8 +107,12 @@ func (l *link) tell(name fileName, rights []byte) error {
 
 var packet [1]byte
 
-// ring wakes the peer. If it fails, the peer has gone or has bells waiting.
+// ring wakes the peer. If it fails, the peer has gone or has packets waiting.
 func (l *link) ring() {
+	if l.peerBell != noBell {
+		l.peerBell.ring()
+		return
+	}
 	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(l.fd), uintptr(unsafe.Pointer(&packet)), 1, unix.MSG_NOSIGNAL, 0, 0)
 }
 
@@ -109,12 +123,12 @@ type ear struct {
 	header  unix.Msghdr
 	vector  unix.Iovec
 	data    [4]byte
-	control [3]uint64 // aligned, and enough for one descriptor
+	control [3]uint64 // aligned, and enough for two descriptors
 }
 
 // listen takes one packet, and reports whether there was one.
 func (l *link) listen(d *device, e *ear) (bool, error) {
-	control := unsafe.Slice((*byte)(unsafe.Pointer(&e.control)), unix.CmsgLen(4))
+	control := unsafe.Slice((*byte)(unsafe.Pointer(&e.control)), unix.CmsgLen(2*4))
 	e.vector = unix.Iovec{Base: &e.data[0], Len: uint64(len(e.data))}
 	e.header = unix.Msghdr{Iov: &e.vector, Iovlen: 1, Control: &control[0]}
 	e.header.SetControllen(len(control))
@@ -144,10 +158,12 @@ func (l *link) receiveFile(d *device, name fileName, control []byte) error {
 		return err
 	}
 	fds, err := unix.ParseUnixRights(&unix.SocketControlMessage{Header: header, Data: data})
-	if err != nil || len(fds) != 1 {
+	if err != nil || len(fds) == 0 {
 		return errors.New("the peer passed something other than a file")
 	}
-	defer unix.Close(fds[0])
+	for _, fd := range fds {
+		defer unix.Close(fd)
+	}
 	if l.file(name) != nil || name != pageFile && (l.page == nil || d.provider.Confined || len(l.received) == maxFiles) {
 		return errors.New("the peer passed a file out of turn")
 	}
@@ -155,7 +171,9 @@ func (l *link) receiveFile(d *device, name fileName, control []byte) error {
 	switch {
 	case err != nil:
 	case name == pageFile:
-		l.page, l.received = f, map[fileName]*file{}
+		if l.page, l.received = f, (map[fileName]*file{}); len(fds) > 1 {
+			l.peerBell, err = bellFrom(fds[1])
+		}
 	default:
 		l.received[name] = f
 	}
@@ -175,11 +193,13 @@ func (l *link) close(d *device) {
 	if l.fd != noFD {
 		_ = unix.Close(l.fd)
 	}
+	l.bell.close()
+	l.peerBell.close()
 	if l.page != nil {
 		d.unmapFile(l.page)
 	}
 	for _, f := range l.received {
 		d.unmapFile(f)
 	}
-	*l = link{fd: noFD}
+	*l = closedLink
 }

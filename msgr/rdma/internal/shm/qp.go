@@ -75,7 +75,7 @@ func (c *cq) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
 	if config.SendDepth < 1 || max(config.SendDepth, config.ReceiveDepth) > d.Limits().MaxDepth || config.Segments > d.Limits().MaxSegments {
 		return nil, fmt.Errorf("a queue pair beyond the device's limits: %w", unix.EINVAL)
 	}
-	q := &qp{cq: c, device: d, profile: &d.provider.Profile, config: config, link: link{fd: noFD}, spill: ring{size: spillSize}, stage: ring{size: stageSize}}
+	q := &qp{cq: c, device: d, profile: &d.provider.Profile, config: config, link: closedLink, spill: ring{size: spillSize}, stage: ring{size: stageSize}}
 	q.receives, _ = config.SRQ.(*receiveQueue)
 	if q.receives == nil {
 		q.receives = &receiveQueue{cq: c, depth: config.ReceiveDepth}
@@ -127,7 +127,7 @@ func (q *qp) Connect(route verbs.Route) error {
 	}
 	// Where the kernel has no such seal, a peer that writes the page harms only its own stream.
 	forbidWrites(q.pageFD)
-	if err := q.link.tell(pageFile, unix.UnixRights(q.pageFD)); err != nil {
+	if err := q.link.tell(pageFile, unix.UnixRights(q.pageFD, int(q.link.bell))); err != nil {
 		return fmt.Errorf("pass a memory file: %w", err)
 	}
 	if err := q.cq.watch(q); err != nil {
@@ -139,10 +139,15 @@ func (q *qp) Connect(route verbs.Route) error {
 	return nil
 }
 
+// rung has a queue pair polled again.
+func (q *qp) rung() {
+	q.disarm() // The peer has spent its ring.
+	q.cq.activate(q)
+}
+
 // listen takes one packet from the link, and reports whether there was one.
 func (q *qp) listen() bool {
-	q.disarm() // The peer may have spent its bell.
-	q.cq.activate(q)
+	q.rung()
 	heard, err := q.link.listen(q.device, &q.cq.ear)
 	if err == nil && q.peer.status == nil && q.link.page != nil {
 		q.peer, err = pageAt(q.link.page.mem)

@@ -18,7 +18,7 @@ import (
 // passedTo takes the descriptors that are waiting on a queue pair's link.
 func passedTo(t *testing.T, q *qp) (fds []int) {
 	for {
-		control := make([]byte, unix.CmsgSpace(4))
+		control := make([]byte, unix.CmsgSpace(2*4))
 		_, n, _, _, err := unix.Recvmsg(q.link.fd, make([]byte, 4), control, unix.MSG_CMSG_CLOEXEC)
 		if err != nil {
 			return fds
@@ -28,7 +28,9 @@ func passedTo(t *testing.T, q *qp) (fds []int) {
 		for _, message := range messages {
 			rights, err := unix.ParseUnixRights(&message)
 			require.NoError(t, err)
-			t.Cleanup(func() { _ = unix.Close(rights[0]) })
+			for _, fd := range rights {
+				t.Cleanup(func() { _ = unix.Close(fd) })
+			}
 			fds = append(fds, rights...)
 		}
 	}
@@ -46,8 +48,8 @@ func TestNoFileThatIsPassedCanBeWritten(t *testing.T) {
 	a.send(near, a.longSend(0, maxSpill))
 
 	passed := passedTo(t, far)
-	require.Len(t, passed, 2, "the page, and the memory")
-	for _, given := range passed {
+	require.Len(t, passed, 3, "the page, the bell and the memory")
+	for _, given := range []int{passed[0], passed[2]} {
 		reopened, err := unix.Open("/proc/self/fd/"+strconv.Itoa(given), unix.O_RDWR|unix.O_CLOEXEC, 0)
 		require.NoError(t, err)
 		for _, fd := range []int{given, reopened} {
