@@ -22,8 +22,8 @@
 // # Guests
 //
 // For the same reason a goroutine that waits for a loop with nothing else to do
-// runs the loop itself ([Loop.Await]), and one with a little work for a
-// sleeping loop does that work itself ([Task.RunOrPost]). So callbacks never
+// runs the loop itself ([Loop.Await]), spinning or napping, and one with a little work
+// for a sleeping loop does that work itself ([Task.RunOrPost]). So callbacks never
 // overlap, but do not always run on the same goroutine, unless the loop is
 // pinned or portable. [Loop.Borrowed] tells a callback which it is.
 //

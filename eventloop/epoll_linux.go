@@ -101,6 +101,13 @@ func (e *epoll) control(op, fd int, events Events, id watchID) error {
 // poll returns the events that are ready.
 func (e *epoll) poll() []event { return e.events[:pollNow(e.inner, e.events[:])] }
 
+// wait is poll that waits, for a whole number of milliseconds. It is for a guest.
+func (e *epoll) wait(limit time.Duration) []event {
+	n, err := unix.EpollWait(e.inner, e.events[:], int(limit.Milliseconds()))
+	mustSucceed("epoll_wait", err)
+	return e.events[:max(n, 0)]
+}
+
 func pollNow(fd int, events []unix.EpollEvent) int {
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
 	if errno != 0 {

@@ -63,7 +63,7 @@ func TestGoexitLosesNoOtherWork(t *testing.T) {
 						assert.Equal(t, []int{cpu}, allowedCPUs(t))
 					}
 				})
-				require.Zero(t, l.waiters.Load())
+				require.Zero(t, l.crowd.count.Load().Load())
 				l.Close()
 				require.Empty(t, called, "nothing is called twice")
 			})

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// maxVisit bounds a guest's visit, and so how late it sees a cancelled
+	// maxVisit bounds a guest's spinning and its naps, and so how late it sees a cancelled
 	// context. A wait that long can afford a wake-up.
 	maxVisit = time.Millisecond
 
@@ -23,18 +23,18 @@ const (
 	inlineGap = 20 * time.Microsecond
 )
 
-// Await posts first, if it is not nil, and waits until s fires or ctx ends. If
+// Await has first run, if it is not nil, and waits until s fires or ctx ends. If
 // no one else needs the loop, the caller runs it meanwhile, and so sees s fire
-// with no wake-up at all. Call it from off the loop, holding no lock that a
+// with no other thread woken. Call it from off the loop, holding no lock that a
 // callback takes. Closing the loop does not fire s.
 func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 	// With several waiters the loop's own goroutine serves them in batches.
-	alone := l.waiters.Add(1) == 1
-	defer l.waiters.Add(-1)
+	waiters, alone := l.crowd.join()
+	defer waiters.Add(-1)
 	last := l.reservation.arrive()
 	visited := (last || alone && l.reservation.expected.Load() <= 0) && l.visit(s, first)
 	if !visited && first != nil {
-		first.Post()
+		first.RunOrPost()
 	}
 	var err error
 	switch {
@@ -56,8 +56,8 @@ func (l *Loop) Await(ctx context.Context, s *Signal, first *Task) error {
 // tries the loop's own goroutine runs it. Call it on the loop.
 func (l *Loop) Borrowed() bool { return l.borrowed }
 
-// visit runs the loop on the caller's goroutine until s fires or the loop would sleep. It reports
-// false if the loop was not free.
+// visit runs the loop on the caller's goroutine until s fires, or is not expected to soon. It
+// reports false if the loop was not free.
 func (l *Loop) visit(s *Signal, first *Task) bool {
 	if !l.borrow() {
 		return false
@@ -78,11 +78,11 @@ func (l *Loop) visit(s *Signal, first *Task) bool {
 		first.fn()
 	}
 	l.resumeTasks() // What the guest has left goes out before the loop looks for more.
-	for start := l.now; !s.fired() && !l.readied && l.now-start < maxVisit && !l.closing.Load() && l.spin.again(l.now); l.turn() {
-		// Muting costs more than a poller's round trip, which needs none.
-		if l.descriptorsHot() || l.now-start > unmutedVisit {
-			l.epoll.mute(true)
-		}
+	for s.since = l.now; !s.fired() && !l.readied && !l.closing.Load() && (l.spinAsGuest(s) || l.nap(s)); {
+		l.turn()
+	}
+	if !l.spin.hopeful() {
+		l.spin.idle(l.now) // Calls that come seldom must not start it spinning, however soon they are answered.
 	}
 	if l.wantsReservation() {
 		l.reserve()
@@ -90,6 +90,18 @@ func (l *Loop) visit(s *Signal, first *Task) bool {
 		l.endVisit()
 	}
 	returned = true
+	return true
+}
+
+// spinAsGuest reports whether a guest is to take another turn at once.
+func (l *Loop) spinAsGuest(s *Signal) bool {
+	if l.now-s.since >= maxVisit || !l.spin.again(l.now) {
+		return false
+	}
+	// Muting costs more than a poller's round trip, which needs none.
+	if l.descriptorsHot() || l.now-s.since > unmutedVisit {
+		l.epoll.mute(true)
+	}
 	return true
 }
 

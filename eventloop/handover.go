@@ -11,10 +11,11 @@ import (
 
 const (
 	// A loop whose sleeps last quietSleep on average is quiet, until they fall to
-	// half of that, or it stays awake for that long.
-	quietSleep = 300 * time.Microsecond
+	// half of that, or it stays awake for busySpell.
+	quietSleep = 100 * time.Microsecond
+	busySpell  = 300 * time.Microsecond
 	// A sleep counts for no more than this, so that the average soon falls.
-	longestSleep = 2 * quietSleep
+	longestSleep = 600 * time.Microsecond
 )
 
 // runEpoll takes turns, yields and sleeps until the loop is closing. It reports false if its
@@ -23,7 +24,7 @@ func (l *Loop) runEpoll(out *bool) bool {
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
-		case l.epoll.quiet() && (l.now-l.lastWake > quietSleep || l.meanSleep < quietSleep/2):
+		case l.epoll.quiet() && (l.now-l.lastWake > busySpell || l.meanSleep < quietSleep/2):
 			// This thread may be the one that waited in Go's netpoller, and is about to
 			// spin or block. Yielding starts another, or the netpoller would go
 			// unattended for 10 ms.
@@ -34,19 +35,18 @@ func (l *Loop) runEpoll(out *bool) bool {
 			if !l.runErrands(out) {
 				return false
 			}
-		case l.readied && l.expectsSilence():
-			// Sleeping in the netpoller frees this processor as a yield would, and without
-			// waking another thread to carry the loop on.
-			l.readied = false
-			l.spin.again(l.now)
-			l.sleep()
+			if len(l.errands) == 0 && l.expectsSilence() {
+				l.sleepAtOnce()
+			}
+		case l.expectsSilence():
+			l.sleepAtOnce()
 		case l.readied && l.wantsReservation():
 			l.reserve()
 			runtime.Gosched()
 			l.resume()
 		case l.readied || l.now-l.lastYield > yieldInterval && l.wantsYield():
 			l.yield()
-		case (!busy || l.expectsSilence()) && !l.spin.again(l.now):
+		case !busy && !l.spin.again(l.now):
 			l.sleep()
 		}
 	}
@@ -54,7 +54,15 @@ func (l *Loop) runEpoll(out *bool) bool {
 }
 
 // expectsSilence reports whether the loop is quiet, and would not spin for its next event.
-func (l *Loop) expectsSilence() bool { return l.epoll.quiet() && l.spin.score < spinScore }
+func (l *Loop) expectsSilence() bool { return l.epoll.quiet() && !l.spin.hopeful() }
+
+// sleepAtOnce takes no last look for events. Nor does it yield: sleeping in the netpoller frees
+// this processor as well, and wakes no other thread to carry the loop on.
+func (l *Loop) sleepAtOnce() {
+	l.readied = false
+	l.spin.idle(l.now)
+	l.sleep()
+}
 
 // wantsYield is asked at each yieldInterval, which is also when the counters are
 // brought up to date.
@@ -85,7 +93,6 @@ func (l *Loop) sleep() {
 	l.published.store(&l.counts)
 	if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
 		l.epoll.setQuiet(true)
-		l.watchdog.slack = minSlack
 	}
 	start := l.now
 	l.baton.Unlock()
@@ -139,7 +146,7 @@ func (l *Loop) leave() bool {
 		return false
 	}
 	l.armTimer()
-	l.calmWatchdog(never)
+	l.calmWatchdog(l.watchdog.expectSleep(l.meanSleep))
 	return true
 }
 

@@ -77,6 +77,8 @@ type Loop struct {
 	// meanSleep is a moving average of recent sleeps. Above quietSleep, the loop
 	// sleeps in Go's netpoller instead of epoll_wait.
 	meanSleep time.Duration
+	// guestsWait says whether a guest should nap.
+	guestsWait waitTime
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
@@ -84,7 +86,7 @@ type Loop struct {
 	// since its own goroutine last took it. That goroutine may then sleep, since the last
 	// guest or the watchdog leaves the loop ready to wake it.
 	visiting  atomic.Bool
-	waiters   atomic.Int32 // goroutines in Await
+	crowd     crowd
 	closing   atomic.Bool
 	load      atomic.Int64
 	published publishedStats
@@ -111,6 +113,7 @@ func New(config Config) (_ *Loop, err error) {
 	} else if l.epoll, err = newEpoll(); err != nil {
 		return nil, fmt.Errorf("eventloop: %w", err)
 	}
+	l.crowd.count.Store(new(atomic.Int32))
 	awake.Add(1)
 	l.baton.Lock() // For the loop's goroutine.
 	started := make(chan error)
@@ -183,10 +186,13 @@ func (l *Loop) run() {
 func (l *Loop) turn() bool {
 	l.readClock()
 	l.spin.look(l.now)
+	l.crowd.age(l.now)
 	l.calmWatchdog(turnCost)
 	hot := l.descriptorsHot()
 	busy := l.postponed && l.resumeTasks() || hot && l.probe()
-	if hot && !busy || l.now-l.lastEpoll >= coldInterval {
+	if napped := l.watches.ready; len(napped) > 0 {
+		busy = l.takeEvents(napped)
+	} else if hot && !busy || l.now-l.lastEpoll >= coldInterval {
 		busy = l.takeEvents(l.epoll.poll()) || busy
 	}
 	busy = l.poll() || busy

@@ -16,6 +16,7 @@ type linuxOnly interface {
 	remove(fd int) error
 	isAlarm(fd int) bool
 	poll() []event
+	wait(limit time.Duration) []event
 	barkAfter(d time.Duration)
 	awaitBark()
 	sleep()

@@ -3,6 +3,7 @@ package eventloop
 import (
 	"context"
 	"sync/atomic"
+	"time"
 )
 
 type signalState = uint32
@@ -18,6 +19,10 @@ const (
 type Signal struct {
 	state atomic.Uint32
 	wake  chan struct{}
+	// napsOn is set while its waiter sleeps in that loop's epoll.
+	napsOn atomic.Pointer[Loop]
+	// since is when its waiter became the loop's guest, or zero. The baton guards it.
+	since time.Duration
 }
 
 // Fire ends the wait for s, or the next one if none is in progress. Any
@@ -25,6 +30,8 @@ type Signal struct {
 func (s *Signal) Fire() {
 	if s.state.Swap(signalFired) == signalParked {
 		s.wake <- struct{}{}
+	} else if l := s.napsOn.Load(); l != nil {
+		l.Post(func() {})
 	}
 }
 
@@ -53,6 +60,10 @@ func (s *Signal) park(ctx context.Context) error {
 
 // Fire is [Signal.Fire] for code on the loop, which then expects the waiter back.
 func (l *Loop) Fire(s *Signal) {
+	if s.since != 0 {
+		l.guestsWait.add(l.now - s.since)
+		s.since = 0
+	}
 	l.expect()
 	s.Fire()
 }

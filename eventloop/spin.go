@@ -10,7 +10,8 @@ const (
 	// A gap is short if spinning through it costs less than a sleep and a wake-up do, which is
 	// half of the limit. That earns one point, and any other gap costs missPenalty. The loop
 	// spins from spinScore, which requests that come at random seldom reach. From sureScore it
-	// spins for the whole limit, so that one hiccup does not set both ends sleeping.
+	// spins for the whole limit, so that one hiccup does not set both ends sleeping. Below that a
+	// miss costs double.
 	spinScore   = 8
 	sureScore   = 16
 	maxScore    = 32
@@ -91,24 +92,31 @@ func (s *spinner) worked(now time.Duration) {
 	if !s.inGap {
 		return
 	}
-	gap := now - s.gapStart
-	// A gap that we slept in includes the time that waking took.
-	if gap <= s.limit/2 || !s.spun && gap <= s.limit {
+	switch gap := now - s.gapStart; {
+	case gap <= s.limit/2 || !s.spun && gap <= s.limit: // One that we slept in includes the time that waking took.
 		s.score = min(s.score+1, maxScore)
-	} else {
-		s.score = max(s.score-missPenalty, 0)
+	case s.score >= sureScore:
+		s.score -= missPenalty
+	default:
+		s.score = max(s.score-2*missPenalty, 0)
 	}
 	s.inGap, s.spinning = false, false
 }
 
+// idle begins a gap, unless one has begun.
+func (s *spinner) idle(now time.Duration) {
+	if s.inGap {
+		return
+	}
+	s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
+	if now-s.procsRead > time.Second {
+		s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
+	}
+}
+
 // again notes a turn that found nothing, and reports whether to look again.
 func (s *spinner) again(now time.Duration) bool {
-	if !s.inGap {
-		s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
-		if now-s.procsRead > time.Second {
-			s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
-		}
-	}
+	s.idle(now)
 	s.spinning = now-s.gapStart < s.patience() && now >= s.crowdedUntil
 	s.spun = s.spun || s.spinning
 	if s.spinning && (s.shared || now-s.lastOffer >= shareInterval) {
@@ -123,15 +131,17 @@ func (s *spinner) patience() time.Duration {
 	switch {
 	case s.score >= sureScore:
 		return s.limit
-	case s.score >= spinScore:
+	case s.hopeful():
 		return s.limit / 2
 	}
 	return 0
 }
 
-// eager reports whether the next event is expected soon, and the core is ours to
-// look for it with.
-func (s *spinner) eager() bool { return s.score >= spinScore && !s.shared }
+// hopeful reports whether the next event is expected soon.
+func (s *spinner) hopeful() bool { return s.score >= spinScore }
+
+// eager is hopeful, if the core is ours to look for that event with.
+func (s *spinner) eager() bool { return s.hopeful() && !s.shared }
 
 // crowdsGoroutines reports whether other goroutines may be waiting for the
 // loop's processor.

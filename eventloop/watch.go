@@ -42,7 +42,7 @@ type watchTable struct {
 	// latest had the last event, and streak counts how many before it in a row.
 	latest *Watch
 	streak int
-	// ready holds the events of this turn whose watches have yet to be called.
+	// ready holds the events whose watches have yet to be called.
 	ready []event
 }
 

@@ -19,15 +19,17 @@ const (
 	// used up, so most absences cost no system call.
 	leastAbsence = 80 * time.Microsecond
 	// That call can cost a virtual machine as much as a round trip. So the slack grows by one part
-	// in slackGrowth each time, until the watchdog is needed or the loop falls quiet.
+	// in slackGrowth each time, until the watchdog is needed or the loop sleeps too long to gain by it.
 	minSlack    = 120 * time.Microsecond
 	maxSlack    = time.Millisecond - leastAbsence
 	slackGrowth = 16
 
 	// An alarm that goes off while the loop is at work wakes a thread for nothing. So it is stopped
-	// before a turn, or a batch of callbacks, that may last until then.
+	// before a turn, or a batch of callbacks, that may last until then. Few sleeps last for
+	// longSleeps times their mean.
 	turnCost     = 30 * time.Microsecond
 	callbackCost = 10 * time.Microsecond
+	longSleeps   = 4
 )
 
 // A watchdog is a goroutine that waits in the kernel for an alarm. Go's own timers are too coarse,
@@ -49,12 +51,17 @@ func (w *watchdog) putOff(now, least time.Duration) time.Duration {
 	if w.due-now >= least {
 		return 0
 	}
-	if w.due > now {
-		w.slack += w.slack / slackGrowth
-	}
-	w.slack = min(max(w.slack, minSlack), maxSlack)
+	w.slack = min(max(w.slack+w.slack/slackGrowth, minSlack), maxSlack)
 	w.due = now + least + w.slack
 	return w.due - now
+}
+
+// expectSleep is told of a sleep by the mean of the last, and returns for how long it may last.
+func (w *watchdog) expectSleep(mean time.Duration) time.Duration {
+	if longSleeps*mean > maxSlack {
+		w.slack = 0
+	}
+	return longSleeps * mean
 }
 
 // canBeLeft reports whether another goroutine could take the loop over, on another processor.
@@ -104,7 +111,7 @@ func (l *Loop) watch() {
 			return
 		}
 	}
-	w.watching, w.due, w.slack = false, 0, minSlack
+	w.watching, w.due, w.slack = false, 0, 0
 	w.ended.Done()
 	l.counts.Lapses++
 	l.readClock()

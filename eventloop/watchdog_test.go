@@ -8,7 +8,7 @@ import (
 )
 
 func TestOnlyALoopThatStaysBusyEarnsALaterAlarm(t *testing.T) {
-	// leave steps out at each interval for 100 ms, and returns how often and how far the alarm was put off.
+	// leave steps out and sleeps at each interval for 100 ms, and returns how often and how far the alarm was put off.
 	leave := func(interval time.Duration) (calls int, longest time.Duration) {
 		var w watchdog
 		for now := interval; now < 100*time.Millisecond; now += interval {
@@ -16,6 +16,7 @@ func TestOnlyALoopThatStaysBusyEarnsALaterAlarm(t *testing.T) {
 				calls, longest = calls+1, max(longest, after)
 			}
 			assert.GreaterOrEqual(t, w.due-now, leastAbsence)
+			w.expectSleep(interval)
 		}
 		return calls, longest
 	}

@@ -1,6 +1,6 @@
 /*
  * A model, for Spin, of how an epoll loop passes between its own goroutine and its
- * guests: handover.go, guest.go, errand.go, reserve.go, watchdog.go, and rouse in task.go. Names are the code's.
+ * guests: handover.go, guest.go, nap.go, errand.go, reserve.go, watchdog.go, and rouse in task.go. Names are the code's.
  * `make model` checks every interleaving for two things:
  *
  *   - only the holder of the baton runs callbacks;
@@ -40,7 +40,7 @@
 bool baton = true; /* New takes it for the loop's goroutine. */
 bool unattended, pending, closing, stopped;
 byte visiting;
-bool deferred, armed, timerSet;
+bool deferred, armed, timerSet, napping;
 
 /* Whether an expected goroutine comes back is a free choice, so there is no count of them. */
 bool away, errands;
@@ -115,7 +115,7 @@ inline leave(left) {
 #endif
 	left = left && !closing && !errands;
 	if :: left -> armPollers(left) :: else fi;
-	if :: left -> alarmSet = timerSet; calmWatchdog() :: else -> attend() fi
+	if :: left -> alarmSet = timerSet; if :: calmWatchdog() :: true fi :: else -> attend() fi
 }
 
 inline standBy() { atomic { (READABLE && !muted || interrupted) -> interrupted = false } }
@@ -214,6 +214,34 @@ inline endVisit() {
 #endif
 }
 
+/* The clock may end a nap at any time, but must never be needed to. */
+inline nap() {
+	muted = true;
+#ifdef MUTANT_NAPS_UNARMED
+	unattended = true;
+	ok = !pending && !deferred && !closing;
+#else
+	leave(ok);
+#endif
+	if
+	:: ok ->
+		if
+		:: napping = true;
+			atomic {
+				if
+				:: READABLE -> takeEvents()
+				:: timeout -> assert(!pending && !completion && !closing)
+				fi;
+				napping = false
+			}
+		:: true
+		fi;
+		attend()
+	:: else
+	fi;
+	turn()
+}
+
 inline visit() {
 	arrive();
 	attend();
@@ -223,6 +251,7 @@ inline visit() {
 	:: turn()
 	:: muted = true
 	:: calmWatchdog()
+	:: nap()
 	:: break
 	od;
 	if :: RESERVES -> reserve() :: endVisit() fi
@@ -304,7 +333,7 @@ active proctype outside() {
 }
 
 active proctype judge() {
-	timeout;
+	timeout && !napping;
 	assert(stopped || !baton && !closing && !pending && !deferred && !errands && !completion &&
 		!descriptorReady && alarmSet == timerSet)
 }

@@ -1,0 +1,38 @@
+package eventloop
+
+import "time"
+
+// A guest that would not spin for its answer may nap: it sleeps in epoll, and keeps the baton. The
+// answer then wakes its thread alone. If it parked, the loop's goroutine would be woken to wake it, and
+// Go's scheduler would wake one more thread to look for work.
+
+// Sysmon polls for as long as a nap lasts. After shortWait that has cost what the nap saves.
+const shortWait = 200 * time.Microsecond
+
+// A waitTime is a moving mean of how long guests have waited for their signals, whether they napped or not.
+type waitTime time.Duration
+
+func (w *waitTime) add(waited time.Duration) {
+	*w += (waitTime(min(waited, maxVisit)) - *w) / 8
+}
+
+func (w waitTime) short() bool { return time.Duration(w) < shortWait }
+
+// nap sleeps until the loop has work, s fires, or maxVisit has passed. It reports false if a
+// nap is not worth taking.
+func (l *Loop) nap(s *Signal) bool {
+	if !l.canBeLeft() || !l.guestsWait.short() || l.now-s.since > shortWait || len(l.errands) > 0 {
+		return false
+	}
+	l.epoll.mute(true)
+	if !l.leave() {
+		return true
+	}
+	if s.napsOn.Store(l); !s.fired() {
+		l.counts.Sleeps++
+		l.watches.ready = l.epoll.wait(maxVisit) // The next turn takes them.
+	}
+	s.napsOn.Store(nil)
+	l.attend()
+	return true
+}

@@ -1,0 +1,105 @@
+package eventloop
+
+import (
+	"context"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
+)
+
+// newNappingLoop returns a loop that never spins, and whose guests may nap.
+func newNappingLoop(t *testing.T) *Loop {
+	before := runtime.GOMAXPROCS(2)
+	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
+	return newLoop(t, Config{MaxSpin: -1})
+}
+
+// duringNap calls wake once Await has begun to nap, or has parked, and reports which. A busy machine
+// may end a nap before that is seen.
+func duringNap(ctx context.Context, t *testing.T, l *Loop, s *Signal, wake func()) (napped bool, err error) {
+	untilAsleep(t, l)
+	seen := make(chan bool)
+	go func() {
+		for s.napsOn.Load() == nil && s.state.Load() != signalParked {
+			runtime.Gosched()
+		}
+		napped := s.napsOn.Load() != nil
+		wake()
+		seen <- napped
+	}()
+	err = l.Await(ctx, s, l.NewTask(func() { l.guestsWait = 0 }))
+	return <-seen, err
+}
+
+func TestEverySourceWakesAGuestThatNaps(t *testing.T) {
+	l, b := newNappingLoop(t), newBell(t)
+	var s Signal
+	var byGuest bool
+	answer := func() { byGuest = l.Borrowed(); l.Fire(&s) }
+	do(t, l, func() { b.watch(t, l, Readable|EdgeTriggered, answer) })
+	q, _ := addQueue(t, l, answer)
+	for name, wake := range map[string]func(){"event": b.ring, "poller": q.push, "post": func() { l.Post(answer) }} {
+		require.Eventually(t, func() bool {
+			napped, err := duringNap(t.Context(), t, l, &s, wake)
+			return assert.NoError(t, err) && napped && byGuest
+		}, testenv.Patience, time.Millisecond, name)
+	}
+}
+
+func TestASignalFromOffTheLoopEndsANap(t *testing.T) {
+	l := newNappingLoop(t)
+	var s Signal
+	require.Eventually(t, func() bool {
+		before := l.Stats().Wakeups
+		napped, err := duringNap(t.Context(), t, l, &s, s.Fire)
+		return assert.NoError(t, err) && napped && l.Stats().Wakeups > before
+	}, testenv.Patience, time.Millisecond)
+}
+
+func TestAGuestThatNapsSeesItsContextEnd(t *testing.T) {
+	l := newNappingLoop(t)
+	require.Eventually(t, func() bool {
+		ctx, cancel := context.WithCancel(t.Context())
+		napped, err := duringNap(ctx, t, l, new(Signal), cancel)
+		return assert.ErrorIs(t, err, context.Canceled) && napped
+	}, testenv.Patience, time.Millisecond)
+}
+
+func TestGuestsNapOnlyWhileMostWaitsAreShort(t *testing.T) {
+	after := func(waits ...time.Duration) (w waitTime) {
+		for i := range 100 {
+			w.add(waits[i%len(waits)])
+		}
+		return w
+	}
+	assert.True(t, after(100*time.Microsecond).short())
+	assert.False(t, after(300*time.Microsecond).short())
+	assert.False(t, after(time.Second, 100*time.Microsecond).short())
+
+	w := after(time.Hour)
+	for range 20 {
+		w.add(100 * time.Microsecond)
+	}
+	assert.True(t, w.short(), "it recovers")
+}
+
+func TestAWaiterThatStaysKeepsNoOtherFromVisiting(t *testing.T) {
+	l := newLoop(t, Config{})
+	var watch, s Signal
+	watched := make(chan error)
+	go func() { watched <- l.Await(t.Context(), &watch, nil) }()
+	require.Eventually(t, func() bool { return watch.state.Load() == signalParked }, testenv.Patience, time.Millisecond)
+
+	before := l.Stats().Visits
+	require.Eventually(t, func() bool {
+		l.Post(func() {})
+		return assert.NoError(t, l.Await(t.Context(), &s, l.NewTask(s.Fire))) && l.Stats().Visits > before
+	}, testenv.Patience, time.Millisecond)
+	watch.Fire()
+	require.NoError(t, <-watched)
+}
