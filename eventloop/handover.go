@@ -16,6 +16,8 @@ const (
 	busySpell  = 300 * time.Microsecond
 	// A sleep counts for no more than this, so that the average soon falls.
 	longestSleep = 600 * time.Microsecond
+
+	needlessWakes = 3
 )
 
 // runEpoll takes turns, yields and sleeps until the loop is closing. It reports false if its
@@ -109,16 +111,16 @@ func (l *Loop) standBy() {
 }
 
 // resume takes the baton back for the loop's own goroutine. A guest leaves the
-// loop ready to wake it, so while there is one it sleeps.
+// loop ready to wake it, so while there is one it sleeps. If it keeps being woken, the guest is at
+// long work, such as a large write, and has not muted it. It then queues for the baton.
 func (l *Loop) resume() {
-	slept := false
-	for l.visiting.Load() {
+	wakes := 0
+	for ; wakes < needlessWakes && l.visiting.Load(); wakes++ {
 		yieldCore() // The guest may be waiting for this core, and not yet have muted us.
 		l.standBy()
-		slept = true
 	}
 	l.baton.Lock()
-	if slept || l.armed {
+	if wakes > 0 || l.armed {
 		l.readClock()
 		l.lastEpoll = -coldInterval // Whatever woke us is in epoll.
 	}

@@ -133,7 +133,7 @@ inline takeOver() {
 
 inline resume() {
 	do
-	:: visiting > 0 -> standBy()
+	:: visiting > 0 -> standBy(); if :: true :: break /* needlessWakes */ fi
 	:: else -> break
 	od;
 	atomic { !baton -> baton = true };
