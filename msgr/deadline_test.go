@@ -3,6 +3,7 @@ package msgr_test
 import (
 	"bytes"
 	"context"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 	"github.com/asyncmsgr/asyncmsgr/internal/testproxy"
 	"github.com/asyncmsgr/asyncmsgr/msgr"
+	"github.com/asyncmsgr/asyncmsgr/msgr/msgrtest"
 )
 
 func within(t *testing.T, d time.Duration) context.Context {
@@ -151,6 +153,53 @@ func TestAReplyWaitsOnlyAsLongAsItsCallLives(t *testing.T) {
 	close(g.tokens)
 	for range cap(replied) {
 		assert.NoError(t, testenv.Receive(t, replied))
+	}
+}
+
+func TestAReplyToAFrozenPeerEndsWithItsContextAndLeavesItsMemoryAlone(t *testing.T) {
+	for _, size := range []int{100 << 10, 300 << 10, 1 << 20} { // Some are copied, while there is room, and the rest lent.
+		t.Run(strconv.Itoa(size), func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+				const calls = 40
+				want, replied := pattern(size, 1), make(chan error, calls)
+				startOn(t, stack, addrB, msgr.Config{ConnSend: msgr.Throttle{Bytes: 1 << 20}, Dispatcher: msgr.Concurrent(calls, handler(func(ctx context.Context, m *msgr.Message) error {
+					time.Sleep(time.Second)
+					ctx, cancel := context.WithTimeout(ctx, time.Second)
+					defer cancel()
+					block := bytes.Clone(want)
+					err := m.Reply(ctx, &msgr.Message{Data: block})
+					clear(block)
+					replied <- err
+					return err
+				}))})
+				frozen := msgrtest.NewFaulty(stack, msgrtest.Plan{})
+				c := startOn(t, frozen, "", msgr.Config{}).connect(addrB)
+				var callers sync.WaitGroup
+				var answered atomic.Int32
+				for range calls {
+					callers.Go(func() {
+						if reply, err := c.Call(t.Context(), &msgr.Message{}); err == nil {
+							assert.True(t, bytes.Equal(want, reply.Data))
+							answered.Add(1)
+						}
+					})
+				}
+				time.Sleep(time.Second / 2)
+				frozen.Stall()
+				var sent int32
+				for range calls {
+					if err := <-replied; err == nil {
+						sent++
+					} else {
+						assert.ErrorIs(t, err, context.DeadlineExceeded)
+					}
+				}
+				frozen.Resume()
+				callers.Wait()
+				assert.Less(t, sent, int32(calls), "some had to wait")
+				assert.Equal(t, sent, answered.Load())
+			})
+		})
 	}
 }
 

@@ -13,9 +13,9 @@ const (
 	// shareAbove is the size up to which copying a message costs less than counting references to it.
 	shareAbove = 256
 	// A request's slices are borrowed, and not copied, from borrowFrom. Anything else must then
-	// wait for the link too, which is worth it only from waitFrom.
+	// wait for the link too. That costs more than a copy until waitFrom, which lets 256 KiB and a header by.
 	borrowFrom = 16 * kib
-	waitFrom   = 64 * kib
+	waitFrom   = 320 * kib
 )
 
 // A posting says what a message is being sent as.
