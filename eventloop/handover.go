@@ -26,7 +26,7 @@ func (l *Loop) runEpoll(out *bool) bool {
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
-		case l.epoll.quiet() && (l.now-l.lastWake > busySpell || l.meanSleep < quietSleep/2):
+		case l.epoll.quiet() && (l.longAwake() || l.meanSleep < quietSleep/2):
 			// This thread may be the one that waited in Go's netpoller, and is about to
 			// spin or block. Yielding starts another, or the netpoller would go
 			// unattended for 10 ms.
@@ -54,6 +54,8 @@ func (l *Loop) runEpoll(out *bool) bool {
 	}
 	return true
 }
+
+func (l *Loop) longAwake() bool { return l.now-l.lastWake > busySpell }
 
 // expectsSilence reports whether the loop is quiet, and would not spin for its next event.
 func (l *Loop) expectsSilence() bool { return l.epoll.quiet() && !l.spin.hopeful() }
@@ -93,7 +95,9 @@ func (l *Loop) sleep() {
 	}
 	l.counts.Sleeps++
 	l.published.store(&l.counts)
-	if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
+	if l.longAwake() {
+		l.meanSleep = 0 // A loop that sleeps seldom is not quiet, however long it sleeps.
+	} else if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
 		l.epoll.setQuiet(true)
 	}
 	start := l.now
