@@ -2,12 +2,14 @@ package eventloop
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/asyncmsgr/internal/testenv"
 )
@@ -67,6 +69,49 @@ func TestAGuestThatNapsSeesItsContextEnd(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		napped, err := duringNap(ctx, t, l, new(Signal), cancel)
 		return assert.ErrorIs(t, err, context.Canceled) && napped
+	}, testenv.Patience, time.Millisecond)
+}
+
+func TestNoGuestNapsOnTheLastProcessor(t *testing.T) {
+	l := newNappingLoop(t)
+	nappers.Add(1)
+	defer nappers.Add(-1)
+	var s Signal
+	for range 20 {
+		napped, err := duringNap(t.Context(), t, l, &s, s.Fire)
+		require.NoError(t, err)
+		require.False(t, napped)
+	}
+}
+
+// The guest's thread comes from the netpoller, where the loop that is to answer it sleeps.
+func TestANapLeavesTheNetpollerAttended(t *testing.T) {
+	l, other, b := newNappingLoop(t), newLoop(t, Config{MaxSpin: -1}), newBell(t)
+	var s Signal
+	byGuest := 0
+	answer := l.NewTask(func() {
+		if l.Borrowed() {
+			byGuest++
+		}
+		l.Fire(&s)
+	})
+	ask := l.NewTask(func() { l.guestsWait = 0; b.ring() })
+	do(t, other, func() { b.watch(t, other, Readable|EdgeTriggered, func() { answer.Post() }) })
+
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	require.NoError(t, err)
+	alarm := os.NewFile(uintptr(fd), "alarm")
+	defer alarm.Close()
+	require.Eventually(t, func() bool {
+		const calls = 10
+		byGuest = 0
+		for range calls {
+			setAlarm(fd, 2*time.Millisecond)
+			_, err := alarm.Read(make([]byte, 8))
+			assert.NoError(t, err)
+			assert.NoError(t, l.Await(t.Context(), &s, ask))
+		}
+		return byGuest >= calls-2 && other.Stats().Sleeps > 2*calls
 	}, testenv.Patience, time.Millisecond)
 }
 

@@ -36,5 +36,6 @@ type event struct {
 func newEpoll() (*epoll, error) { return nil, errors.ErrUnsupported }
 func pinThread(int) error       { return errors.ErrUnsupported }
 func yieldCore()                {}
+func wakep()                    {}
 func rouseSysmon()              {}
 func coreSwitches() int64       { return 0 }

@@ -13,13 +13,18 @@ import (
 // processor until the runtime's monitor, sysmon, takes that away. Sysmon looks every 20 µs while it
 // finds some to take, and otherwise ever less often, down to every 10 ms.
 
-// The runtime keeps these two for outside packages: see go.dev/issue/67401.
+// The runtime keeps these three for outside packages: see go.dev/issue/67401.
 
 //go:linkname entersyscallblock runtime.entersyscallblock
 func entersyscallblock()
 
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
+
+// wakep sends a thread to look for work, if a processor is idle and none is looking.
+//
+//go:linkname wakep runtime.wakep
+func wakep()
 
 // readAside reads a counter that is sure to block, and gives its processor up first.
 //
