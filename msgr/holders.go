@@ -124,7 +124,7 @@ func tallyOf(conns []*Conn) tally {
 				state = HoldRetained
 			}
 			if !r.unloaded && r.in.refs.Load() > 0 {
-				t.add(c, Holder{State: state, Type: r.messageType, TypeName: r.typeName()}, room.One(int(r.in.size)), now-r.arrivedAt)
+				t.add(c, Holder{State: state, Type: r.in.messageType, TypeName: r.typeName()}, room.One(int(r.in.size)), now-r.arrivedAt)
 			}
 		}
 		t.add(c, Holder{State: HoldArriving}, s.Receiver.Arriving(), 0)

@@ -115,7 +115,7 @@ func (b *inbox) takeBack(r *request) {
 		r.in.body.Release()
 		r.in.body = chunkpool.Buf{}
 	}
-	b.driver.intake.Release(r.level, room.One(int(r.in.size)))
+	b.driver.intake.Release(r.in.level, room.One(int(r.in.size)))
 	switch {
 	case r.context.Load() != nil: // Something may still be waiting on it.
 		(*requestContext)(r).end(flagReleased, context.Canceled)
@@ -192,7 +192,7 @@ func (b *inbox) unload(r *request) {
 	if !r.unloaded {
 		load := room.One(int(r.in.size))
 		r.unloaded, b.held = true, b.held.Minus(load)
-		b.driver.intake.Release(r.level, load)
+		b.driver.intake.Release(r.in.level, load)
 	}
 }
 

@@ -57,14 +57,14 @@ func (b *inbox) warnOfHandler(now proto.Time, r *request, why string) {
 	c, name := b.driver.conn, r.typeName()
 	m := c.messenger
 	f := fault{what: faultStuck, subject: name}
-	if !insight.IsRPC(r.messageType) || name == "" { // A method's name says more than the code that serves them all.
-		f.subject = handlerName(m.config.Dispatcher, r.messageType)
+	if !insight.IsRPC(r.in.messageType) || name == "" { // A method's name says more than the code that serves them all.
+		f.subject = handlerName(m.config.Dispatcher, r.in.messageType)
 	}
 	if !r.executor.IsSerial() {
 		f.executor = r.executor
 	}
 	if m.faults.IsNews(f) {
-		c.describe(m.log.Warn()).Str("type", label(r.messageType, name)).Str("handler", f.subject).
+		c.describe(m.log.Warn()).Str("type", label(r.in.messageType, name)).Str("handler", f.subject).
 			Stringer("age", (now - r.arrivedAt).Round(time.Second)).Msg("a handler is stuck: " + why)
 	}
 }

@@ -100,7 +100,7 @@ func (l *callList) addAll(c *Conn) {
 	}
 	for r := range c.driver.inbox.requests.All {
 		if r.isCall && !r.has(flagReleased) {
-			info := CallInfo{TID: r.in.tid, Type: r.messageType, TypeName: r.typeName(), Stream: r.stream != nil, State: stateOf(r)}
+			info := CallInfo{TID: r.in.tid, Type: r.in.messageType, TypeName: r.typeName(), Stream: r.stream != nil, State: stateOf(r)}
 			info.Abandoned = r.has(flagAbandoned)
 			add(info, r.arrivedAt, r.job.Deadline)
 		}

@@ -101,12 +101,12 @@ func (m *meter) dispatch(ctx context.Context, r *request) error {
 func (m *meter) failed(r *request, code Code) {
 	if m != nil {
 		// A type has found its handler by now, but only that can tell whether a method is real.
-		countError(m.servedCell(r, code != CodeUnimplemented && (r.handlerRan() || !insight.IsRPC(r.messageType))), code)
+		countError(m.servedCell(r, code != CodeUnimplemented && (r.handlerRan() || !insight.IsRPC(r.in.messageType))), code)
 	}
 }
 
 func (m *meter) servedCell(r *request, isReal bool) *insight.Cell {
-	return &m.messenger.served.Row(uint16(r.messageType), insight.Method(r.messageType, r.rpcFront()), isReal)[m.cell]
+	return &m.messenger.served.Row(uint16(r.in.messageType), insight.Method(r.in.messageType, r.rpcFront()), isReal)[m.cell]
 }
 
 func countError(cell *insight.Cell, code Code) {

@@ -26,16 +26,18 @@ type received struct {
 	body chunkpool.Buf
 
 	// These are as it arrived, since the application may change the Message.
-	metadata Metadata
-	tid      TID
-	size     uint32
-	epoch    epoch
+	metadata    Metadata
+	tid         TID
+	size        uint32
+	epoch       epoch
+	messageType MessageType
+	level       wire.Level
 
-	// refs adds up its references, each of the weight below.
-	refs atomic.Int32
-	// lent says that it has none: it lies in the socket's buffers while a fast handler runs, and
+	// lent says that it has no references: it lies in the socket's buffers while a fast handler runs, and
 	// its record then carries the next message.
 	lent bool
+	// refs adds up its references, each of the weight below.
+	refs atomic.Int32
 }
 
 // The weights differ, so that a Release cannot take the handler's reference.
@@ -53,6 +55,7 @@ func (in *received) fill(d *driver, m *proto.Incoming, md Metadata) {
 	in.Priority, in.TID = priorityOf(h), TID(h.TID)
 	in.Front, in.Middle, in.Data = m.Segments[0], m.Segments[1], m.Segments[2]
 	in.in, in.conn, in.tid, in.size, in.epoch = in, d.conn, TID(h.TID), uint32(m.Size()), d.epoch
+	in.messageType, in.level = in.Type, h.Level
 	if md != nil {
 		in.Metadata, in.metadata, in.Front = md, md, wire.SkipMetadata(in.Front)
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/dispatch"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/fairq"
 	"github.com/asyncmsgr/asyncmsgr/msgr/internal/proto"
-	"github.com/asyncmsgr/asyncmsgr/msgr/internal/wire"
 )
 
 // A request is the one record of a message for a dispatcher: a call of the peer's, or a one-way
@@ -30,11 +29,9 @@ type request struct {
 	// context is nil until the handler needs more than the record can tell.
 	context atomic.Pointer[standardContext]
 
-	arrivedAt   proto.Time
-	flags       atomic.Uint32
-	messageType MessageType
-	level       wire.Level
-	isCall      bool
+	arrivedAt proto.Time
+	flags     atomic.Uint32
+	isCall    bool
 	// answered says that its answer has been queued. The conn's lock guards it.
 	answered bool
 
@@ -73,7 +70,7 @@ func (r *request) set(flag requestFlag) bool { return r.flags.Or(flag)&flag == 0
 func (r *request) fill(d *driver, m *proto.Incoming, md Metadata) {
 	h := &m.Header
 	r.in.fill(d, m, md)
-	r.in.request, r.messageType, r.level, r.isCall = r, r.in.Type, h.Level, h.Kind.IsCall()
+	r.in.request, r.isCall = r, h.Kind.IsCall()
 	r.arrivedAt, r.job.Deadline, r.job.Priority = d.worker.now(), 0, uint8(r.in.Priority)
 	if r.job.Depth = h.Level.Depth(); d.peerIsCeph { // Its level is our own choice.
 		r.job.Depth = 0

@@ -71,7 +71,7 @@ func (r *request) fail(cause error) {
 	} else if r.abandoned() {
 		return // As a rule the error says only that.
 	}
-	c.logDispatchError(label(r.messageType, r.typeName()), cause)
+	c.logDispatchError(label(r.in.messageType, r.typeName()), cause)
 }
 
 // isOwnUnhandled tells a handler that has nothing for a message from one whose own call
@@ -145,6 +145,6 @@ func (r *request) sendOwn(kind wire.Kind, answer *Message) {
 		return
 	}
 	p := r.answer(kind)
-	p.own, answer.Type = true, r.messageType
+	p.own, answer.Type = true, r.in.messageType
 	_ = r.in.conn.send(context.Background(), answer, &p) // If this fails the session is over, and that fails the call.
 }

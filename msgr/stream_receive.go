@@ -218,7 +218,7 @@ func (s *Stream) checkReader() {
 }
 
 func (s *Stream) warnOfHalfClose() {
-	c, t := s.conn, label(s.request.messageType, s.request.typeName())
+	c, t := s.conn, label(s.request.in.messageType, s.request.typeName())
 	if m := c.messenger; m.faults.IsNews(fault{what: faultHalfClose, subject: t}) {
 		c.describe(m.log.Warn()).Str("type", t).Msg("a handler has called CloseSend and waits for its caller, " +
 			"who reads io.EOF only once the handler has succeeded: mark the end with a message of your own")

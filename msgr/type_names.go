@@ -45,16 +45,16 @@ func (m *Messenger) typeName(t MessageType, front []byte) string {
 // typeName may be called on any goroutine, with no reference to the request.
 func (r *request) typeName() string {
 	var front []byte
-	if insight.IsRPC(r.messageType) && r.in.tryRetain() {
+	if insight.IsRPC(r.in.messageType) && r.in.tryRetain() {
 		defer r.in.drop(applicationRef)
 		front = r.in.Front
 	}
-	return r.in.conn.messenger.typeName(r.messageType, front)
+	return r.in.conn.messenger.typeName(r.in.messageType, front)
 }
 
 // rpcFront is for whoever holds the request. Any other's Front is left alone, since its handler may be changing it.
 func (r *request) rpcFront() []byte {
-	if insight.IsRPC(r.messageType) {
+	if insight.IsRPC(r.in.messageType) {
 		return r.in.Front
 	}
 	return nil
