@@ -9,10 +9,17 @@ const (
 	// Tick is how often the owner of a window that holds room from a budget tends it.
 	Tick = 100 * time.Millisecond
 
-	// An account has stopped if, for stoppedTicks in a row, it has moved less than one
-	// drainTicks-th of what it holds beyond the common part.
+	// An account is slow in a tick if it moves less than one drainTicks-th of what it holds beyond the
+	// common part. So is a budget, if all its accounts move less than that much of the kept part.
+	drainTicks = 16
+	// An account has stopped after stoppedTicks in which both are slow. While the budget moves, the account
+	// may only be waiting its turn at a full link or a busy loop, which more room would make worse. It
+	// then has crowdedTicks.
 	stoppedTicks = 2
-	drainTicks   = 16
+	crowdedTicks = uint8(StallTime / Tick)
+
+	// notAwaited is the progress of an account that waits for nothing from its peer.
+	notAwaited = -1
 )
 
 // An Account is one window's part of a [Budget]. Its amounts are weights, so that records are
@@ -23,9 +30,12 @@ type Account struct {
 	// claim is nil until it is needed. While claiming, it waits, or has been met unseen.
 	claim    *claim
 	claiming bool
-	stopped  uint8
-	// moved is what has been turned over in this tick, and movedBefore in the last.
+	// slow counts the ticks in a row in which it has been, and bothSlow those in which its budget has too.
+	slow, bothSlow uint8
+	// moved is what has been turned over in this tick, and movedBefore in the last. allMoved is the
+	// budget's count at the last.
 	moved, movedBefore int
+	allMoved           int64
 }
 
 func weighed(l Load) Load { return Load{l.Weight(), l.Messages} }
@@ -154,14 +164,9 @@ func (a *Account) give(l Load) {
 // and the slot. Progress is the bytes that have moved in messages which are not finished yet.
 func (a *Account) tick(progress int) {
 	stuck := a.held[partKept].Plus(a.held[partSlot])
-	if progress >= stuck.Bytes/drainTicks-a.moved {
-		a.stopped = 0
-	} else if a.stopped < stoppedTicks {
-		a.stopped++
-	}
+	stopped, overdraft := a.judge(progress, stuck.Bytes), a.budget.overdraft
 	a.moved, a.movedBefore = 0, a.moved
-	overdraft := a.budget.overdraft
-	if a.stopped < stoppedTicks || !a.budget.starved.Load() || overdraft.used.Load() >= int64(overdraft.Limit) {
+	if !stopped || !a.budget.starved.Load() || overdraft.used.Load() >= int64(overdraft.Limit) {
 		return
 	}
 	overdraft.used.Add(int64(stuck.Bytes))
@@ -172,4 +177,22 @@ func (a *Account) tick(progress int) {
 			a.budget.give(p, l)
 		}
 	}
+}
+
+// judge counts a tick in which the account should have moved a part of stuck, and reports whether it has stopped.
+func (a *Account) judge(progress, stuck int) (stopped bool) {
+	b, moved := a.budget, a.moved+max(progress, 0)
+	allMoved := b.moved.Add(int64(moved))
+	slow := progress != notAwaited && moved < stuck/drainTicks
+	a.slow = streak(a.slow, slow)
+	a.bothSlow = streak(a.bothSlow, slow && allMoved-a.allMoved <= int64(b.limit.Bytes/keptShare/drainTicks))
+	a.allMoved = allMoved
+	return a.bothSlow >= stoppedTicks || a.slow >= crowdedTicks
+}
+
+func streak(ticks uint8, goesOn bool) uint8 {
+	if !goesOn {
+		return 0
+	}
+	return min(ticks+1, crowdedTicks)
 }

@@ -34,6 +34,8 @@ type Budget struct {
 	contended, starved atomic.Bool
 	// returns counts the times that room came back while claims waited.
 	returns atomic.Uint64
+	// moved counts the bytes that its accounts have moved, as of their last ticks.
+	moved atomic.Int64
 
 	mu      sync.Mutex
 	kept    Meter

@@ -96,24 +96,41 @@ func TestABudgetKeepsItsBoundAndServesEveryClaim(t *testing.T) {
 	}
 }
 
-func TestWhatHasStoppedIsWrittenOffForWhatMoves(t *testing.T) {
-	const size = 100_000
-	budget := room.NewBudget(room.Load{Bytes: 10 * size, Messages: 1000}, &room.Overdraft{Limit: 40 * size})
-	var frozen []*sender
-	for s := newSender(budget); s.send(size); s = newSender(budget) {
-		frozen = append(frozen, s)
-		require.Less(t, len(frozen), 20)
+// large is too large for a window to take room ahead of need, which its next tick would give back.
+const large = 1 << 20
+
+// fillBudget returns senders that hold all of a budget, with one message each, and one that waits.
+func fillBudget(t *testing.T) (holders []*sender, waiting *sender) {
+	budget := room.NewBudget(room.Load{Bytes: 10 * large, Messages: 1000}, &room.Overdraft{Limit: 40 * large})
+	for waiting = newSender(budget); waiting.send(large); waiting = newSender(budget) {
+		holders = append(holders, waiting)
+		require.Less(t, len(holders), 20)
 	}
-	healthy := newSender(budget)
-	require.False(t, healthy.send(size))
+	return holders, waiting
+}
+
+func TestWhatWaitsItsTurnAtAFullLinkIsWrittenOffOnlyOnceItHasStalled(t *testing.T) {
+	holders, waiting := fillBudget(t)
+	for range room.StallTime / room.Tick {
+		require.False(t, waiting.woken, "more were let in, to crowd the link further")
+		holders[0].Tend(false, large/2)
+		for _, s := range holders[1:] {
+			s.Tend(false, 0)
+		}
+	}
+	assert.True(t, waiting.woken)
+}
+
+func TestWhatHasStoppedIsWrittenOffForWhatMoves(t *testing.T) {
+	frozen, healthy := fillBudget(t)
 	for range 2 {
 		for _, s := range frozen {
 			s.Tend(false, 0)
 		}
 	}
 	require.True(t, healthy.woken)
-	assert.True(t, healthy.send(size))
-	assert.False(t, frozen[0].send(size), "one that holds a message and has not moved gets no more")
+	assert.True(t, healthy.send(large))
+	assert.False(t, frozen[0].send(large), "one that holds a message and has not moved gets no more")
 }
 
 func TestAWindowThatHoldsNothingAlwaysTakesOneMessage(t *testing.T) {

@@ -209,7 +209,7 @@ func (in *Intake) Tend(received int, arriving bool, stalled func(wire.Level, Sta
 	for level := range in.used.All {
 		w, progress := in.windows[level], received
 		if !arriving && w.promised.Bytes <= w.standing.Bytes {
-			progress = math.MaxInt
+			progress = notAwaited
 		}
 		if stall := w.Tend(in.wanting.Has(level), progress); stall != NoStall {
 			stalled(level, stall)
