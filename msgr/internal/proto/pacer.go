@@ -130,11 +130,16 @@ func (p *pacer) count(now Time, e *Envelope, size int) {
 	switch {
 	case size >= smallMessage:
 		p.bulkFlow, p.bulkStream, p.bulkAt, p.bulkEnd = keyOf(e), e.Stream, now, p.sent
-	case p.bulkAt != 0 && (now-p.bulkAt < target(p.roundTrip, false) || p.read < min(p.bulkEnd, p.marked)):
+	case p.carriesBulk(now):
 		if e.Size() < smallMessage && !e.Header.Kind.IsSignal() && (keyOf(e) != p.bulkFlow || e.Stream != p.bulkStream) {
 			p.tighten(now)
 		}
 	}
+}
+
+// carriesBulk reports whether large frames have lately gone, are in flight, or are held back by a survey.
+func (p *pacer) carriesBulk(now Time) bool {
+	return p.bulkAt != 0 && (now-p.bulkAt < target(p.roundTrip, false) || p.read < min(p.bulkEnd, p.marked) || p.survey.window != 0)
 }
 
 // target is how long a round trip should take, given what it takes without our queue. Half as much
@@ -152,10 +157,18 @@ func scaled(window uint64, by, over time.Duration) uint64 {
 }
 
 func (p *pacer) tighten(now Time) {
-	if now >= p.tightUntil && p.survey.window == 0 {
-		p.setWindow(max(scaled(p.window, target(p.roundTrip, true), target(p.roundTrip, false)), minTightWindow))
+	switch {
+	case now < p.tightUntil:
+	case p.survey.window != 0:
+		p.survey.window = p.tightened(p.survey.window)
+	default:
+		p.setWindow(p.tightened(p.window))
 	}
 	p.tightUntil = now + tightPeriod
+}
+
+func (p *pacer) tightened(window uint64) uint64 {
+	return max(scaled(window, target(p.roundTrip, true), target(p.roundTrip, false)), minTightWindow)
 }
 
 func (p *pacer) appendMark(b []byte, now Time) []byte {
