@@ -23,7 +23,7 @@
 //
 // For the same reason a goroutine that waits for a loop with nothing else to do
 // runs the loop itself ([Loop.Await]), spinning or napping, and one with a little work
-// for a sleeping loop does that work itself ([Task.RunOrPost]). So callbacks never
+// for a sleeping loop does that work itself ([Task.RunOrPost], [Task.RunFirst]). So callbacks never
 // overlap, but do not always run on the same goroutine, unless the loop is
 // pinned or portable. [Loop.Borrowed] tells a callback which it is.
 //

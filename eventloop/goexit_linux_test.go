@@ -3,6 +3,7 @@ package eventloop
 import (
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,6 +40,7 @@ func TestGoexitLosesNoOtherWork(t *testing.T) {
 		"portable":  {Config{Portable: true}, post},
 		"Await":     {Config{}, func(l *Loop, first *Task) { _ = l.Await(t.Context(), new(Signal), first) }},
 		"RunOrPost": {Config{}, func(_ *Loop, first *Task) { first.RunOrPost() }},
+		"RunFirst":  {Config{}, func(l *Loop, first *Task) { l.Post(func() {}); first.RunFirst() }},
 	}
 	for sourceName, source := range sources {
 		for runnerName, runner := range runners {
@@ -49,6 +51,7 @@ func TestGoexitLosesNoOtherWork(t *testing.T) {
 					asks = append(asks, source(t, l, func() { called <- struct{}{}; runtime.Goexit() }))
 				}
 				untilAsleep(t, l)
+				waiters := l.crowd.count.Load()
 				go runner.start(l, l.NewTask(func() {
 					for _, ask := range asks {
 						ask()
@@ -63,7 +66,7 @@ func TestGoexitLosesNoOtherWork(t *testing.T) {
 						assert.Equal(t, []int{cpu}, allowedCPUs(t))
 					}
 				})
-				require.Zero(t, l.crowd.count.Load().Load())
+				require.Eventually(t, func() bool { return waiters.Load() == 0 }, testenv.Patience, time.Millisecond)
 				l.Close()
 				require.Empty(t, called, "nothing is called twice")
 			})

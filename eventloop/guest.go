@@ -16,11 +16,6 @@ const (
 
 	// lastTurns bounds the turns that a guest takes for work that turns up as it leaves.
 	lastTurns = 2
-
-	// inlineGap is the least time between two tasks that run on their
-	// posters' goroutines. Closer than that they are a burst, and the loop
-	// does better by batching them.
-	inlineGap = 20 * time.Microsecond
 )
 
 // Await has first run, if it is not nil, and waits until s fires or ctx ends. If
@@ -155,35 +150,4 @@ func (l *Loop) borrow() bool {
 func (l *Loop) giveBack() {
 	l.borrowed = false
 	l.baton.Unlock()
-}
-
-// RunOrPost runs the task at once, on the caller's goroutine, if the loop is
-// asleep, which saves waking it. Otherwise it posts it. No other callback runs
-// on the caller's goroutine, except pollers' Arm methods. Any goroutine may
-// call it.
-func (t *Task) RunOrPost() {
-	l := t.loop
-	if t.posted.Load() || !l.unattended.Load() || !l.borrow() {
-		t.Post()
-		return
-	}
-	l.readClock()
-	if !l.unattended.Load() || l.now-l.lastInline < inlineGap {
-		l.giveBack()
-		t.Post()
-		return
-	}
-	returned := false
-	defer l.rescueGuest(&returned)
-	t.fn()
-	l.counts.Tasks++
-	l.published.tasks.Store(l.counts.Tasks)
-	l.lastInline, l.readied = time.Since(l.epoch), false
-	l.endReservation()
-	if len(l.deferred) > 0 || !l.armPollers() {
-		l.rouse()
-	}
-	l.armTimer()
-	l.giveBack()
-	returned = true
 }

@@ -30,6 +30,16 @@ func TestGuestRunsASleepingLoopWithNoWakeUp(t *testing.T) {
 	require.Zero(t, l.Stats().Wakeups)
 }
 
+func TestRunFirstDoesNotWaitForALoopThatHasNoProcessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	l, inline := newLoop(t, Config{}), make(chan bool, 1)
+	task := l.NewTask(func() { inline <- l.Borrowed() })
+	untilAsleep(t, l)
+	l.Post(func() {}) // It has been woken, and this goroutine has the processor.
+	task.RunFirst()
+	require.True(t, testenv.Receive(t, inline))
+}
+
 func TestATaskCanKeepToTheLoopsOwnGoroutine(t *testing.T) {
 	l := newLoop(t, Config{})
 	var s Signal
@@ -118,16 +128,19 @@ func newAsker(t *testing.T, l *Loop, rng *rand.Rand, answers *int) func() error 
 			func() { timer.Reset(delay) },
 			func() { go q.push() },
 			func() { go task.RunOrPost() },
+			func() { go task.RunFirst(); l.Readied() },
 			func() { l.Run(&chore{do: task.RunOrPost}) },
 			func() { l.Run(&chore{do: func() { time.Sleep(2 * delay); q.push() }}) },
 		}
 		first := l.NewTask(routes[rng.IntN(len(routes))])
-		switch rng.IntN(4) {
+		switch rng.IntN(5) {
 		case 0, 1:
 			return l.Await(ctx, &s, first)
 		case 2:
 			first.RunOrPost()
 		case 3:
+			first.RunFirst()
+		case 4:
 			first.Post()
 		}
 		// Parking, unlike Await, does not give the loop another look.

@@ -71,7 +71,7 @@ type Loop struct {
 	counts    Stats
 
 	// When a watch last had an event, epoll was last asked, the loop's goroutine
-	// last yielded, RunOrPost last ran a task, and the loop's goroutine last woke.
+	// last yielded, a task last ran inline, and the loop's goroutine last woke.
 	lastEvent, lastEpoll, lastYield, lastInline, lastWake time.Duration
 
 	// meanSleep is a moving average of recent sleeps. Above quietSleep, the loop

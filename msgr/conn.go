@@ -129,13 +129,13 @@ type status struct {
 	// held is what has been received, and is not known to be released. ReviewAfter is how much may
 	// be released before the loop is woken for it.
 	held, reviewAfter room.Load
-	// calls counts ours and serving the peer's, and oldestCall is when the first of those arrived.
-	calls, serving int
-	oldestCall     proto.Time
-	counters       Counters
-	unacked        int // messages written, and not acknowledged
-	lastErr        error
-	outage         outage
+	// calls counts ours, serving the peer's, and streams the streams among those. OldestCall is when the first arrived.
+	calls, serving, streams int
+	oldestCall              proto.Time
+	counters                Counters
+	unacked                 int // messages written, and not acknowledged
+	lastErr                 error
+	outage                  outage
 	// handshakes counts the sockets that have opened, and the dials that have failed.
 	handshakes uint32
 }
@@ -179,6 +179,9 @@ func (c *Conn) noteReleased(r *request) {
 		c.driver.service.Post()
 	}
 }
+
+// servingLocked counts the peer's calls that have not been released.
+func (c *Conn) servingLocked() int { return max(c.status.serving-c.mail.releasedCalls, 0) }
 
 func (c *Conn) releaseDueLocked() bool { return !c.mail.releasedLoad.Within(c.status.reviewAfter) }
 

@@ -71,8 +71,8 @@ func (c *Conn) send(ctx context.Context, m *Message, p *posting) error {
 	return err
 }
 
-// offer queues a reply, a stream's message or the request that opens one, and waits if that is lent.
-func (c *Conn) offer(ctx context.Context, m *Message, p *posting) error {
+// reply queues the reply to a call, and waits if that is lent.
+func (c *Conn) reply(ctx context.Context, m *Message, p *posting) error {
 	if ctx.Err() != nil {
 		return causeOf(ctx)
 	}
@@ -81,11 +81,17 @@ func (c *Conn) offer(ctx context.Context, m *Message, p *posting) error {
 	}
 	c.mu.Lock()
 	l, err := c.offerLocked(m, p)
+	others := c.servingLocked()-c.status.streams > 1
 	c.mu.Unlock()
-	return c.complete(ctx, p, l, err)
+	if l != nil || err != nil {
+		return c.complete(ctx, p, l, err)
+	}
+	c.driver.flushReply(others)
+	return nil
 }
 
-// offerLocked returns a loan if the message has been lent. Give that to complete.
+// offerLocked queues a reply, a stream's message or the request that opens one. It returns a loan if
+// that has been lent. Give that to complete.
 func (c *Conn) offerLocked(m *Message, p *posting) (*loan, error) {
 	if err := c.checkLocked(p); err != nil {
 		return nil, err

@@ -62,6 +62,18 @@ func (d *driver) flushSoon() {
 	}
 }
 
+// flushReply is flushSoon for a reply. While the conn has other calls to answer, the loop gathers their
+// replies. The last goes from its handler, since the loop may be waiting for a processor behind other handlers.
+func (d *driver) flushReply(others bool) {
+	switch {
+	case d.settling.Load():
+	case others:
+		d.service.Post()
+	default:
+		d.service.RunFirst()
+	}
+}
+
 // settle brings everything up to date after anything has touched the conn: it
 // gives the session what other goroutines have left, writes, passes on what
 // the session has to tell, and starts the handlers of what has arrived.
@@ -215,7 +227,7 @@ func (d *driver) publish(now proto.Time) {
 	status := &c.status
 	status.counters, status.unacked, status.state = d.counters, s.Sender.Unacked(), ConnState(s.State())
 	status.held, status.reviewAfter, status.roundTrip = b.held, reviewAfter, s.Path().RoundTrip
-	status.calls, status.serving, status.oldestCall = d.calls.table.Len(), b.calls, b.oldestCall
+	status.calls, status.serving, status.streams, status.oldestCall = d.calls.table.Len(), b.calls, b.streams, b.oldestCall
 	missed, retired := c.releaseDueLocked(), c.life.stage == stageRetired
 	tend := d.clock.tickAt == proto.Never && (c.outbox.NeedsTending() || !c.streams.tended.Empty())
 	c.mu.Unlock()

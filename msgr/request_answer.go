@@ -24,7 +24,7 @@ func (r *request) answer(kind wire.Kind) posting {
 func (r *request) reply(ctx context.Context, reply *Message) error {
 	c, p := r.in.conn, r.answer(wire.KindReply)
 	if !r.isOver() {
-		switch err := c.offer(ctx, reply, &p); {
+		switch err := c.reply(ctx, reply, &p); {
 		case err == nil:
 			return nil
 		case !r.abandoned():

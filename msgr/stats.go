@@ -131,7 +131,7 @@ func (c *Conn) Stats() ConnStats {
 		ID: c.id, Target: c.target, State: status.state, Peer: status.peer, Socket: status.info,
 		SendQueue: Throttle(c.outbox.Held()), AwaitingAck: status.unacked, Counters: status.counters,
 		ReceiveQueue: Throttle(status.held.Beyond(c.mail.releasedLoad)),
-		CallStats:    CallStats{Calls: status.calls + c.mail.nStarted, Serving: max(status.serving-c.mail.releasedCalls, 0)},
+		CallStats:    CallStats{Calls: status.calls + c.mail.nStarted, Serving: c.servingLocked()},
 	}
 	if stats.Serving > 0 && status.oldestCall != 0 {
 		stats.OldestServing = c.messenger.now() - status.oldestCall

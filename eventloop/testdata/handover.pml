@@ -1,7 +1,7 @@
 /*
  * A model, for Spin, of how an epoll loop passes between its own goroutine and its
- * guests: handover.go, guest.go, nap.go, errand.go, reserve.go, watchdog.go, and rouse in task.go. Names are the code's.
- * `make model` checks every interleaving for two things:
+ * guests: handover.go, guest.go, inline.go, nap.go, errand.go, reserve.go, watchdog.go, and rouse in task.go.
+ * Names are the code's. `make model` checks every interleaving for two things:
  *
  *   - only the holder of the baton runs callbacks;
  *   - once nobody can move, no work is left, and a closing loop has stopped.
@@ -260,10 +260,15 @@ inline visit() {
 inline runInline() {
 	callback();
 	if
-	:: armPollers(ok);
+#ifndef MUTANT_INLINE_ARMS_NOTHING
+	:: unattended -> armPollers(ok);
 		if :: !ok -> rouse() :: else fi;
 		alarmSet = timerSet;
 		baton = false
+	:: !unattended -> baton = false
+#else
+	:: baton = false
+#endif
 	:: attend(); endVisit() /* The callback called Goexit. */
 	fi
 }
@@ -276,9 +281,9 @@ active [VISITORS] proctype visitor() {
 		:: ok -> visit()
 		:: !ok -> post()
 		fi
-	:: if :: unattended -> borrow(ok) :: else fi; /* RunOrPost */
+	:: if :: !isLeft -> borrow(ok) :: true fi; /* RunOrPost and RunFirst */
 		if
-		:: ok && unattended -> runInline()
+		:: ok && !isLeft -> runInline()
 		:: ok -> baton = false; post()
 		:: !ok -> post()
 		fi
