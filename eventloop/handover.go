@@ -12,9 +12,8 @@ import (
 const (
 	// A loop whose sleeps last quietSleep on average is quiet, until they fall to
 	// half of that, or it stays awake for busySpell.
-	quietSleep = 100 * time.Microsecond
-	busySpell  = 300 * time.Microsecond
-	// A sleep counts for no more than this, so that the average soon falls.
+	quietSleep   = 100 * time.Microsecond
+	busySpell    = 300 * time.Microsecond
 	longestSleep = 600 * time.Microsecond
 
 	needlessWakes = 3
@@ -26,12 +25,12 @@ func (l *Loop) runEpoll(out *bool) bool {
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
-		case l.epoll.quiet() && (l.longAwake() || l.meanSleep < quietSleep/2):
+		case l.epoll.quiet() && (l.longAwake() || l.sleeps.mean < quietSleep/2):
 			// This thread may be the one that waited in Go's netpoller, and is about to
 			// spin or block. Yielding starts another, or the netpoller would go
 			// unattended for 10 ms.
 			l.epoll.setQuiet(false)
-			l.meanSleep = 0
+			l.sleeps = recent{}
 			l.yield()
 		case len(l.errands) > 0:
 			if !l.runErrands(out) {
@@ -96,15 +95,15 @@ func (l *Loop) sleep() {
 	l.counts.Sleeps++
 	l.published.store(&l.counts)
 	if l.longAwake() {
-		l.meanSleep = 0 // A loop that sleeps seldom is not quiet, however long it sleeps.
-	} else if l.meanSleep > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
+		l.sleeps = recent{} // A loop that sleeps seldom is not quiet, however long it sleeps.
+	} else if l.sleeps.mean > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
 		l.epoll.setQuiet(true)
 	}
 	start := l.now
 	l.baton.Unlock()
 	l.standBy()
 	l.resume()
-	l.meanSleep += (min(l.now-start, longestSleep) - l.meanSleep) / 8
+	l.sleeps.add(l.now-start, longestSleep)
 	l.lastYield, l.lastWake = l.now, l.now
 }
 
@@ -152,18 +151,22 @@ func (l *Loop) leave() bool {
 		return false
 	}
 	l.armTimer()
-	l.calmWatchdog(l.watchdog.expectSleep(l.meanSleep))
+	l.calmWatchdog(l.watchdog.expectSleep(l.sleeps.mean))
 	return true
 }
 
 // stopAttending is leave for every source of work but the timers.
 func (l *Loop) stopAttending() bool {
 	l.unattended.Store(true)
-	if len(l.deferred) > 0 || len(l.errands) > 0 || l.inbox.pending.Load() || l.closing.Load() || !l.armPollers() {
+	if l.hasWork() || !l.armPollers() {
 		l.attend()
 		return false
 	}
 	return true
+}
+
+func (l *Loop) hasWork() bool {
+	return len(l.watches.ready) > 0 || len(l.deferred) > 0 || len(l.errands) > 0 || l.inbox.pending.Load() || l.closing.Load()
 }
 
 // attend undoes leave.

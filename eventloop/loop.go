@@ -66,7 +66,8 @@ type Loop struct {
 	absences  uint64 // counts the times that the loop's goroutine has gone on those
 	batch     batch
 	spin      spinner
-	readied   bool // this turn made a goroutine runnable
+	readied   bool   // this turn made a goroutine runnable
+	fires     uint64 // counts the calls of Fire
 	stopped   bool
 	counts    Stats
 
@@ -74,11 +75,9 @@ type Loop struct {
 	// last yielded, a task last ran inline, and the loop's goroutine last woke.
 	lastEvent, lastEpoll, lastYield, lastInline, lastWake time.Duration
 
-	// meanSleep is a moving average of recent sleeps. Above quietSleep, the loop
-	// sleeps in Go's netpoller instead of epoll_wait.
-	meanSleep time.Duration
-	// guestsWait says whether a guest should nap.
-	guestsWait waitTime
+	// sleeps are those of the loop's goroutine, and say where it takes the next. waits are those of guests
+	// for their signals, and say whether the next should nap.
+	sleeps, waits recent
 
 	// unattended is set while nobody will look for posted work unless woken.
 	unattended atomic.Bool
@@ -190,11 +189,10 @@ func (l *Loop) turn() bool {
 	l.calmWatchdog(turnCost)
 	hot := l.descriptorsHot()
 	busy := l.postponed && l.resumeTasks() || hot && l.probe()
-	if napped := l.watches.ready; len(napped) > 0 {
-		busy = l.takeEvents(napped)
-	} else if hot && !busy || l.now-l.lastEpoll >= coldInterval {
-		busy = l.takeEvents(l.epoll.poll()) || busy
+	if len(l.watches.ready) == 0 && (hot && !busy || l.now-l.lastEpoll >= coldInterval) {
+		l.takeEvents(l.epoll.poll())
 	}
+	busy = l.callWatches() || busy
 	busy = l.poll() || busy
 	busy = l.fireTimers() || busy
 	busy = l.runTaskRounds() || busy

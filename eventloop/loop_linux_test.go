@@ -237,12 +237,36 @@ func TestAlarmTakenWithAStaleClockIsSetAgain(t *testing.T) {
 	l.NewTimer(func() { close(fired) }).Reset(time.Millisecond)
 	l.armTimer()
 	for alarmed := false; !alarmed; {
-		alarmed = l.takeEvents(l.epoll.poll())
+		l.takeEvents(l.epoll.poll())
+		alarmed = l.callWatches()
 	}
 	l.leave()
 	l.epoll.mute(false)
 	l.baton.Unlock()
 	testenv.Receive(t, fired)
+}
+
+func TestEventsThatWakeWaitersAreTakenInPartsAndNoneIsLost(t *testing.T) {
+	const bells = 2 * eventParts * leastPart
+	for wakes, want := range map[bool][]int{false: {bells}, true: {bells / 4, bells / 2, 3 * bells / 4, bells}} {
+		l, called, turns := newLoop(t, Config{}), 0, make(chan int, bells)
+		endTurn := l.NewTask(func() { turns <- called })
+		do(t, l, func() {
+			for range bells {
+				b := newBell(t)
+				b.watch(t, l, Readable|EdgeTriggered, func() {
+					if called++; wakes {
+						l.Fire(new(Signal))
+					}
+					endTurn.Defer()
+				})
+				b.ring()
+			}
+		})
+		for _, n := range want {
+			require.Equal(t, n, testenv.Receive(t, turns))
+		}
+	}
 }
 
 func TestEventNeverReachesTheHeirOfItsDescriptorNumber(t *testing.T) {
@@ -384,6 +408,7 @@ func TestOnlyAWatchWithAllTheEventsIsProbed(t *testing.T) {
 			for range times {
 				b.ring()
 				l.takeEvents(l.epoll.poll())
+				l.callWatches()
 			}
 			return l.probe()
 		}

@@ -18,19 +18,10 @@ var nappers atomic.Int32
 // Sysmon polls for as long as a nap lasts. After shortWait that has cost what the nap saves.
 const shortWait = 200 * time.Microsecond
 
-// A waitTime is a moving mean of how long guests have waited for their signals, whether they napped or not.
-type waitTime time.Duration
-
-func (w *waitTime) add(waited time.Duration) {
-	*w += (waitTime(min(waited, maxVisit)) - *w) / 8
-}
-
-func (w waitTime) short() bool { return time.Duration(w) < shortWait }
-
 // nap sleeps until the loop has work, s fires, or maxVisit has passed. It reports false if a
 // nap is not worth taking.
 func (l *Loop) nap(s *Signal) bool {
-	if l.spin.hopeful() || !l.guestsWait.short() || l.now-s.since > shortWait || len(l.errands) > 0 {
+	if l.spin.hopeful() || l.waits.mean >= shortWait || l.now-s.since > shortWait || len(l.errands) > 0 {
 		return false
 	}
 	defer nappers.Add(-1)
@@ -44,7 +35,7 @@ func (l *Loop) nap(s *Signal) bool {
 	}
 	if s.napsOn.Store(l); !s.fired() {
 		l.counts.Sleeps++
-		l.watches.ready = l.epoll.wait(maxVisit) // The next turn takes them.
+		l.takeEvents(l.epoll.wait(maxVisit))
 	}
 	s.napsOn.Store(nil)
 	l.attend()

@@ -34,7 +34,7 @@ func duringNap(ctx context.Context, t *testing.T, l *Loop, s *Signal, wake func(
 		wake()
 		seen <- napped
 	}()
-	err = l.Await(ctx, s, l.NewTask(func() { l.guestsWait = 0 }))
+	err = l.Await(ctx, s, l.NewTask(func() { l.waits = recent{} }))
 	return <-seen, err
 }
 
@@ -95,7 +95,7 @@ func TestANapLeavesTheNetpollerAttended(t *testing.T) {
 		}
 		l.Fire(&s)
 	})
-	ask := l.NewTask(func() { l.guestsWait = 0; b.ring() })
+	ask := l.NewTask(func() { l.waits = recent{}; b.ring() })
 	do(t, other, func() { b.watch(t, other, Readable|EdgeTriggered, func() { answer.Post() }) })
 
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
@@ -116,21 +116,18 @@ func TestANapLeavesTheNetpollerAttended(t *testing.T) {
 }
 
 func TestGuestsNapOnlyWhileMostWaitsAreShort(t *testing.T) {
-	after := func(waits ...time.Duration) (w waitTime) {
-		for i := range 100 {
-			w.add(waits[i%len(waits)])
+	var waits recent
+	after := func(n int, times ...time.Duration) time.Duration {
+		for i := range n {
+			waits.add(times[i%len(times)], maxVisit)
 		}
-		return w
+		return waits.mean
 	}
-	assert.True(t, after(100*time.Microsecond).short())
-	assert.False(t, after(300*time.Microsecond).short())
-	assert.False(t, after(time.Second, 100*time.Microsecond).short())
-
-	w := after(time.Hour)
-	for range 20 {
-		w.add(100 * time.Microsecond)
-	}
-	assert.True(t, w.short(), "it recovers")
+	assert.Less(t, after(100, 100*time.Microsecond), shortWait)
+	assert.Greater(t, after(100, 300*time.Microsecond), shortWait)
+	assert.Greater(t, after(100, time.Second, 100*time.Microsecond), shortWait)
+	after(100, time.Hour)
+	assert.Less(t, after(20, 100*time.Microsecond), shortWait, "it recovers")
 }
 
 func TestAWaiterThatStaysKeepsNoOtherFromVisiting(t *testing.T) {

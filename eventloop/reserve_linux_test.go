@@ -21,7 +21,7 @@ func reservedLoop(t *testing.T) (l *Loop, startWatchdog func()) {
 		l.watchdog.watching = true
 		l.watchdog.ended.Add(1)
 		l.epoll.setQuiet(false)
-		l.meanSleep = 0
+		l.sleeps = recent{}
 		l.expect()
 	})
 	require.Eventually(t, l.watchdog.left.Load, testenv.Patience, time.Millisecond)

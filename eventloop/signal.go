@@ -61,9 +61,10 @@ func (s *Signal) park(ctx context.Context) error {
 // Fire is [Signal.Fire] for code on the loop, which then expects the waiter back.
 func (l *Loop) Fire(s *Signal) {
 	if s.since != 0 {
-		l.guestsWait.add(l.now - s.since)
+		l.waits.add(l.now-s.since, maxVisit)
 		s.since = 0
 	}
+	l.fires++
 	l.expect()
 	s.Fire()
 }

@@ -42,12 +42,20 @@ type watchTable struct {
 	// latest had the last event, and streak counts how many before it in a row.
 	latest *Watch
 	streak int
-	// ready holds the events whose watches have yet to be called.
+	// ready holds the events whose watches have yet to be called, and part is a turn's share of them.
 	ready []event
+	part  int
 }
 
-// probeStreak is how many events in a row earn a watch its probes.
-const probeStreak = 4
+const (
+	// probeStreak is how many events in a row earn a watch its probes.
+	probeStreak = 4
+
+	// Events that wake waiters are taken in eventParts, of leastPart or more. So the first waiters' next
+	// requests leave while the other replies are read. Otherwise the two ends would take turns to be idle.
+	eventParts = 4
+	leastPart  = 4
+)
 
 // Watch calls fn when any of the events holds for fd. Call it on the loop, and
 // stop the watch before closing fd. On a portable loop it fails with
@@ -99,21 +107,21 @@ func (w *Watch) Stop() {
 
 func (w *Watch) active() bool { return w.loop.watches.byFD[w.fd] == w }
 
-// takeEvents calls the watches that have events, and reports whether there were any.
-func (l *Loop) takeEvents(events []event) bool {
+// takeEvents takes over what epoll has reported. No earlier events may be left.
+func (l *Loop) takeEvents(events []event) {
 	l.lastEpoll = l.now
-	if len(events) == 0 {
-		return false
-	}
-	l.calmWatchdog(time.Duration(len(events)) * callbackCost)
-	l.watches.ready = events
-	l.callWatches()
-	return true
+	l.watches.ready, l.watches.part = events, max(len(events)/eventParts, leastPart)
 }
 
-func (l *Loop) callWatches() {
+// callWatches calls those that have events, and reports whether there were any. If that wakes
+// waiters, it leaves all but a part to later turns.
+func (l *Loop) callWatches() bool {
 	table := &l.watches
-	for len(table.ready) > 0 {
+	if len(table.ready) == 0 {
+		return false
+	}
+	l.calmWatchdog(time.Duration(len(table.ready)) * callbackCost)
+	for fires, called := l.fires, 0; len(table.ready) > 0 && (called < table.part || l.fires == fires); called++ {
 		event := table.ready[0]
 		table.ready = table.ready[1:]
 		if w := table.byFD[event.Fd]; w != nil && w.id == watchID(event.Pad) {
@@ -131,6 +139,7 @@ func (l *Loop) callWatches() {
 			l.timers.alarm = 0
 		}
 	}
+	return true
 }
 
 func (l *Loop) probe() bool {

@@ -40,7 +40,7 @@
 bool baton = true; /* New takes it for the loop's goroutine. */
 bool unattended, pending, closing, stopped;
 byte visiting;
-bool deferred, armed, timerSet, napping;
+bool ready, deferred, armed, timerSet, napping;
 
 /* Whether an expected goroutine comes back is a free choice, so there is no count of them. */
 bool away, errands;
@@ -79,7 +79,7 @@ inline callback() {
 	}
 }
 
-inline takeEvents() { atomic { woken = false; descriptorReady = false } }
+inline takeEvents() { atomic { woken = false; ready = descriptorReady; descriptorReady = false } }
 
 inline barkAfter(set) { atomic { barkSet = set; barked = false } }
 
@@ -87,10 +87,16 @@ inline calmWatchdog() { if :: trusted -> atomic { trusted = false; barkAfter(fal
 
 inline turn() {
 	if
-	:: takeEvents()
+	:: !ready -> takeEvents()
 	:: true /* The descriptors are cold, or a probe found work. */
 	fi;
-	completion = false;
+	atomic {
+		if
+		:: ready = false
+		:: !LEAVES || RESERVES /* It has called only a part of the watches. */
+		fi;
+		completion = false
+	};
 	atomic { deferred = false; pending = false };
 	callback()
 }
@@ -113,7 +119,11 @@ inline leave(left) {
 	unattended = true;
 	left = !deferred && !pending;
 #endif
+#ifdef MUTANT_FORGETS_EVENTS
 	left = left && !closing && !errands;
+#else
+	left = left && !closing && !errands && !ready;
+#endif
 	if :: left -> armPollers(left) :: else fi;
 	if :: left -> alarmSet = timerSet; if :: calmWatchdog() :: true fi :: else -> attend() fi
 }
@@ -340,5 +350,5 @@ active proctype outside() {
 active proctype judge() {
 	timeout && !napping;
 	assert(stopped || !baton && !closing && !pending && !deferred && !errands && !completion &&
-		!descriptorReady && alarmSet == timerSet)
+		!descriptorReady && !ready && alarmSet == timerSet)
 }
