@@ -25,17 +25,13 @@ func newBell() (bell, error) {
 	return bell(fd), nil
 }
 
-// bellFrom keeps a copy of a descriptor that the peer has passed. It refuses a file, a pipe or a socket.
+// bellFrom takes over a descriptor that the peer has passed. It refuses a file, a pipe or a socket.
 func bellFrom(fd int) (bell, error) {
 	var fs unix.Statfs_t
 	if err := unix.Fstatfs(fd, &fs); err != nil || fs.Type != unix.ANON_INODE_FS_MAGIC {
 		return noBell, errors.New("the peer passed something other than an eventfd")
 	}
-	kept, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return noBell, fmt.Errorf("keep the peer's eventfd: %w", err)
-	}
-	return bell(kept), nil
+	return bell(fd), nil
 }
 
 func (b bell) ring() {

@@ -161,9 +161,13 @@ func (l *link) receiveFile(d *device, name fileName, control []byte) error {
 	if err != nil || len(fds) == 0 {
 		return errors.New("the peer passed something other than a file")
 	}
-	for _, fd := range fds {
-		defer unix.Close(fd)
-	}
+	defer func() {
+		for _, fd := range fds {
+			if bell(fd) != l.peerBell {
+				_ = unix.Close(fd)
+			}
+		}
+	}()
 	if l.file(name) != nil || name != pageFile && (l.page == nil || d.provider.Confined || len(l.received) == maxFiles) {
 		return errors.New("the peer passed a file out of turn")
 	}

@@ -110,7 +110,7 @@ func (q *qp) unlessPeerFailed(status verbs.Status) verbs.Status {
 // follow returns the bytes of the peer's that a reference names, if it has them.
 func (q *qp) follow(ref reference) ([]byte, bool) {
 	// A file is passed before the first reference to it. Ahead of it may be others, those
-	// to forget, and a bell for each send.
+	// to forget, and a packet for each send that had no bell to ring.
 	f := q.link.file(ref.file)
 	for left := 2*maxFiles + maxDepth; f == nil; left-- {
 		if left == 0 || !q.listen() {
