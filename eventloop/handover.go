@@ -114,12 +114,11 @@ func (l *Loop) standBy() {
 }
 
 // resume takes the baton back for the loop's own goroutine. A guest leaves the
-// loop ready to wake it, so while there is one it sleeps. If it keeps being woken, the guest is at
-// long work, such as a large write, and has not muted it. It then queues for the baton.
+// loop ready to wake it, so while there is one it sleeps. If it keeps being woken, the guest has
+// not muted it, and is at long work or waiting for this core. It then queues for the baton.
 func (l *Loop) resume() {
 	wakes := 0
 	for ; wakes < needlessWakes && l.visiting.Load(); wakes++ {
-		yieldCore() // The guest may be waiting for this core, and not yet have muted us.
 		l.standBy()
 	}
 	l.baton.Lock()

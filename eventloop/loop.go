@@ -184,7 +184,7 @@ func (l *Loop) run() {
 // anything.
 func (l *Loop) turn() bool {
 	l.readClock()
-	l.spin.look(l.now)
+	l.spin.core.look(l.now)
 	l.crowd.age(l.now)
 	l.calmWatchdog(turnCost)
 	hot := l.descriptorsHot()

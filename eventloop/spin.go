@@ -17,20 +17,6 @@ const (
 	maxScore    = 32
 	missPenalty = 3
 
-	// shareInterval is how often a spinning loop offers its core to other
-	// threads, one of which may be the peer that it is waiting for. Once an
-	// offer is taken up, the loop makes one whenever it has nothing to do.
-	shareInterval = 10 * time.Microsecond
-	// An offer that is shorter than takenAfter was not taken up. A longer one may
-	// only have been slow, so the kernel is asked, at most each shareInterval.
-	takenAfter = 2 * time.Microsecond
-
-	// An offer that lasts this long means that another thread took the core
-	// for a time slice. A sleeper would have been woken ahead of it.
-	crowdedPause = time.Millisecond
-	minBackoff   = time.Millisecond
-	maxBackoff   = 500 * time.Millisecond
-
 	// yieldInterval is how often a busy loop yields to other goroutines, if
 	// loops have all the processors. If not, a yield would only wake a thread
 	// for nothing, which can cost more than the runtime's preemption does.
@@ -49,42 +35,11 @@ type spinner struct {
 	inGap    bool
 	gapStart time.Duration
 	spun     bool // in this gap
-	spinning bool
 
-	lastOffer time.Duration
-	offered   bool // at the last look
-	shared    bool // the last offer was taken up
-	lastAsked time.Duration
-	switches  int64 // the kernel's answer then
-
-	backoff, crowdedUntil time.Duration
+	core coreSharer
 
 	procs     int
 	procsRead time.Duration
-}
-
-// look notes the start of a turn.
-func (s *spinner) look(now time.Duration) {
-	if !s.offered {
-		return
-	}
-	pause := now - s.lastOffer
-	switch s.offered = false; {
-	case pause <= takenAfter:
-		s.shared = false
-	case !s.shared || now-s.lastAsked >= shareInterval:
-		switches := coreSwitches()
-		s.shared, s.switches, s.lastAsked = switches != s.switches, switches, now
-	}
-	// Back off if the core is oversubscribed, for twice as long each time that
-	// it still is.
-	if pause > crowdedPause {
-		if now-s.crowdedUntil > 4*pause {
-			s.backoff = 0
-		}
-		s.backoff = min(max(2*s.backoff, minBackoff), maxBackoff)
-		s.crowdedUntil = now + s.backoff
-	}
 }
 
 // worked notes a turn that found work, which ends the gap if there was one.
@@ -100,7 +55,7 @@ func (s *spinner) worked(now time.Duration) {
 	default:
 		s.score = max(s.score-2*missPenalty, 0)
 	}
-	s.inGap, s.spinning = false, false
+	s.inGap = false
 }
 
 // idle begins a gap, unless one has begun.
@@ -108,7 +63,7 @@ func (s *spinner) idle(now time.Duration) {
 	if s.inGap {
 		return
 	}
-	s.inGap, s.gapStart, s.lastOffer, s.spun = true, now, now, false
+	s.inGap, s.gapStart, s.core.lastOffer, s.spun = true, now, now, false
 	if now-s.procsRead > time.Second {
 		s.procs, s.procsRead = runtime.GOMAXPROCS(0), now
 	}
@@ -117,13 +72,14 @@ func (s *spinner) idle(now time.Duration) {
 // again notes a turn that found nothing, and reports whether to look again.
 func (s *spinner) again(now time.Duration) bool {
 	s.idle(now)
-	s.spinning = now-s.gapStart < s.patience() && now >= s.crowdedUntil
-	s.spun = s.spun || s.spinning
-	if s.spinning && (s.shared || now-s.lastOffer >= shareInterval) {
-		s.lastOffer, s.offered = now, true
+	if now-s.gapStart >= s.patience() {
+		return false
+	}
+	s.spun = true
+	if s.core.offers(now) {
 		yieldCore()
 	}
-	return s.spinning
+	return true
 }
 
 // patience is for how long to spin in one gap.
@@ -141,7 +97,7 @@ func (s *spinner) patience() time.Duration {
 func (s *spinner) hopeful() bool { return s.score >= spinScore }
 
 // eager is hopeful, if the core is ours to look for that event with.
-func (s *spinner) eager() bool { return s.hopeful() && !s.shared }
+func (s *spinner) eager() bool { return s.hopeful() && !s.core.shared }
 
 // crowdsGoroutines reports whether other goroutines may be waiting for the
 // loop's processor.

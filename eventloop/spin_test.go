@@ -13,12 +13,10 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 	// gaps reports whether the loop spun at the start of the last of n gaps.
 	gaps := func(n int, each time.Duration) (spun bool) {
 		for range n {
-			s.look(now)
 			if spun = s.again(now); spun && each > s.limit {
 				require.False(t, s.again(now+s.limit), "a spin has a limit")
 			}
 			now += each
-			s.look(now)
 			s.worked(now)
 		}
 		return spun
@@ -38,14 +36,6 @@ func TestSpinnerFollowsTheTraffic(t *testing.T) {
 	require.Less(t, s.score, sureScore, "gaps that a spin only just covers")
 
 	require.True(t, gaps(50, brief))
-	require.True(t, s.again(now) && s.again(now+shareInterval))
-	now += 2 * crowdedPause
-	s.look(now)
-	s.worked(now)
-	require.False(t, gaps(1, brief), "another thread took the core")
-	now += 2 * maxBackoff
-	require.True(t, gaps(50, brief), "the back-off has ended")
-
 	now += time.Second
 	require.False(t, s.again(now) && s.again(now+s.limit), "long work earns no longer spin")
 
