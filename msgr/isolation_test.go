@@ -137,6 +137,41 @@ func TestFrozenClientsLeaveAHealthyOnesReadsAlone(t *testing.T) {
 	})
 }
 
+func TestWhenTooManyRepliesWaitTheSlowestFailsAndTheHandlerGoesOn(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, stack msgr.Stack) {
+		const clients = dispatch.AsideFactor + 1
+		host, block := msgrtest.NewFaulty(stack, msgrtest.Plan{}), make([]byte, 16<<20)
+		frozen, failures := make(chan struct{}), make(chan error, clients+1)
+		server := startOn(t, stack, addrB, msgr.Config{Logger: zerolog.Nop(), Dispatcher: msgr.Concurrent(1, handler(func(ctx context.Context, m *msgr.Message) error {
+			<-frozen
+			err := m.Reply(ctx, &msgr.Message{Data: block})
+			if err != nil {
+				failures <- err
+			}
+			return err
+		}))})
+		ended := make(chan error, clients)
+		for range clients {
+			c := startOn(t, host, "", msgr.Config{}).connect(addrB)
+			go func() { ended <- callWith(t.Context(), c, &msgr.Message{}) }()
+		}
+		time.Sleep(time.Second)
+		require.Equal(t, clients, server.Stats().Serving)
+		host.Stall()
+		close(frozen)
+		time.Sleep(time.Second)
+		require.Len(t, failures, 1)
+		assert.ErrorIs(t, <-failures, msgr.ErrQueueFull)
+
+		host.Resume()
+		codes := map[msgr.Code]int{}
+		for range clients {
+			codes[msgr.CodeOf(<-ended)]++
+		}
+		assert.Equal(t, map[msgr.Code]int{msgr.CodeOK: clients - 1, msgr.CodeResourceExhausted: 1}, codes)
+	})
+}
+
 func TestStreamsThatNobodyReadsHoldUpNoCallAndFitThePool(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, stack msgr.Stack, config msgr.Config) {
 		var mux msgr.Mux

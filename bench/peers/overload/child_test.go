@@ -22,12 +22,15 @@ const childVariable = "ASYNCMSGR_OVERLOAD_CHILD"
 
 // A part is what a child process plays. Without Addr it is Count daemons, which have
 // one of childServices. With it, it is Count clients that each start eight reads there.
+// If it is Busy it also computes, for ever.
 type part struct {
 	System, Service, Addr string
 	Count                 int
+	Busy                  bool
 }
 
 var childServices = map[string]service{
+	"quick":     {},
 	"disk":      {work: taking(diskTime)},
 	"slow-disk": {limit: 16, work: taking(10 * time.Millisecond)},
 	"files":     {limit: 4096, stream: copyEndlessFile},
@@ -57,6 +60,8 @@ func BenchmarkChild(b *testing.B) {
 		time.Sleep(2 * time.Millisecond) // So that the clients' reads arrive one client after another.
 	}
 	require.NoError(b, json.NewEncoder(os.NewFile(3, "parent")).Encode(addrs))
+	for p.Busy { //nolint:revive // It is killed.
+	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
