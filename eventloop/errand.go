@@ -72,11 +72,3 @@ func (l *Loop) delegateErrands(empty []Errand) {
 	}
 	l.errands, l.slices = empty, 0
 }
-
-// Blocked says that work from this loop has taken long, perhaps in a system call, while more was
-// waiting for a processor. Any goroutine may call it.
-func (l *Loop) Blocked() {
-	if l.epoll != nil {
-		rouseSysmon()
-	}
-}

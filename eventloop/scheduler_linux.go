@@ -1,7 +1,6 @@
 package eventloop
 
 import (
-	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -38,25 +37,13 @@ func readAside(fd int) syscall.Errno {
 	return errno
 }
 
-const (
-	// Sysmon takes a processor only from a call that it has seen twice.
-	twoLooks       = 25 * time.Millisecond
-	rouseSysmonGap = time.Second
-)
+// Sysmon takes a processor only from a call that it has seen twice.
+const twoLooks = 25 * time.Millisecond
 
-var (
-	processStart = time.Now()
-	sysmonRoused atomic.Int64 // since then
-)
-
-// rouseSysmon has sysmon look often again, by a system call that is long enough for it to find. At
-// its slowest it misses every wait for a disk, so it would stay there while handlers took turns.
+// rouseSysmon has sysmon look often again, by a system call that is long enough for it to find.
 func rouseSysmon() {
-	now, last := time.Since(processStart)+rouseSysmonGap, sysmonRoused.Load()
-	if now-time.Duration(last) >= rouseSysmonGap && sysmonRoused.CompareAndSwap(last, int64(now)) {
-		go func() {
-			pause := unix.NsecToTimespec(int64(twoLooks))
-			_ = unix.Nanosleep(&pause, nil)
-		}()
-	}
+	go func() {
+		pause := unix.NsecToTimespec(int64(twoLooks))
+		_ = unix.Nanosleep(&pause, nil)
+	}()
 }

@@ -304,7 +304,7 @@ func (e *Executor) done(j *Job, took time.Duration, moves uint64) {
 	if !j.Lasting {
 		e.history.add(took, l.pace.moves != moves || !e.ready.Empty())
 		if took > blockedJob && !e.ready.Empty() {
-			j.Task.Source().Loop.Blocked()
+			j.Task.Source().Loop.Blocked(took)
 		}
 	}
 }
