@@ -2,6 +2,7 @@ package eventloop
 
 import (
 	"context"
+	"runtime"
 	"time"
 )
 
@@ -13,6 +14,10 @@ const (
 	// unmutedVisit is how long a guest that expects a poller to answer leaves
 	// the loop's goroutine to be woken by descriptors.
 	unmutedVisit = 10 * time.Microsecond
+
+	// A guest that spins for each answer never parks. So it yields after guestSlice, or other goroutines
+	// could wait for its processor until the runtime preempted it, for 10 to 20 ms.
+	guestSlice = time.Millisecond
 
 	// lastTurns bounds the turns that a guest takes for work that turns up as it leaves.
 	lastTurns = 2
@@ -79,12 +84,18 @@ func (l *Loop) visit(s *Signal, first *Task) bool {
 	if !l.spin.hopeful() {
 		l.spin.idle(l.now) // Calls that come seldom must not start it spinning, however soon they are answered.
 	}
+	hogs := s.fired() && l.spin.hopeful() && l.now-l.lastYield > guestSlice
+	if hogs {
+		l.lastYield = l.now
+	}
 	if l.wantsReservation() {
 		l.reserve()
 	} else {
 		l.endVisit()
 	}
-	returned = true
+	if returned = true; hogs {
+		runtime.Gosched() // It is still one of the crowd, so callers that run meanwhile form a batch.
+	}
 	return true
 }
 

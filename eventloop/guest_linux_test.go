@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,6 +39,23 @@ func TestRunFirstDoesNotWaitForALoopThatHasNoProcessor(t *testing.T) {
 	l.Post(func() {}) // It has been woken, and this goroutine has the processor.
 	task.RunFirst()
 	require.True(t, testenv.Receive(t, inline))
+}
+
+func TestAGuestThatNeverParksLetsOtherGoroutinesRun(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	l := newLoop(t, Config{})
+	var s Signal
+	task := l.NewTask(func() {
+		l.spin.score, l.lastYield = maxScore, l.now-2*guestSlice
+		s.Fire()
+	})
+	untilAsleep(t, l)
+	var ran atomic.Bool
+	go ran.Store(true)
+	for range 3 { // One yield in 61 goes straight back to the yielder.
+		require.NoError(t, l.Await(t.Context(), &s, task))
+	}
+	require.True(t, ran.Load())
 }
 
 func TestATaskCanKeepToTheLoopsOwnGoroutine(t *testing.T) {

@@ -25,7 +25,7 @@ func (l *Loop) runEpoll(out *bool) bool {
 	for !l.closing.Load() {
 		busy := l.turn()
 		switch {
-		case l.epoll.quiet() && (l.longAwake() || l.sleeps.mean < quietSleep/2):
+		case l.epoll.quiet() && !l.hasSoleProcessor() && (l.longAwake() || l.sleeps.mean < quietSleep/2):
 			// This thread may be the one that waited in Go's netpoller, and is about to
 			// spin or block. Yielding starts another, or the netpoller would go
 			// unattended for 10 ms.
@@ -55,6 +55,10 @@ func (l *Loop) runEpoll(out *bool) bool {
 }
 
 func (l *Loop) longAwake() bool { return l.now-l.lastWake > busySpell }
+
+// A loop that has the sole processor is always quiet. A sleep in the kernel would keep that from every
+// other goroutine until sysmon took it back, for up to 20 ms.
+func (l *Loop) hasSoleProcessor() bool { return l.spin.procs == 1 }
 
 // expectsSilence reports whether the loop is quiet, and would not spin for its next event.
 func (l *Loop) expectsSilence() bool { return l.epoll.quiet() && !l.spin.hopeful() }
@@ -96,7 +100,8 @@ func (l *Loop) sleep() {
 	l.published.store(&l.counts)
 	if l.longAwake() {
 		l.sleeps = recent{} // A loop that sleeps seldom is not quiet, however long it sleeps.
-	} else if l.sleeps.mean > quietSleep && l.cpu < 0 { // A locked thread cannot be the netpoller's.
+	}
+	if (l.sleeps.mean > quietSleep || l.hasSoleProcessor()) && l.cpu < 0 { // A locked thread cannot be the netpoller's.
 		l.epoll.setQuiet(true)
 	}
 	start := l.now

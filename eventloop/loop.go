@@ -71,7 +71,7 @@ type Loop struct {
 	stopped   bool
 	counts    Stats
 
-	// When a watch last had an event, epoll was last asked, the loop's goroutine
+	// When a watch last had an event, epoll was last asked, its runner
 	// last yielded, a task last ran inline, and the loop's goroutine last woke.
 	lastEvent, lastEpoll, lastYield, lastInline, lastWake time.Duration
 

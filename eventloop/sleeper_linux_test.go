@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -48,7 +49,17 @@ func TestEverySourceWakesAQuietLoop(t *testing.T) {
 	}
 }
 
+func TestALoopWithTheSoleProcessorNeverSleepsInTheKernel(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	l, quiet := newLoop(t, Config{}), false
+	untilAsleep(t, l)
+	do(t, l, func() { l.lastWake -= 2 * busySpell })
+	do(t, l, func() { quiet = l.epoll.quiet() })
+	require.True(t, quiet)
+}
+
 func TestABusyLoopLeavesGosPoller(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	l, left := newLoop(t, Config{}), make(chan struct{})
 	untilQuiet(t, l)
 	var again *Task

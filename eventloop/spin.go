@@ -72,7 +72,7 @@ func (s *spinner) idle(now time.Duration) {
 // again notes a turn that found nothing, and reports whether to look again.
 func (s *spinner) again(now time.Duration) bool {
 	s.idle(now)
-	if now-s.gapStart >= s.patience() {
+	if now-s.gapStart >= s.patience(now) {
 		return false
 	}
 	s.spun = true
@@ -83,8 +83,9 @@ func (s *spinner) again(now time.Duration) bool {
 }
 
 // patience is for how long to spin in one gap.
-func (s *spinner) patience() time.Duration {
+func (s *spinner) patience(now time.Duration) time.Duration {
 	switch {
+	case s.procs == 1 && now < s.core.crowdedUntil: // There may be just one core, which its peer needs.
 	case s.score >= sureScore:
 		return s.limit
 	case s.hopeful():
