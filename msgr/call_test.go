@@ -134,7 +134,7 @@ func TestALateReplyGoesToNoOtherCall(t *testing.T) {
 	assert.True(t, first.IsCall())
 	cancel()
 	require.ErrorIs(t, testenv.Receive(t, cancelled), context.Canceled)
-	assert.Zero(t, c.Stats().Calls)
+	require.Eventually(t, func() bool { return c.Stats().Calls == 0 }, testenv.Patience, time.Millisecond)
 
 	go func() {
 		second := requests.next(t)

@@ -122,7 +122,8 @@ type ConnStats struct {
 	Counters
 }
 
-// Stats returns a snapshot of the conn. It does not wait for the loop.
+// Stats returns a snapshot of the conn. It does not wait for the loop, and so may be a turn behind: a
+// call that has just returned may still be counted.
 func (c *Conn) Stats() ConnStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
