@@ -60,7 +60,9 @@ func BenchmarkChild(b *testing.B) {
 		time.Sleep(2 * time.Millisecond) // So that the clients' reads arrive one client after another.
 	}
 	require.NoError(b, json.NewEncoder(os.NewFile(3, "parent")).Encode(addrs))
-	for p.Busy { //nolint:revive // It is killed.
+	if p.Busy {
+		for { //nolint:revive,staticcheck // It spins until it is killed.
+		}
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
