@@ -5,9 +5,13 @@ import (
 	"time"
 )
 
-// crowdMemory is for how long a waiter counts. One that stays, such as the reader of an idle
-// stream, is no part of any batch.
-const crowdMemory = 10 * time.Millisecond
+const (
+	// crowdMemory is for how long a waiter counts. One that stays, such as the reader of an idle
+	// stream, is no part of any batch.
+	crowdMemory = 10 * time.Millisecond
+	// Up to smallCrowd waiters do best to run the loop in turns, on one thread.
+	smallCrowd = 4
+)
 
 // A crowd counts the goroutines that have lately begun to wait in Await, and still do.
 type crowd struct {
@@ -21,6 +25,8 @@ func (c *crowd) join() (count *atomic.Int32, alone bool) {
 	count = c.count.Load()
 	return count, count.Add(1) == 1
 }
+
+func (c *crowd) large() bool { return c.count.Load().Load() > smallCrowd }
 
 func (c *crowd) age(now time.Duration) {
 	if now-c.since < crowdMemory {

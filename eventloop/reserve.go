@@ -36,7 +36,6 @@ type reservation struct {
 
 // expect notes that a goroutine is being woken, which may well call Await again at once.
 func (l *Loop) expect() {
-	l.readied = true
 	if r := &l.reservation; l.canBeLeft() && l.now >= r.pausedUntil && !l.epoll.quiet() {
 		r.expected.Add(1)
 		r.woken++

@@ -22,7 +22,7 @@ func reservedLoop(t *testing.T) (l *Loop, startWatchdog func()) {
 		l.watchdog.ended.Add(1)
 		l.epoll.setQuiet(false)
 		l.sleeps = recent{}
-		l.expect()
+		l.Fire(&Signal{})
 	})
 	require.Eventually(t, l.watchdog.left.Load, testenv.Patience, time.Millisecond)
 	l.baton.Lock() // The loop's goroutine is about to let go of it.
@@ -52,6 +52,24 @@ func TestTheWatchdogTakesTheLoopFromAGuestThatNeverComes(t *testing.T) {
 	time.Sleep(time.Millisecond)
 	startWatchdog()
 	assert.Equal(t, minPause, testenv.Receive(t, pause))
+}
+
+func TestALoopWaitsForASoloCallerOnlyInASmallCrowd(t *testing.T) {
+	withProcs(t, 2)
+	l := newLoop(t, Config{})
+	expects := func(waiters int32, fire func(*Signal)) (expected bool) {
+		require.NoError(t, l.Do(func() {
+			l.epoll.setQuiet(false)
+			l.crowd.count.Load().Store(waiters)
+			fire(&Signal{})
+			expected = l.wantsReservation()
+			l.endReservation()
+		}))
+		return expected
+	}
+	assert.True(t, expects(smallCrowd, l.FireSolo))
+	assert.False(t, expects(smallCrowd+1, l.FireSolo))
+	assert.True(t, expects(smallCrowd+1, l.Fire))
 }
 
 func TestATaskThatKeepsPostponingItselfHoldsUpNoOther(t *testing.T) {

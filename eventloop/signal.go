@@ -60,12 +60,26 @@ func (s *Signal) park(ctx context.Context) error {
 
 // Fire is [Signal.Fire] for code on the loop, which then expects the waiter back.
 func (l *Loop) Fire(s *Signal) {
+	l.expect()
+	l.fire(s)
+}
+
+// FireSolo is Fire for a waiter whose next work will share no write with any other's. Among many
+// waiters, the loop gains nothing by waiting for that one.
+func (l *Loop) FireSolo(s *Signal) {
+	if !l.crowd.large() {
+		l.expect()
+	}
+	l.fire(s)
+}
+
+func (l *Loop) fire(s *Signal) {
 	if s.since != 0 {
 		l.waits.add(l.now-s.since, maxVisit)
 		s.since = 0
 	}
 	l.fires++
-	l.expect()
+	l.readied = true
 	s.Fire()
 }
 

@@ -46,6 +46,8 @@ type ourCalls struct {
 	table  calls.Table[*call]
 	// lastEarly is the last that had started when the conn began to go away.
 	lastEarly TID
+	// overlap says that the last to start had company, so that requests may share a write.
+	overlap bool
 }
 
 // Any implements [proto.Calls].
@@ -61,6 +63,7 @@ func (o *ourCalls) Awaits(tid uint64) bool {
 func (o *ourCalls) add(now proto.Time, started *fairq.List[*call]) {
 	for n := started.Pop(); n != nil; n = started.Pop() {
 		n.Item.since = now
+		o.overlap = o.Any()
 		o.table.Add(n)
 	}
 }
@@ -100,8 +103,11 @@ func (o *ourCalls) end(now proto.Time, k *call, reply *received, err error) {
 	if reply == nil {
 		d.session.Receiver.Discard(wire.TransferID{From: wire.KindHandlerData, TID: uint64(k.tid)})
 	}
-	k.reply, k.err = reply, err
-	d.worker.loop.Fire(&k.signal)
+	if k.reply, k.err = reply, err; o.overlap {
+		d.worker.loop.Fire(&k.signal)
+	} else {
+		d.worker.loop.FireSolo(&k.signal)
+	}
 }
 
 // withdraw takes a call's request back, or else tells the peer to stop.
