@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -85,13 +86,21 @@ func Portable() bool {
 	})
 }
 
+// watched has as its keys the tests that have called NoLeaks.
+var watched sync.Map
+
 // NoLeaks fails the test if it ends with more goroutines or descriptors than it
-// has now. Call it first, and not in a parallel test.
+// has now. Call it first, and not in a parallel test. Further calls do nothing:
+// they would take for a leak whatever the test's earlier parts start later.
 func NoLeaks(tb testing.TB) {
 	tb.Helper()
+	if _, again := watched.LoadOrStore(tb, struct{}{}); again {
+		return
+	}
 	time.Sleep(time.Nanosecond) // Go's own poller opens its descriptors at the first timer.
 	goroutinesBefore, descriptorsBefore := runtime.NumGoroutine(), descriptors(tb)
 	tb.Cleanup(func() {
+		watched.Delete(tb)
 		// A goroutine that has signalled its end may not quite have exited.
 		for deadline := time.Now().Add(Patience / 4); !tb.Failed(); time.Sleep(time.Millisecond) {
 			open := descriptors(tb)

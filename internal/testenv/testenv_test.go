@@ -16,3 +16,12 @@ func TestGosPollerIsNoLeak(t *testing.T) {
 	}
 	testenv.PassInChild(t)
 }
+
+func TestWhatAnEarlierPartStartsLateIsNoLeak(t *testing.T) {
+	testenv.NoLeaks(t)
+	stop := make(chan struct{})
+	t.Cleanup(func() { close(stop) })
+
+	testenv.NoLeaks(t)
+	go func() { <-stop }()
+}
